@@ -1,0 +1,3 @@
+from halotile.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The benchmark: checks, then times, halotile, the floor and every installed peer in one run."""

@@ -1,0 +1,73 @@
+"""What a benchmark row is, and what measuring one gives."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
+
+from halotile.errors import HalotileError
+
+
+class WrongResultError(HalotileError):
+    """A result failed its check against float64, so its time would mean nothing."""
+
+
+@dataclass(frozen=True)
+class Target:
+    """At most ``ratio`` times the floor, or at least ``ratio`` times as fast as the best peer."""
+
+    ratio: float
+    against: Literal["floor", "peer"] = "floor"
+
+    def __str__(self) -> str:
+        return f"{self.ratio:g}x floor" if self.against == "floor" else f"{self.ratio:g}x faster"
+
+
+@dataclass
+class Result:
+    """Times are medians, in microseconds."""
+
+    halotile: float
+    floor: float | None = None
+    calls: float | None = None  # halotile again, as calls back to back in place of a graph's replay.
+    error: float | None = None  # The largest error over the reference's largest magnitude.
+    peers: dict[str, float] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)  # Peers that could not take part, with the reason.
+
+    @property
+    def best_peer(self) -> tuple[str, float] | None:
+        return min(self.peers.items(), key=lambda peer: peer[1], default=None)
+
+    def meets(self, target: Target | None) -> bool | None:
+        if target and target.against == "floor" and self.floor:
+            return self.halotile <= target.ratio * self.floor
+        if target and target.against == "peer" and self.best_peer:
+            return self.halotile * target.ratio <= self.best_peer[1]
+        return None
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    description: str
+    device: Literal["gpu", "cpu"]
+    target: Target | None
+    measure: Callable[[], Result]
+
+
+@dataclass(frozen=True)
+class Measured:
+    group: str
+    row: Row
+    result: Result
+
+    def as_json(self) -> dict[str, Any]:
+        row = self.row
+        return {
+            "group": self.group,
+            "name": row.name,
+            "description": row.description,
+            "device": row.device,
+            **asdict(self.result),
+            "target": asdict(row.target) if row.target else None,
+            "met": self.result.meets(row.target),
+        }

@@ -1,0 +1,67 @@
+"""The groups of rows, and the machine that they run on."""
+
+import contextlib
+import importlib
+import platform
+import re
+from collections.abc import Sequence
+from importlib import metadata
+from pathlib import Path
+
+import halotile as ht
+from halotile.bench.model import Row
+from halotile.errors import ArgumentValueError, UnavailableError
+from halotile.runtime import cuda, nvrtc
+
+GROUPS = ("depthwise",)
+_PACKAGES = ("numpy", "torch", "causal-conv1d", "fla-core")
+
+
+def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
+    if group is not None and group not in GROUPS:
+        raise ArgumentValueError(f"there is no group {group!r}; choose from {', '.join(GROUPS)}")
+    rows = [
+        (name, row)
+        for name in ([group] if group else GROUPS)
+        for row in importlib.import_module(f"halotile.bench.{name}").rows()
+    ]
+    known = [row.name for _, row in rows]
+    for name in names:
+        if name not in known and name not in ("gpu", "cpu"):
+            raise ArgumentValueError(f"there is no row {name!r}; choose from gpu, cpu, {', '.join(known)}")
+    return [(group, row) for group, row in rows if not names or row.name in names or row.device in names]
+
+
+def why_no_gpu_rows() -> str | None:
+    try:
+        cuda.get_device(0)
+        nvrtc.compiler()
+    except UnavailableError as error:
+        return str(error)
+    with contextlib.suppress(ImportError):
+        import torch
+
+        if torch.cuda.is_available():
+            return None
+    return "they are timed through PyTorch: install a CUDA build of torch"
+
+
+def cpu_name() -> str:
+    with contextlib.suppress(OSError):
+        if found := re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
+            return found[1]
+    return platform.machine()
+
+
+def machine(with_gpu: bool) -> dict[str, str]:
+    facts = {"cpu": f"{cpu_name()}, {ht.get_num_threads()} threads", "halotile": ht.__version__}
+    if with_gpu:
+        facts = {
+            "gpu": cuda.get_device(0).gpu.name,
+            **facts,
+            "nvrtc": "{}.{}".format(*nvrtc.compiler().version),
+        }
+    for package in _PACKAGES:
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            facts[package] = metadata.version(package)
+    return facts

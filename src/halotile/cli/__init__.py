@@ -1,0 +1,25 @@
+"""The ``halotile`` command."""
+
+import sys
+
+import typer
+
+from halotile.cli import bench, demo, info
+from halotile.errors import HalotileError
+
+app = typer.Typer(
+    help="Fast CUDA convolutions, with indexing that is checked.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (bench.bench, info.info, demo.demo):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="halotile")
+    except HalotileError as error:
+        print(f"halotile: error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Device code, and its host-side twins, that the operations share."""

@@ -1,0 +1,42 @@
+// Index arithmetic.
+#pragma once
+#include "ops/common/numeric.cuh"
+
+namespace halotile {
+
+template <typename I> __host__ __device__ constexpr I ceil_div(I value, int step) { return (value + step - 1) / step; }
+template <typename I> __host__ __device__ constexpr I round_up(I value, int step) { return ceil_div(value, step) * step; }
+
+__host__ __device__ constexpr int min_of(int a, int b) { return a < b ? a : b; }
+
+// The largest power of two that divides `bytes`, up to the widest access.
+__host__ __device__ constexpr int access_bytes(int bytes) { return bytes % 16 ? bytes & -bytes : 16; }
+
+// Narrows a 64-bit position to where it matters, so that per-element tests can use 32 bits.
+HT_INLINE int clamp_to(i64 value, int low, int high) { return value < low ? low : value > high ? high : int(value); }
+
+// How many elements `pointer + offset` lies past a 16-byte boundary.
+template <typename T> HT_INLINE int phase_of(const T* pointer, i64 offset = 0) {
+  return (unsigned(reinterpret_cast<size_t>(pointer) / sizeof(T)) + unsigned(offset)) % (16 / sizeof(T));
+}
+
+// The element `count` steps of `step_bytes` on. Both factors are 32-bit, so the product is one instruction.
+template <typename T> HT_INLINE T* advance(T* pointer, int count, int step_bytes) {
+  return (T*)((const char*)pointer + i64(count) * step_bytes);
+}
+
+// Division of numbers below 2^31 in three instructions. indexing.py makes the constants.
+struct Divisor {
+  unsigned value, magic, shift;
+
+  HT_INLINE unsigned divide(unsigned number) const { return (__umulhi(number, magic) + number) >> shift; }
+
+  // Takes the fastest coordinate off a flat index.
+  HT_INLINE unsigned pop(unsigned& index) const {
+    const unsigned quotient = divide(index), remainder = index - quotient * value;
+    index = quotient;
+    return remainder;
+  }
+};
+
+}  // namespace halotile

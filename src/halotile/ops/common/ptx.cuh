@@ -1,0 +1,34 @@
+// Named wrappers for instructions that every GPU from sm_80 on has.
+#pragma once
+#include "ops/common/numeric.cuh"
+
+namespace halotile {
+
+// Starts to fill 16 bytes of shared memory, through no register: `bytes` from global memory, then zeros.
+HT_INLINE void copy_async(void* shared, const void* global, int bytes) {
+  const unsigned address = __cvta_generic_to_shared(shared);
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(address), "l"(global), "r"(bytes) : "memory");
+}
+
+// Waits for this thread's copies. Other threads see them after the next barrier.
+HT_INLINE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+// sums (16 x 8) += a (16 x 16) b (16 x 8), across a warp. With g = lane / 4 and t = lane % 4, a thread holds
+//   a: columns 2t and 2t + 1 of row g, then of row g + 8, then the same two words 8 columns on;
+//   b: rows 2t and 2t + 1 of column g, then 8 rows on;
+//   sums: columns 2t and 2t + 1 of row g, then of row g + 8.
+template <typename T>
+HT_INLINE void mma_16x8x16(float (&sums)[4], const unsigned* a, const unsigned* b) {
+  static_assert(sizeof(T) == 2, "float16 or bfloat16");
+  if constexpr (is_same<T, __half>) {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  } else {
+    asm volatile("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+                 : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
+  }
+}
+
+}  // namespace halotile

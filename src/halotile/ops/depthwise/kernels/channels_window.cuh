@@ -1,0 +1,69 @@
+// Short filters, channels adjacent in memory. A thread owns V channels and TILE outputs of each, and holds the
+// whole window in registers. Every load is issued before the first use, which is what keeps memory busy.
+//
+// A dilated filter is `dilation` ordinary ones, each on every dilation-th position: the phases.
+#include "ops/depthwise/kernels/conv.cuh"
+
+namespace halotile {
+
+// V = 1 takes any channel strides and a multiplier. PACKED_WEIGHTS says that w is aligned and has no gaps.
+template <typename C, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS>
+__global__ void __launch_bounds__(THREADS)
+    channels_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+                    const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
+                    const Geometry g, const Tiling tiling) {
+  using Sum = typename C::Sum;
+  using Channels = Pack<typename C::Element, V>;
+  constexpr int WINDOW = (TILE - 1) * STRIDE + K;
+
+  unsigned index = blockIdx.x * THREADS + threadIdx.x;
+  if (index >= tiling.count) return;
+  const unsigned channel = tiling.channels.pop(index) * V;
+  const unsigned phase = tiling.phases.pop(index), tile = tiling.tiles.pop(index), batch = index;
+  const i64 first_out = i64(tile) * TILE * g.dilation + phase, first_in = first_out * STRIDE - g.left;
+
+  x += batch * g.x_batch + first_in * g.x_step + (V == 1 ? tiling.multiplier.divide(channel) * g.x_channel : channel);
+  y += batch * g.y_batch + first_out * g.y_step + (V == 1 ? channel * g.y_channel : channel);
+
+  const auto convolve = [&](bool interior) {
+    Channels window[WINDOW];
+#pragma unroll
+    for (int i = 0; i < WINDOW; i++, x += g.dilation * g.x_step) {
+      const bool inside = interior || size_t(first_in + i * g.dilation) < size_t(g.length);
+      window[i] = inside ? Channels::load(x) : Channels{};
+    }
+
+    Sum taps[V][K], biases[V];
+    if constexpr (PACKED_WEIGHTS) {
+      const auto filters = Pack<typename C::Weight, V * K>::load(w + i64(channel) * K);
+#pragma unroll
+      for (int i = 0; i < V * K; i++) taps[i / K][i % K] = filters[i];
+    } else {
+#pragma unroll
+      for (int i = 0; i < V * K; i++) taps[i / K][i % K] = widen(w[(channel + i / K) * g.w_channel + i % K * g.w_tap]);
+    }
+#pragma unroll
+    for (int v = 0; v < V; v++) biases[v] = bias_of<C>(bias, g, channel + v);
+
+#pragma unroll
+    for (int i = 0; i < TILE; i++, y += g.dilation * g.y_step) {
+      if (!interior && first_out + i * g.dilation >= g.out_length) break;
+      Sum results[V];
+#pragma unroll
+      for (int v = 0; v < V; v++) {
+        Sum sum = biases[v];
+#pragma unroll
+        for (int k = 0; k < K; k++) sum += window[i * STRIDE + k][v] * taps[v][k];
+        results[v] = C::activate(sum);
+      }
+      Channels::rounded(results).store_global(y);
+    }
+  };
+  // Two copies: with narrow channels, testing each position would cost as much as the arithmetic.
+  const bool interior = first_in >= 0 && first_in + (WINDOW - 1) * g.dilation < g.length &&
+                        first_out + (TILE - 1) * g.dilation < g.out_length;
+  if (interior) convolve(true);
+  else convolve(false);
+}
+
+}  // namespace halotile

@@ -1,0 +1,50 @@
+// What every depthwise kernel shares: its arguments, and the formula that it must agree with.
+#pragma once
+#include "ops/common/pack.cuh"
+
+namespace halotile {
+
+template <typename Element_, typename Weight_, typename Bias_, bool SILU> struct Conv {
+  using Element = Element_;
+  using Weight = Weight_;
+  using Bias = Bias_;
+  using Sum = sum_t<Element>;
+
+  static HT_INLINE Sum activate(Sum sum) { return SILU ? silu(sum) : sum; }
+};
+
+// Strides count elements, and channels are the result's. The twin is in arguments.py.
+struct Geometry {
+  i64 batch, channels, length, out_length, taps, multiplier, stride, dilation, left;
+  i64 x_batch, x_channel, x_step;
+  i64 y_batch, y_channel, y_step;
+  i64 w_channel, w_tap, bias_channel;
+  i64 x_low, x_high;  // Every element of x has an offset in [x_low, x_high).
+};
+
+// How a flat index below `count` names a piece of work. Each kernel says which of the axes it uses.
+struct Tiling {
+  unsigned count;
+  Divisor lanes, phases, tiles, channels, multiplier;
+};
+
+template <typename C> HT_INLINE typename C::Sum bias_of(const typename C::Bias* bias, const Geometry& g, i64 channel) {
+  return bias ? typename C::Sum(widen(bias[channel * g.bias_channel])) : 0;
+}
+
+// One output, from its channel's row of x and its filter. Padding counts as zeros.
+template <typename C>
+HT_INLINE typename C::Element plain_output(const typename C::Element* row, const typename C::Weight* filter,
+                                           typename C::Sum bias, const Geometry& g, i64 position) {
+  using Sum = typename C::Sum;
+  Sum sum = bias;
+  i64 at = position * g.stride - g.left;
+#pragma unroll 4
+  for (i64 tap = 0; tap < g.taps; tap++, at += g.dilation) {
+    const Sum value = at >= 0 && at < g.length ? widen(row[at * g.x_step]) : 0;
+    sum += value * Sum(widen(filter[tap * g.w_tap]));
+  }
+  return narrow<typename C::Element>(C::activate(sum));
+}
+
+}  // namespace halotile

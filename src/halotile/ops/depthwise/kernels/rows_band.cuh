@@ -1,0 +1,112 @@
+// Medium and long filters, a row at a time. Each warp works alone on TILES tiles of one row: it stages the
+// inputs, runs a core of band.cuh over them, GROUP tiles at once, and copies the outputs out of the same buffer.
+//
+// With SLABS, a band deeper than the core's buffer is taken in pieces, so a filter may have any length.
+// Without ADJACENT, positions may have any strides and move one at a time.
+#include "ops/depthwise/kernels/band.cuh"
+
+namespace halotile {
+
+// Fills row[0, count) from source, with zeros outside [from, to), and the band from its entries.
+// Every load is issued before the first wait.
+template <bool ADJACENT, typename Core, typename T, int CAPACITY, typename Weight>
+HT_INLINE void stage(T (&row)[CAPACITY], typename Core::Band& band, const T* source, int count, int from, int to,
+                     const Weight* filter, int first_entry, const Geometry& g, int lane) {
+  constexpr int V = VECTOR<T>;
+  // A copy can end inside a vector but not begin there, so the vector around `from` goes one element a lane.
+  const int ragged = from % V ? from - from % V : -V;
+  if constexpr (ADJACENT) {
+#pragma unroll
+    for (int pass = 0; pass < ceil_div(CAPACITY, WARP * V); pass++) {
+      const int i = (pass * WARP + lane) * V, elements = i < from ? 0 : max(0, min(to - i, V));
+      if (i < count && i != ragged) copy_async(row + i, source + i, elements * sizeof(T));
+    }
+  } else {
+#pragma unroll 8
+    for (int i = lane; i < count; i += WARP) row[i] = i >= from && i < to ? source[i * g.x_step] : narrow<T>(0);
+  }
+  typename Core::Entries entries;
+  entries.load(filter, g, first_entry, lane);
+  if (const int i = ragged + lane; ADJACENT && i >= 0 && lane < V) row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
+  Core::write(band, entries, lane);
+  wait_for_copies();
+  __syncwarp();
+}
+
+// Copies row[from, to) to an aligned target, where `from` lies in the first vector.
+template <int CAPACITY, typename T> HT_INLINE void copy_out(T* target, const T* row, int from, int to, int lane) {
+  constexpr int V = VECTOR<T>;
+#pragma unroll
+  for (int pass = 0; pass < CAPACITY / (WARP * V); pass++) {
+    const int i = (pass * WARP + lane) * V;
+    if (i >= from && i + V <= to) Vector<T>::load(row + i).store_global(target + i);
+  }
+  // The partial vectors at the two ends go one element a lane.
+  const int tail = to - to % V, i = lane < V ? lane : tail + lane - V;
+  const bool partial = lane < V ? from > 0 : lane < 2 * V && (tail > 0 || from == 0);
+  if (partial && i >= from && i < to) target[i] = row[i];
+}
+
+template <typename C, typename Core, int TILES, int GROUP, bool SLABS, bool ADJACENT, int WARPS, int BLOCKS_PER_SM>
+__global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
+    rows_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+              const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
+              const __grid_constant__ Geometry g, const Tiling tiling) {
+  using T = typename C::Element;
+  constexpr int OUTPUTS = TILES * Core::TILE, GROUP_OUTPUTS = GROUP * Core::TILE;
+  static_assert(SLABS ? GROUP == TILES : TILES % GROUP == 0, "sums stay in registers from slab to slab");
+  __shared__ __align__(16) T rows[WARPS][OUTPUTS - Core::SLACK + Core::MAX_DEPTH];
+  __shared__ typename Core::Band bands[WARPS];
+
+  const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+  unsigned index = blockIdx.x * WARPS + warp;
+  if (index >= tiling.count) return;
+  const unsigned piece = tiling.tiles.pop(index), channel = tiling.channels.pop(index), batch = index;
+  T* const row = rows[warp];
+  x += batch * g.x_batch + tiling.multiplier.divide(channel) * g.x_channel;
+  y += batch * g.y_batch + channel * g.y_channel;
+  w += channel * g.w_channel;
+
+  const i64 first_out = i64(piece) * OUTPUTS - (ADJACENT ? phase_of(y) : 0);
+  const int out_from = first_out < 0 ? -first_out : 0, out_to = clamp_to(g.out_length - first_out, 0, OUTPUTS);
+  if (out_to == 0) return;
+  const int shift = ADJACENT ? phase_of(x, first_out - g.left) : 0;
+  const int depth = Core::depth(shift + int((g.taps - 1) * g.dilation) + 1);
+  const typename C::Sum start = bias_of<C>(bias, g, channel);
+
+  const auto stage_slab = [&](int slab, int slab_depth) {
+    const int count = round_up(out_to, GROUP_OUTPUTS) - Core::SLACK + slab_depth;
+    const i64 first_in = first_out - g.left - shift + slab;
+    stage<ADJACENT, Core>(rows[warp], bands[warp], x + first_in * (ADJACENT ? 1 : g.x_step), count,
+                          clamp_to(-first_in, 0, count), clamp_to(g.length - first_in, 0, count), w,
+                          slab - shift - Core::LEAD, g, lane);
+  };
+  if constexpr (!SLABS) stage_slab(0, depth);
+
+  bool has_nan = false;
+#pragma unroll 1
+  for (int first = 0; first < out_to; first += GROUP_OUTPUTS) {
+    Core cores[GROUP];
+#pragma unroll
+    for (int i = 0; i < GROUP; i++) cores[i].start(start);
+    for (int slab = 0; slab < (SLABS ? depth : 1); slab += Core::MAX_DEPTH) {
+      const int slab_depth = min(depth - slab, Core::MAX_DEPTH);
+      if constexpr (SLABS) stage_slab(slab, slab_depth);
+      Core::accumulate(cores, row + first, bands[warp], slab_depth, lane);
+      __syncwarp();
+    }
+    // Later groups read only further along the row, so these outputs can take their inputs' place.
+#pragma unroll
+    for (int i = 0; i < GROUP; i++) has_nan |= cores[i].finish(row + first + i * Core::TILE, lane);
+  }
+  if (__any_sync(ALL_LANES, has_nan)) repair_nans<C>(row, out_from, out_to, first_out, 1, x, w, start, g, lane);
+  __syncwarp();
+
+  if constexpr (ADJACENT) {
+    copy_out<OUTPUTS>(y + first_out, row, out_from, out_to, lane);
+  } else {
+    for (int i = lane; i < out_to; i += WARP) y[(first_out + i) * g.y_step] = row[i];
+  }
+}
+
+}  // namespace halotile

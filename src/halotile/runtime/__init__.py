@@ -1,0 +1,1 @@
+"""What every operation stands on: array views, devices, the compiler, caches and threads."""

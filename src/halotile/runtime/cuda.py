@@ -1,0 +1,212 @@
+"""A real GPU, through the CUDA driver."""
+
+import contextlib
+import ctypes
+import functools
+import os
+import struct
+import weakref
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.errors import DeviceError, UnavailableError
+from halotile.runtime import nvrtc
+from halotile.runtime.device import Launch, Runner
+from halotile.runtime.dtypes import BY_NAME
+from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, OLDEST_CAPABILITY, Gpu
+from halotile.runtime.sources import KernelSource
+from halotile.runtime.view import ArrayView, Form, dense_strides
+
+_DRIVER_HINT = "install NVIDIA's driver (580 or later for CUDA 13, 525 or later for CUDA 12)"
+_FORK_HINT = "; CUDA can't be used after a fork, so start workers with the 'spawn' method"
+
+
+@functools.cache
+def driver() -> Any:
+    """The initialised driver API."""
+    try:
+        from cuda.bindings import driver as api
+    except ImportError as error:
+        raise UnavailableError(f"the CUDA bindings are missing: {nvrtc.INSTALL_HINT}") from error
+    try:
+        (status,) = api.cuInit(0)
+    except RuntimeError as error:
+        raise UnavailableError(f"the NVIDIA driver (libcuda.so.1) is missing: {_DRIVER_HINT}") from error
+    if status:
+        fix = _FORK_HINT if status.name == "CUDA_ERROR_NOT_INITIALIZED" else f"; {_DRIVER_HINT}"
+        raise UnavailableError(f"the NVIDIA driver found no usable GPU ({status.name}){fix}")
+    return api
+
+
+def checked(returned: tuple[Any, ...]) -> Any:
+    """The value of a driver call, whose first item is its status."""
+    status = returned[0]
+    if status:
+        hint = _FORK_HINT if status.name == "CUDA_ERROR_NOT_INITIALIZED" else ""
+        raise DeviceError(f"the CUDA driver failed with {status.name}{hint}")
+    return returned[-1]
+
+
+def driver_version() -> tuple[int, int]:
+    """The newest CUDA version that the driver supports."""
+    major, rest = divmod(checked(driver().cuDriverGetVersion()), 1000)
+    return major, rest // 10
+
+
+def query_gpus() -> list[Gpu]:
+    return [_query(ordinal) for ordinal in range(checked(driver().cuDeviceGetCount()))]
+
+
+def _query(ordinal: int) -> Gpu:
+    api = driver()
+    handle = checked(api.cuDeviceGet(ordinal))
+
+    def attribute(name: str) -> int:
+        which = getattr(api.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(api.cuDeviceGetAttribute(which, handle)))
+
+    return Gpu(
+        name=checked(api.cuDeviceGetName(256, handle)).partition(b"\0")[0].decode(),
+        capability=(attribute("COMPUTE_CAPABILITY_MAJOR"), attribute("COMPUTE_CAPABILITY_MINOR")),
+        sms=attribute("MULTIPROCESSOR_COUNT"),
+        threads_per_sm=attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+        blocks_per_sm=attribute("MAX_BLOCKS_PER_MULTIPROCESSOR"),
+        shared_per_sm=attribute("MAX_SHARED_MEMORY_PER_MULTIPROCESSOR"),
+        memory=checked(api.cuDeviceTotalMem(handle)),
+    )
+
+
+class _Memory:
+    def __init__(self, device: "CudaDevice", size: int) -> None:
+        with device.current():
+            self.pointer = int(checked(driver().cuMemAlloc(max(size, 1))))
+        weakref.finalize(self, _free, device, self.pointer, os.getpid()).atexit = False
+
+
+def _free(device: "CudaDevice", pointer: int, pid: int) -> None:
+    if pid == os.getpid():
+        with device.current():
+            driver().cuMemFree(pointer)
+
+
+class CudaDevice:
+    """One GPU, in the primary context that torch, CuPy and JAX also use."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.ordinal = ordinal
+        self.gpu = _query(ordinal)
+        if self.gpu.capability < OLDEST_CAPABILITY:
+            raise UnavailableError(
+                f"{self.gpu.name} is {self.gpu.arch}, and halotile's kernels need sm_80 or later; "
+                "move the arrays to the CPU"
+            )
+        self.context = checked(driver().cuDevicePrimaryCtxRetain(checked(driver().cuDeviceGet(ordinal))))
+        self._functions: dict[KernelSource, Any] = {}
+
+    @contextlib.contextmanager
+    def current(self) -> Iterator[None]:
+        checked(driver().cuCtxPushCurrent(self.context))
+        try:
+            yield
+        finally:
+            driver().cuCtxPopCurrent()
+
+    def allocate(self, size: int) -> _Memory:
+        return _Memory(self, size)
+
+    def upload(self, array: NDArray[Any]) -> ArrayView:
+        """A copy of a host array, for use where no GPU framework is installed."""
+        array = np.ascontiguousarray(array)
+        memory = self.allocate(array.nbytes)
+        with self.current():
+            checked(driver().cuMemcpyHtoD(memory.pointer, array.ctypes.data, array.nbytes))
+        form = Form(array.shape, dense_strides(array.shape), BY_NAME[array.dtype.name], self.ordinal)
+        return ArrayView(memory.pointer, form, memory)
+
+    def download(self, view: ArrayView) -> NDArray[Any]:
+        """The contents of a view that came from ``upload``."""
+        array = np.empty(view.form.shape, view.form.dtype.storage)
+        with self.current():
+            checked(driver().cuMemcpyDtoH(array.ctypes.data, view.pointer, array.nbytes))
+        return array
+
+    def synchronize(self, stream: int) -> None:
+        with self.current():
+            checked(driver().cuStreamSynchronize(stream))
+
+    def compile(self, launch: Launch) -> Runner:
+        function = self._functions.get(launch.kernel)
+        if function is None:
+            # No lock, so that a fork can't inherit a held one. Two threads at worst both compile.
+            function = self._functions.setdefault(launch.kernel, self._load(launch.kernel))
+        if launch.shared > DEFAULT_SHARED_PER_BLOCK:
+            self._allow_all_shared_memory(function)
+        return _BoundLaunch(self, function, launch).run
+
+    def _load(self, source: KernelSource) -> Any:
+        if nvrtc.compiler().version[0] > driver_version()[0]:
+            raise UnavailableError(
+                f"the driver supports CUDA {driver_version()[0]}, but NVRTC is for CUDA "
+                f"{nvrtc.compiler().version[0]}: update the driver, or install halotile's extra [cu12]"
+            )
+        binary = nvrtc.compile_cached(source, self.gpu.arch)
+        with self.current():
+            module = checked(driver().cuModuleLoadData(binary.code))
+            return checked(driver().cuModuleGetFunction(module, binary.symbol.encode()))
+
+    def _allow_all_shared_memory(self, function: Any) -> None:
+        api = driver()
+        names = api.CUfunction_attribute
+        with self.current():
+            static = checked(api.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
+            limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            checked(api.cuFuncSetAttribute(function, limit, self.gpu.shared_per_block - static))
+
+
+class _BoundLaunch:
+    """A launch with everything packed ahead but the addresses. This is the hot path of every GPU call."""
+
+    def __init__(self, device: CudaDevice, function: Any, launch: Launch) -> None:
+        self._device = device
+        self._launch = launch
+        self._context = int(device.context)
+        self._current_context = driver().cuCtxGetCurrent
+        self._start = functools.partial(
+            driver().cuLaunchKernel, function, *launch.grid, *launch.block, launch.shared
+        )
+        self._pack = struct.Struct(f"{launch.pointers}Q").pack_into
+        # The driver reads the arguments with the GIL released, so each call in flight needs its own buffer.
+        self._idle_buffers: list[tuple[Any, int]] = []
+
+    def _new_buffer(self) -> tuple[Any, int]:
+        """Room for the pointers, followed by the driver's table of where each argument is."""
+        count, constants = self._launch.pointers, self._launch.constants
+        words = (ctypes.c_uint64 * (2 * count + len(constants)))()
+        base = ctypes.addressof(words)
+        words[count:] = [*range(base, base + 8 * count, 8), *map(ctypes.addressof, constants)]
+        return words, base + 8 * count
+
+    def run(self, views: Sequence[ArrayView | None], stream: int) -> None:
+        try:
+            buffer = self._idle_buffers.pop()
+        except IndexError:
+            buffer = self._new_buffer()
+        words, table = buffer
+        self._pack(words, 0, *[view.pointer if view else 0 for view in views])
+        status, context = self._current_context()
+        if not status and int(context) == self._context:
+            returned = self._start(stream, table, 0)
+        else:
+            with self._device.current():
+                returned = self._start(stream, table, 0)
+        self._idle_buffers.append(buffer)
+        if returned[0]:
+            checked(returned)
+
+
+@functools.cache
+def get_device(ordinal: int) -> CudaDevice:
+    return CudaDevice(ordinal)

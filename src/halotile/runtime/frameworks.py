@@ -1,0 +1,282 @@
+"""Adapters that read, allocate and order the arrays of NumPy, torch, CuPy, JAX and DLPack producers.
+
+A framework is imported only once one of its arrays has been seen, so it is already loaded.
+"""
+
+import functools
+import sys
+from typing import Any
+
+import numpy as np
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime import cuda, dlpack, dtypes
+from halotile.runtime.dtypes import DType
+from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form
+
+
+class Framework:
+    """The defaults serve any DLPack producer."""
+
+    name = "DLPack"
+    # True where the framework has a stream that orders later uses of a result after our kernels.
+    asynchronous = False
+    immutable = False
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        return dlpack.read(array, name)[0]
+
+    def destination(self, array: Any, name: str) -> ArrayView:
+        """A view of an array that is about to be written."""
+        view, writable = dlpack.read(array, name)
+        if not writable:
+            raise _read_only(name)
+        return view
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        """A new array and its view. The view's form differs from the one asked for where it has to."""
+        if form.device == CPU:
+            array = _allocate(np, form, form.dtype.storage)
+            view = ArrayView(array.ctypes.data, form, array)
+            return (dlpack.ExportedArray(view) if form.dtype is dtypes.BFLOAT16 else array), view
+        memory = cuda.get_device(form.device).allocate(form.size * form.dtype.size)
+        view = ArrayView(memory.pointer, form, memory)
+        return dlpack.ExportedArray(view), view
+
+    def stream(self, device: int) -> int:
+        return 0
+
+    def hand_over(self, array: Any, stream: int) -> None:
+        """Make another framework's stream wait until this GPU array is ready."""
+        array.__dlpack__(stream=stream or dlpack.LEGACY_DEFAULT_STREAM)
+
+    def mark_written(self, array: Any) -> None:
+        pass
+
+
+class _NumPy(Framework):
+    name = "NumPy"
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        if type(array) is not np.ndarray:
+            array = self._convert(array, name)
+        dtype = _dtype(array.dtype, name)
+        if not _addressable(array):
+            array = array.astype(array.dtype.newbyteorder("="))
+        return _strided_view(array, array.ctypes.data, dtype, CPU)
+
+    def destination(self, array: Any, name: str) -> ArrayView:
+        if not isinstance(array, np.ndarray):
+            raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or leave it out")
+        if not array.flags.writeable:
+            raise _read_only(name)
+        if not _addressable(array):
+            raise ArgumentTypeError(
+                f"{name} has a foreign byte order or unaligned elements (dtype {array.dtype.str}, strides "
+                f"{array.strides}); pass an ordinary array"
+            )
+        return self.view(array, name)
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        array = _allocate(np, form, _numpy_dtype(form.dtype))
+        return array, ArrayView(array.ctypes.data, form, array)
+
+    @staticmethod
+    def _convert(array: Any, name: str) -> Any:
+        masked = sys.modules.get("numpy.ma")
+        if masked is not None and isinstance(array, masked.MaskedArray):
+            raise ArgumentTypeError(f"{name} is a masked array; pass {name}.filled(nan) instead")
+        try:
+            converted = np.asarray(array)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ArgumentValueError(f"{name} can't be read as a rectangular array: {error}") from error
+        if converted.dtype.kind in "OSU" and not isinstance(array, np.ndarray):
+            raise ArgumentTypeError(f"{name} must be an array of numbers, not {type(array).__name__}")
+        return converted
+
+
+class _Torch(Framework):
+    name = "torch"
+    asynchronous = True
+
+    def __init__(self) -> None:
+        import torch
+
+        self._torch = torch
+        self._dtypes = {getattr(torch, name, None): dtype for name, dtype in dtypes.BY_NAME.items()}
+        self._torch_dtypes = {ours: theirs for theirs, ours in self._dtypes.items()}
+        # The public call builds a Stream object, which costs as much as the launch.
+        self._raw_stream = getattr(
+            torch._C,
+            "_cuda_getCurrentRawStream",
+            lambda device: torch.cuda.current_stream(device).cuda_stream,
+        )
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        if array.requires_grad and self._torch.is_grad_enabled():
+            raise ArgumentValueError(
+                f"{name} requires a gradient, which this operation does not compute; "
+                f"pass {name}.detach() or call it under torch.no_grad()"
+            )
+        if not (array.is_cuda or array.is_cpu):
+            raise ArgumentValueError(f"{name} is on the device {array.device}; move it to the CPU or CUDA")
+        if array.is_neg():
+            array = array.resolve_neg()
+        try:
+            pointer = array.data_ptr()
+            dtype = self._dtypes[array.dtype]
+            key = (array.shape, array.stride(), dtype, array.get_device(), pointer % VECTOR_BYTES)
+        except KeyError:
+            raise _unsupported(name, array.dtype) from None
+        except RuntimeError as error:
+            raise _no_memory(name) from error
+        if not pointer and array.numel():
+            raise _no_memory(name)
+        return ArrayView(pointer, key, array)
+
+    def destination(self, array: Any, name: str) -> ArrayView:
+        if array.is_neg():
+            raise ArgumentValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+        if array.is_inference() and not self._torch.is_inference_mode_enabled():
+            raise ArgumentValueError(f"{name} was made in inference mode and is read-only; pass a clone")
+        return self.view(array, name)
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        array = like.new_empty_strided(form.shape, form.strides, dtype=self._torch_dtypes[form.dtype])
+        return array, ArrayView(array.data_ptr(), form, array)
+
+    def stream(self, device: int) -> int:
+        return self._raw_stream(device)  # type: ignore[no-any-return]
+
+    def hand_over(self, array: Any, stream: int) -> None:
+        super().hand_over(array.detach(), stream)
+
+    def mark_written(self, array: Any) -> None:
+        if not array.is_inference():
+            self._torch.autograd.graph.increment_version(array)
+
+
+class _CuPy(Framework):
+    name = "CuPy"
+    asynchronous = True
+
+    def __init__(self) -> None:
+        import cupy
+
+        self._cupy = cupy
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        dtype = _dtype(array.dtype, name)
+        if any(offset % dtype.size for offset in (array.data.ptr, *array.strides)):
+            raise ArgumentValueError(f"{name} has elements at unaligned addresses; pass {name}.copy()")
+        return _strided_view(array, array.data.ptr, dtype, array.device.id)
+
+    def destination(self, array: Any, name: str) -> ArrayView:
+        return self.view(array, name)
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        with like.device:
+            array = _allocate(self._cupy, form, _numpy_dtype(form.dtype))
+        return array, ArrayView(array.data.ptr, form, array)
+
+    def stream(self, device: int) -> int:
+        return int(self._cupy.cuda.get_current_stream(device).ptr)
+
+
+class _Jax(Framework):
+    name = "JAX"
+    immutable = True
+
+    def __init__(self) -> None:
+        import jax
+
+        self._jax = jax
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        if isinstance(array, self._jax.core.Tracer):
+            raise ArgumentTypeError(f"{name} is a JAX tracer; call halotile outside jit, grad and vmap")
+        if array.is_deleted():
+            raise ArgumentValueError(f"{name} is a JAX array that was deleted or donated; pass a live one")
+        return super().view(array.block_until_ready(), name)
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        # Nobody else has seen this array yet, so filling it in does not break JAX's immutability.
+        with self._jax.ensure_compile_time_eval():
+            array = self._jax.numpy.empty(form.shape, form.dtype.name, device=like.device)
+        return array, self.view(array, "the result")
+
+    def hand_over(self, array: Any, stream: int) -> None:
+        pass  # view() has waited for it.
+
+
+class _FrameworkTable(dict[type, Framework]):
+    def __missing__(self, kind: type) -> Framework:
+        adapter = _adapter_for(kind)
+        # One instance serves all of a framework's types, so that `is` tells frameworks apart.
+        known = [framework for framework in list(self.values()) if type(framework) is adapter]
+        self[kind] = framework = known[0] if known else adapter()
+        return framework
+
+
+def _adapter_for(kind: type) -> type[Framework]:
+    loaded = sys.modules.get
+    if (torch := loaded("torch")) and issubclass(kind, torch.Tensor):
+        return _Torch
+    if (cupy := loaded("cupy")) and issubclass(kind, cupy.ndarray):
+        return _CuPy
+    if (jax := loaded("jax")) and issubclass(kind, (jax.Array, jax.core.Tracer)):
+        return _Jax
+    return Framework if hasattr(kind, "__dlpack__") and not issubclass(kind, np.ndarray) else _NumPy
+
+
+FRAMEWORK_OF_TYPE = _FrameworkTable()
+
+
+@functools.lru_cache(maxsize=64)
+def _find_dtype(dtype: np.dtype[Any]) -> DType | None:
+    return dtypes.BY_NAME.get(dtype.name)
+
+
+def _dtype(dtype: np.dtype[Any], name: str) -> DType:
+    found = _find_dtype(dtype)
+    if found is None:
+        raise _unsupported(name, dtype)
+    return found
+
+
+def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
+    # "bfloat16" is a known name once ml_dtypes is loaded, as it is wherever such an array exists.
+    return np.dtype(dtype.name)
+
+
+def _addressable(array: Any) -> bool:
+    """Whether a kernel can reach the elements by a typed pointer and whole strides."""
+    whole = not any(stride % array.itemsize for stride in array.strides) if array.itemsize else True
+    return bool(array.dtype.isnative and array.flags.aligned and whole)
+
+
+def _strided_view(array: Any, pointer: int, dtype: DType, device: int) -> ArrayView:
+    strides = tuple(stride // dtype.size for stride in array.strides)
+    return ArrayView(pointer, (array.shape, strides, dtype, device, pointer % VECTOR_BYTES), array)
+
+
+def _allocate(library: Any, form: Form, dtype: np.dtype[Any]) -> Any:
+    """A gapless NumPy or CuPy array in the form's memory order."""
+    order = form.memory_order
+    array = library.empty([form.shape[axis] for axis in order], dtype)
+    return array if order == sorted(order) else array.transpose([order.index(a) for a in range(len(order))])
+
+
+def _unsupported(name: str, dtype: object) -> ArgumentTypeError:
+    return ArgumentTypeError(f"{name} has the unsupported dtype {dtype}; convert it to float32 or float64")
+
+
+def _read_only(name: str) -> ArgumentValueError:
+    return ArgumentValueError(f"{name} is read-only; pass a writable array, or leave it out")
+
+
+def _no_memory(name: str) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"{name} has no strided memory of its own (it is sparse, nested, fake or inside a torch.func "
+        "transform); pass a plain dense tensor"
+    )

@@ -1,0 +1,107 @@
+"""Compiling CUDA source with NVRTC, which needs no driver and no GPU."""
+
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+from halotile.errors import DeviceError, UnavailableError
+from halotile.runtime import cache
+from halotile.runtime.sources import KernelSource
+
+INSTALL_HINT = "install halotile with its extra [cu13], or [cu12] for a driver older than 580"
+
+_TOOLKIT_HEADERS = ("cuda_fp16.h", "cuda_fp16.hpp", "cuda_bf16.h", "cuda_bf16.hpp")
+
+
+class CompileError(DeviceError):
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(f"{message}\n{log}".rstrip())
+        self.log = log
+
+
+@dataclass(frozen=True)
+class Compiler:
+    api: Any
+    version: tuple[int, int]
+    library: str
+    include_dir: str
+    fingerprint: tuple[object, ...]
+
+
+class Binary(NamedTuple):
+    symbol: str
+    code: bytes
+
+
+@functools.cache
+def compiler() -> Compiler:
+    if sys.platform == "darwin":
+        raise UnavailableError("macOS has no CUDA compiler, so only halotile's CPU paths work there")
+    try:
+        from cuda import pathfinder
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+        library = pathfinder.load_nvidia_dynamic_lib("nvrtc").abs_path
+        include_dir = pathfinder.find_nvidia_header_directory("cudart")
+    except (ImportError, RuntimeError) as error:
+        raise UnavailableError(f"the CUDA compiler NVRTC is missing: {INSTALL_HINT}") from error
+    if include_dir is None:
+        raise UnavailableError(f"the CUDA headers are missing: {INSTALL_HINT}")
+    # NVRTC doesn't tell its patch level; the size of the library stands in for it.
+    headers = b"".join(Path(include_dir, name).read_bytes() for name in _TOOLKIT_HEADERS)
+    fingerprint = (major, minor, os.path.getsize(library), hashlib.sha256(headers).hexdigest())
+    return Compiler(nvrtc, (major, minor), library, include_dir, fingerprint)
+
+
+def compile_cached(source: KernelSource, arch: str, output: Literal["CUBIN", "PTX"] = "CUBIN") -> Binary:
+    """Optimised code for one exact architecture, through the disk cache."""
+    options = (f"--gpu-architecture={arch}", "--std=c++17", "--generate-line-info")
+
+    def build() -> bytes:
+        binary, _ = compile_source(source, options, output)
+        return binary.symbol.encode() + b"\0" + binary.code
+
+    symbol, _, code = cache.fetch((source, options, output, compiler().fingerprint), build).partition(b"\0")
+    return Binary(symbol.decode(), code)
+
+
+def compile_source(
+    source: KernelSource, options: Sequence[str], output: Literal["CUBIN", "PTX"]
+) -> tuple[Binary, str]:
+    """The compiled code and the compiler's log."""
+    api = compiler().api
+    names = [name.encode() for name, _ in source.headers]
+    texts = [text.encode() for _, text in source.headers]
+    program = _result(
+        api.nvrtcCreateProgram(source.text.encode(), source.file.encode(), len(names), texts, names)
+    )
+    try:
+        _result(api.nvrtcAddNameExpression(program, source.entry.encode()))
+        flags = [os.fsencode(flag) for flag in (*options, f"--include-path={compiler().include_dir}")]
+        (status,) = api.nvrtcCompileProgram(program, len(flags), flags)
+        log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
+        if status:
+            raise CompileError(f"NVRTC could not compile {source.entry} in {source.file}:", log)
+        symbol = _result(api.nvrtcGetLoweredName(program, source.entry.encode())).decode()
+        return Binary(symbol, _fetch(program, output)), log
+    finally:
+        api.nvrtcDestroyProgram(program)
+
+
+def _fetch(program: object, what: str) -> bytes:
+    api = compiler().api
+    buffer = bytearray(_result(getattr(api, f"nvrtcGet{what}Size")(program)))
+    _result(getattr(api, f"nvrtcGet{what}")(program, buffer))
+    return bytes(buffer)
+
+
+def _result(returned: tuple[Any, ...]) -> Any:
+    if returned[0]:
+        raise DeviceError(f"NVRTC failed with {returned[0].name}")
+    return returned[-1]

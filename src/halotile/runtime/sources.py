@@ -1,0 +1,35 @@
+"""CUDA source text, with the headers that it needs."""
+
+import functools
+import re
+from dataclasses import dataclass
+from importlib import resources
+
+_OWN_INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    file: str
+    text: str
+    entry: str  # A C++ expression that names the kernel, with its template arguments.
+    headers: tuple[tuple[str, str], ...] = ()  # (name, text)
+
+
+def packaged_kernel(file: str, name: str, *arguments: object) -> KernelSource:
+    """An instance of a kernel template in a ``.cuh`` file. Paths start at the package's root."""
+    spelled = (str(value).lower() if isinstance(value, bool) else str(value) for value in arguments)
+    return KernelSource(file, _read(file), f"halotile::{name}<{', '.join(spelled)}>", _headers(file))
+
+
+@functools.cache
+def _read(file: str) -> str:
+    return resources.files("halotile").joinpath(file).read_text(encoding="utf-8")
+
+
+@functools.cache
+def _headers(file: str) -> tuple[tuple[str, str], ...]:
+    found: dict[str, str] = {}
+    for name in _OWN_INCLUDE.findall(_read(file)):
+        found |= {name: _read(name), **dict(_headers(name))}
+    return tuple(found.items())

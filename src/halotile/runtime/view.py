@@ -1,0 +1,120 @@
+"""One description of an array's memory, whichever framework owns it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.runtime.dtypes import DType
+
+CPU = -1  # Any other device is a CUDA ordinal.
+VECTOR_BYTES = 16  # The widest access a thread can make, and so the only alignment that plans depend on.
+
+FormKey = tuple[tuple[int, ...], tuple[int, ...], DType, int, int]
+
+
+class Form(NamedTuple):
+    """All that a plan may know about an array. Strides count elements."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    dtype: DType
+    device: int
+    misalignment: int = 0  # The address of the first element, modulo VECTOR_BYTES.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """The offset of the lowest element, and one past that of the highest."""
+        if self.size == 0:
+            return 0, 0
+        spans = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + 1
+
+    @property
+    def memory_order(self) -> list[int]:
+        """The axes from slowest to fastest. One whose stride says nothing keeps its place."""
+        telling = [axis for axis, extent in enumerate(self.shape) if extent > 1 and self.strides[axis]]
+        ranked = iter(sorted(telling, key=lambda axis: -abs(self.strides[axis])))
+        return [next(ranked) if axis in telling else axis for axis in range(len(self.shape))]
+
+
+class ArrayView:
+    """An address and a form, with a reference that keeps the memory alive."""
+
+    # The form is kept as a plain tuple: every call builds one for each array, and few look inside it.
+    __slots__ = ("key", "owner", "pointer")
+
+    def __init__(self, pointer: int, key: FormKey, owner: object) -> None:
+        self.pointer = pointer
+        self.key = key
+        self.owner = owner
+
+    @property
+    def form(self) -> Form:
+        shape, strides, dtype, device, misalignment = self.key
+        return Form(tuple(shape), strides, dtype, device, misalignment)
+
+    @property
+    def byte_range(self) -> tuple[int, int]:
+        form = self.form
+        low, high = form.reach
+        return self.pointer + low * form.dtype.size, self.pointer + high * form.dtype.size
+
+    @property
+    def __array_interface__(self) -> dict[str, Any]:
+        shape, strides, dtype, _, _ = self.form
+        return {
+            "version": 3,
+            "data": (self.pointer, False),
+            "shape": shape,
+            "strides": tuple(stride * dtype.size for stride in strides),
+            "typestr": dtype.storage.str,
+        }
+
+    def numpy(self) -> NDArray[Any]:
+        """The same memory as an array of ``dtype.storage``. For a GPU view, only its addresses are usable."""
+        form = self.form
+        return np.asarray(self) if form.size else np.empty(form.shape, form.dtype.storage)
+
+
+def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """The strides of a gapless array whose axes lie in ``order``, slowest first (row-major by default)."""
+    strides = [0] * len(shape)
+    step = 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"
+
+
+def overlap(a: ArrayView, b: ArrayView) -> bool:
+    """Whether two views share an element. Interleaved slices of one buffer do not."""
+    return _share_memory(a.numpy(), b.numpy())
+
+
+def overlaps_itself(view: ArrayView) -> bool:
+    """Whether two indices name one element."""
+    array = view.numpy()
+    # Two indices first differ on some axis; shifting both puts zeros before it and a zero on it.
+    while array.ndim and array.size:
+        if _share_memory(array[:1], array[1:]):
+            return True
+        array = array[0, ...]
+    return False
+
+
+def _share_memory(a: NDArray[Any], b: NDArray[Any]) -> bool:
+    try:
+        return bool(np.shares_memory(a, b, max_work=100_000))  # type: ignore[arg-type]
+    except np.exceptions.TooHardError:
+        return True

@@ -1,0 +1,147 @@
+"""How arrays of every framework go in and come out."""
+
+import gc
+
+import numpy as np
+import pytest
+from support import arrays, backends
+from support.depthwise import assert_matches, operands
+
+import halotile as ht
+
+torch = pytest.importorskip("torch")
+
+
+class Foreign:
+    """An array that halotile knows only through DLPack."""
+
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __dlpack__(self, **options):
+        return self.inner.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.inner.__dlpack_device__()
+
+
+class OldForeign(Foreign):
+    def __dlpack__(self, stream=None):
+        return self.inner.__dlpack__(stream=stream)
+
+
+@pytest.mark.parametrize("dtype", arrays.FLOATS)
+def test_result_has_the_kind_and_type_of_the_first_array(framework, dtype):
+    x, weight, bias = operands((2, 5, 33), 3, dtype, "float32")
+    result = ht.depthwise_conv1d(*map(framework.put, (x, weight, bias)), padding=1)
+    assert_matches(framework.get(result), x, weight, bias, padding=1)
+
+
+@pytest.mark.parametrize("wrapper", [Foreign, OldForeign])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", backends.parameters(["torch-cpu", "torch-cuda"]))
+def test_unknown_producers_get_a_dlpack_array(name, dtype, wrapper):
+    backend = backends.get(name)
+    host = operands((2, 5, 33), 3, dtype, order=(0, 2, 1), offset=1)
+    result = torch.from_dlpack(ht.depthwise_conv1d(*(wrapper(backend.put(array)) for array in host)))
+    gc.collect()
+    assert_matches(backend.get(result), *host)
+
+
+def test_frameworks_mix_on_the_cpu():
+    x, weight, bias = operands((2, 5, 33), 3, "float32")
+    result = ht.depthwise_conv1d(torch.from_numpy(x), weight, bias.tolist())
+    assert_matches(result.numpy(), x, weight, bias)
+
+
+def test_lists_count_as_numpy_arrays():
+    result = ht.depthwise_conv1d([[1.0, 2.0, 4.0]], [[-1.0, 1.0]])
+    assert result.dtype == np.float64
+    assert result.tolist() == [[1.0, 2.0]]
+
+
+def test_foreign_byte_order_and_packed_records_are_converted():
+    x, weight, bias = operands((2, 5, 33), 3, "float32")
+    records = np.zeros(weight.shape, [("flag", "u1"), ("value", "f4")])
+    records["value"] = weight
+    assert_matches(ht.depthwise_conv1d(x.astype(">f4"), records["value"], bias), x, weight, bias)
+
+
+def test_lazily_negated_tensors_keep_their_sign():
+    x, weight, _ = operands((2, 5, 33), 3, "float32")
+    negated = torch.complex(torch.zeros(x.shape), torch.from_numpy(x)).conj().imag
+    assert_matches(ht.depthwise_conv1d(negated, weight).numpy(), -x, weight)
+
+
+def test_a_gradient_is_never_dropped_in_silence():
+    x, weight = torch.ones(1, 2, 5), torch.nn.Parameter(torch.ones(2, 3))
+    with torch.no_grad():
+        assert (ht.depthwise_conv1d(x, weight) == 3).all()
+    with pytest.raises(ht.ArgumentValueError, match="weight requires a gradient"):
+        ht.depthwise_conv1d(x, weight)
+
+
+def test_a_write_bumps_the_version_counter():
+    out = torch.zeros(1, 2, 3)
+    loss = (out * torch.ones(3, requires_grad=True)).sum()
+    ht.depthwise_conv1d(torch.ones(1, 2, 5), torch.ones(2, 3), out=out)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_tensors_without_plain_memory_are_refused():
+    weight = torch.ones(2, 3)
+    with pytest.raises(ht.ArgumentValueError, match="device meta"):
+        ht.depthwise_conv1d(torch.ones(2, 5, device="meta"), weight)
+    with pytest.raises(ht.ArgumentTypeError, match="dense tensor"):
+        ht.depthwise_conv1d(torch.ones(2, 5).to_sparse(), weight)
+    with pytest.raises(ht.ArgumentTypeError, match="dense tensor"):
+        torch.vmap(lambda x: ht.depthwise_conv1d(x, weight))(torch.ones(4, 2, 5))
+
+
+def test_jax_is_eager_and_immutable():
+    jax = pytest.importorskip("jax")
+    x, weight = jax.numpy.ones((1, 2, 5)), jax.numpy.ones((2, 3))
+    with pytest.raises(ht.ArgumentTypeError, match="tracer"):
+        jax.jit(ht.depthwise_conv1d)(x, weight)
+    with pytest.raises(ht.ArgumentTypeError, match="immutable"):
+        ht.depthwise_conv1d(x, weight, out=jax.numpy.ones((1, 2, 3)))
+    first, second = ht.depthwise_conv1d(x, weight), ht.depthwise_conv1d(x, 2 * weight)
+    assert (first == 3).all()
+    assert (second == 6).all()
+    assert (jax.jit(lambda: ht.depthwise_conv1d(x, weight) + 1)() == 4).all()
+
+
+def read_only(array):
+    array.flags.writeable = False
+    return array
+
+
+@pytest.mark.parametrize(
+    ("out", "kind", "message"),
+    [
+        (np.zeros((2, 4), np.float32), ValueError, r"shape, \(2, 3\)"),
+        (np.zeros((2, 3)), TypeError, "dtype, float32"),
+        (np.zeros((2, 3), ">f4"), TypeError, "byte order"),
+        (read_only(np.zeros((2, 3), np.float32)), ValueError, "read-only"),
+        (Foreign(read_only(np.zeros((2, 3), np.float32))), ValueError, "read-only"),
+        (torch.zeros(1, 3).expand(2, 3), ValueError, "share memory"),
+        (torch.zeros(9).as_strided((2, 3), (2, 1)), ValueError, "share memory"),
+        (np.ma.zeros((2, 3), np.float32), TypeError, "masked"),
+        ([[0.0] * 3] * 2, TypeError, "out is a list"),
+    ],
+)
+def test_bad_destinations(out, kind, message):
+    with pytest.raises(kind, match=message) as caught:
+        ht.depthwise_conv1d(np.ones((2, 5), np.float32), np.ones((2, 3), np.float32), out=out)
+    assert isinstance(caught.value, ht.HalotileError)
+
+
+def test_overlap_is_judged_by_elements_on_every_call(device):
+    x, weight, _ = operands((3, 8, 20), 3, "float32")
+    shared, filters = device.put(x.copy()), device.put(weight[:4])
+    result = device.call(ht.depthwise_conv1d, shared[:, :4], filters, padding=1, out=shared[:, 4:])
+    assert_matches(device.get(result), x[:, :4], weight[:4], padding=1)
+    with pytest.raises(ht.ArgumentValueError, match="out shares memory with x"):
+        device.call(ht.depthwise_conv1d, shared[:, :4], filters, padding=1, out=shared[:, 3:7])
+    assert (device.get(shared)[:, :4] == x[:, :4]).all()
