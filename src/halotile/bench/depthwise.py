@@ -104,7 +104,7 @@ def measure_gpu(layer: Layer, peers: dict[str, PeerFactory] = GPU_PEERS) -> Resu
     inputs, weight, bias = gpu_operands(layer)
     ours = [functools.partial(ht.depthwise_conv1d, x, weight, bias, **layer.options) for x in inputs]
     error = check(layer, ours[0](), inputs[0], weight, bias)
-    floor = timing.time_graph([x.clone for x in inputs])
+    floor = timing.time_copy(2 * layer.input_bytes)
     result = Result(timing.time_graph(ours), floor, timing.time_calls(ours), error)
     for name, peer in _checked_peers(peers, layer, lambda: (inputs[0], weight, bias), result):
         result.peers[name] = timing.time_graph([functools.partial(peer.run, x) for x in inputs])

@@ -30,6 +30,15 @@ def time_graph(calls: Sequence[Call]) -> float:
     return _time_events(graph.replay) / (rounds * len(calls))
 
 
+def time_copy(traffic: int) -> float:
+    """The floor: a device copy that reads and writes ``traffic`` bytes in all."""
+    import torch
+
+    size = traffic // 2 // 4096 * 4096  # The driver's copy is up to a fifth slower on a ragged size.
+    copies = range(copies_to_defeat_l2(size))
+    return time_graph([torch.randn(size // 4, device="cuda").clone for _ in copies])
+
+
 def time_calls(calls: Sequence[Call]) -> float:
     """Calls back to back: includes any host time that the GPU waits for."""
     rounds = _rounds_per_sample(calls)

@@ -177,32 +177,31 @@ class _BoundLaunch:
         self._start = functools.partial(
             driver().cuLaunchKernel, function, *launch.grid, *launch.block, launch.shared
         )
-        self._pack = struct.Struct(f"{launch.pointers}Q").pack_into
-        # The driver reads the arguments with the GIL released, so each call in flight needs its own buffer.
-        self._idle_buffers: list[tuple[Any, int]] = []
+        self._pack = struct.Struct(f"{len(launch.buffers)}Q").pack_into
+        # The driver reads the arguments with the GIL released, so each call in flight needs its own table.
+        self._idle_tables: list[tuple[Any, int]] = []
 
-    def _new_buffer(self) -> tuple[Any, int]:
+    def _new_table(self) -> tuple[Any, int]:
         """Room for the pointers, followed by the driver's table of where each argument is."""
-        count, constants = self._launch.pointers, self._launch.constants
+        count, constants = len(self._launch.buffers), self._launch.constants
         words = (ctypes.c_uint64 * (2 * count + len(constants)))()
         base = ctypes.addressof(words)
         words[count:] = [*range(base, base + 8 * count, 8), *map(ctypes.addressof, constants)]
         return words, base + 8 * count
 
-    def run(self, views: Sequence[ArrayView | None], stream: int) -> None:
+    def run(self, pointers: Sequence[int], stream: int) -> None:
         try:
-            buffer = self._idle_buffers.pop()
+            words, table = self._idle_tables.pop()
         except IndexError:
-            buffer = self._new_buffer()
-        words, table = buffer
-        self._pack(words, 0, *[view.pointer if view else 0 for view in views])
+            words, table = self._new_table()
+        self._pack(words, 0, *pointers)
         status, context = self._current_context()
         if not status and int(context) == self._context:
             returned = self._start(stream, table, 0)
         else:
             with self._device.current():
                 returned = self._start(stream, table, 0)
-        self._idle_buffers.append(buffer)
+        self._idle_tables.append((words, table))
         if returned[0]:
             checked(returned)
 

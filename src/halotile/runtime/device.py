@@ -3,24 +3,32 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from halotile.runtime.gpus import Gpu
 from halotile.runtime.sources import KernelSource
-from halotile.runtime.view import ArrayView
+from halotile.runtime.view import Form
 
-# Runs planned work on arrays of the planned forms, on a stream. None stands for a null pointer.
-Runner = Callable[[Sequence[ArrayView | None], int], None]
+# Runs planned work on a stream, given the address of each array that it was planned for (0 for one left out).
+Runner = Callable[[Sequence[int], int], None]
+
+
+class Buffer(NamedTuple):
+    """What one of a kernel's pointers points at. A GPU needs only the count; a checker needs the rest."""
+
+    name: str
+    form: Form | None
+    is_result: bool = False
 
 
 @dataclass(frozen=True)
 class Launch:
-    """All of a launch but its addresses. The kernel takes ``pointers`` pointers, then ``constants``."""
+    """All of a launch but its addresses. The kernel takes a pointer for each buffer, then the constants."""
 
     kernel: KernelSource
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
-    pointers: int
+    buffers: tuple[Buffer, ...]
     constants: tuple["ctypes.Structure | ctypes._SimpleCData[Any]", ...] = ()
     shared: int = 0
 

@@ -12,6 +12,8 @@ from halotile.runtime.view import CPU, ArrayView, Form, device_name, overlap, ov
 _MAX_PLANS = 4096  # Lengths may differ on every call; a plan is cheap to make again, unlike its kernel.
 
 Options = TypeVar("Options", bound=Hashable)
+Value = TypeVar("Value")
+Forms = tuple[Form | None, ...]
 
 
 class Plan(NamedTuple):
@@ -20,7 +22,7 @@ class Plan(NamedTuple):
 
 
 # (options, the inputs' forms, the destination's form if there is one, the device or None for the CPU)
-Planner = Callable[[Options, Sequence[Form | None], Form | None, Device | None], Plan]
+Planner = Callable[[Options, Forms, Form | None, Device | None], Plan]
 
 
 class Operation(Generic[Options]):
@@ -31,75 +33,74 @@ class Operation(Generic[Options]):
         self._optional = optional
         self._planner = planner
         self._plans: dict[Hashable, Plan] = {}
+        self._shortcuts: dict[Hashable, tuple[Callable[[Any], tuple[Any, int]], Runner, int]] = {}
 
-    def __call__(self, arrays: Sequence[Any], options: Options, out: Any) -> Any:
+    def call(self, arrays: Sequence[Any], options: Options, out: Any) -> Any:
+        """A call that looks like an earlier one goes straight to its launch, with no view built."""
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
-        views: list[ArrayView | None] = []
-        signature: list[Hashable] = [options]
-        foreign = []
-        for array, name in zip(arrays, self._names):  # noqa: B905 (strict= costs 0.2 us)
-            if array is None and name in self._optional:
-                views.append(None)
-                signature.append(None)
-                continue
-            owner = FRAMEWORK_OF_TYPE[type(array)]
-            view = owner.view(array, name)
-            views.append(view)
-            signature.append(view.key)
-            if owner is not framework:
-                foreign.append((owner, array))
+        key: list[Hashable] = [options]
+        pointers = framework.glance(arrays, key) if out is None else None
+        if pointers and (shortcut := self._shortcuts.get(tuple(key))):
+            allocate, run, ordinal = shortcut
+            result, pointer = allocate(arrays[0])
+            pointers.append(pointer)
+            run(pointers, 0 if ordinal == CPU else framework.stream(ordinal))
+            return result
+        result, plan = self._checked_call(framework, arrays, options, out)
+        if pointers and (allocator := framework.allocator(plan.result, arrays[0])):
+            _remember(self._shortcuts, tuple(key), (allocator, plan.run, plan.result.device))
+        return result
 
+    def _checked_call(
+        self, framework: Framework, arrays: Sequence[Any], options: Options, out: Any
+    ) -> tuple[Any, Plan]:
+        views = [
+            None
+            if array is None and name in self._optional
+            else FRAMEWORK_OF_TYPE[type(array)].view(array, name)
+            for array, name in zip(arrays, self._names, strict=True)
+        ]
+        forms = tuple([view.form if view else None for view in views])
         if out is None:
-            plan = self._plans.get(tuple(signature)) or self._plan(signature, options, views, None)
+            plan = self._plan(options, forms, None)
             result, target = framework.empty(plan.result, arrays[0])
-            if target.key is not plan.result and target.key != plan.result:
-                plan = self._plan(signature, options, views, target)
+            if target.form != plan.result:
+                plan = self._plan(options, forms, target)
         else:
-            result, target = out, self._destination(framework, arrays[0], out)
-            plan = self._plan(signature, options, views, target)
+            result, target = out, self._destination(framework, out)
+            plan = self._plan(options, forms, target)
             self._check_overlap(views, target)
             FRAMEWORK_OF_TYPE[type(out)].mark_written(out)
 
-        views.append(target)
+        pointers = [view.pointer if view else 0 for view in (*views, target)]
         ordinal = plan.result.device
         if ordinal == CPU:
-            plan.run(views, 0)
-            return result
+            plan.run(pointers, 0)
+            return result, plan
         stream = framework.stream(ordinal)
-        for owner, array in foreign:
-            owner.hand_over(array, stream)
-        plan.run(views, stream)
+        for array in arrays[1:]:
+            if array is not None and (owner := FRAMEWORK_OF_TYPE[type(array)]).name != framework.name:
+                owner.hand_over(array, stream)
+        plan.run(pointers, stream)
         if not framework.asynchronous:
             cuda.get_device(ordinal).synchronize(stream)
-        return result
+        return result, plan
 
-    def _plan(
-        self,
-        signature: list[Hashable],
-        options: Options,
-        views: Sequence[ArrayView | None],
-        target: ArrayView | None,
-    ) -> Plan:
-        key = (*signature, target.key) if target else tuple(signature)
-        plan = self._plans.get(key)
-        if plan is None:
-            forms = [view.form if view else None for view in views]
-            destination = target.form if target else None
-            ordinal = self._common_device([*forms, destination])
-            if destination and target and overlaps_itself(target):
-                raise ArgumentValueError(
-                    f"out has elements that share memory (shape {destination.shape}, strides "
-                    f"{destination.strides}); pass an array that is not broadcast or expanded"
-                )
-            plan = self._planner(
-                options, forms, destination, None if ordinal == CPU else cuda.get_device(ordinal)
+    def _plan(self, options: Options, forms: Forms, target: ArrayView | None) -> Plan:
+        destination = target.form if target else None
+        key = (options, forms, destination)
+        if plan := self._plans.get(key):
+            return plan
+        ordinal = self._common_device((*forms, destination))
+        if target and overlaps_itself(target):
+            raise ArgumentValueError(
+                f"out has elements that share memory (shape {target.form.shape}, strides "
+                f"{target.form.strides}); pass an array that is not broadcast or expanded"
             )
-            if len(self._plans) >= _MAX_PLANS:
-                self._plans.clear()
-            self._plans[key] = plan
-        return plan
+        device = None if ordinal == CPU else cuda.get_device(ordinal)
+        return _remember(self._plans, key, self._planner(options, forms, destination, device))
 
-    def _common_device(self, forms: Sequence[Form | None]) -> int:
+    def _common_device(self, forms: Forms) -> int:
         (first, ordinal), *others = (
             (name, form.device) for name, form in zip([*self._names, "out"], forms, strict=True) if form
         )
@@ -111,7 +112,7 @@ class Operation(Generic[Options]):
                 )
         return ordinal
 
-    def _destination(self, framework: Framework, first: Any, out: Any) -> ArrayView:
+    def _destination(self, framework: Framework, out: Any) -> ArrayView:
         owner = FRAMEWORK_OF_TYPE[type(out)]
         if framework.immutable or owner.immutable:
             raise ArgumentTypeError("out= can't be used with JAX arrays, which are immutable; use the result")
@@ -119,7 +120,7 @@ class Operation(Generic[Options]):
         if owner.name != framework.name and target.form.device != CPU:
             # Its own framework would not know to wait for our stream.
             raise ArgumentTypeError(
-                f"out is a {owner.name} array on the GPU but {self._names[0]} is a {type(first).__name__}; "
+                f"out is a {owner.name} array on the GPU but {self._names[0]} is a {framework.name} array; "
                 "pass arrays of one framework on one device"
             )
         return target
@@ -130,6 +131,13 @@ class Operation(Generic[Options]):
                 raise ArgumentValueError(
                     f"out shares memory with {name}; pass a separate array, or leave it out"
                 )
+
+
+def _remember(table: dict[Hashable, Value], key: Hashable, value: Value) -> Value:
+    if len(table) >= _MAX_PLANS:
+        table.clear()
+    table[key] = value
+    return value
 
 
 def check_destination(out: Form, expected: Form) -> None:
@@ -144,5 +152,5 @@ def check_destination(out: Form, expected: Form) -> None:
         )
 
 
-def do_nothing(views: Sequence[ArrayView | None], stream: int) -> None:
+def do_nothing(pointers: Sequence[int], stream: int) -> None:
     """The runner for an empty result."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from halotile.errors import ArgumentTypeError
 from halotile.runtime import dtypes
-from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, dense_strides
+from halotile.runtime.view import CPU, ArrayView, dense_strides, view_of
 
 LEGACY_DEFAULT_STREAM = 1  # DLPack's number for the stream that CUDA calls 0.
 
@@ -82,8 +82,7 @@ def read(array: Any, name: str) -> tuple[ArrayView, bool]:
     shape = tuple(tensor.shape[: tensor.ndim]) if tensor.ndim else ()
     strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
     device = tensor.device_id if tensor.device_type in (_DL_CUDA, _DL_MANAGED) else CPU
-    pointer = tensor.data + tensor.byte_offset
-    view = ArrayView(pointer, (shape, strides, dtype, device, pointer % VECTOR_BYTES), capsule)
+    view = view_of(capsule, tensor.data + tensor.byte_offset, shape, strides, dtype, device)
     return view, not flags & (_READ_ONLY | _IS_COPIED)
 
 

@@ -5,6 +5,7 @@ A framework is imported only once one of its arrays has been seen, so it is alre
 
 import functools
 import sys
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import cuda, dlpack, dtypes
 from halotile.runtime.dtypes import DType
-from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form
+from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, view_of
 
 
 class Framework:
@@ -42,6 +43,17 @@ class Framework:
         memory = cuda.get_device(form.device).allocate(form.size * form.dtype.size)
         view = ArrayView(memory.pointer, form, memory)
         return dlpack.ExportedArray(view), view
+
+    def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
+        """The arrays' addresses, read without any check, or None where the framework has no such shortcut.
+
+        Extends ``key`` with everything that ``view`` looks at, so that equal keys get equal verdicts.
+        """
+        return None
+
+    def allocator(self, form: Form, like: Any) -> Callable[[Any], tuple[Any, int]] | None:
+        """For the same shortcut: given an array like ``like``, makes one of this form, with its address."""
+        return None
 
     def stream(self, device: int) -> int:
         return 0
@@ -103,6 +115,7 @@ class _Torch(Framework):
         import torch
 
         self._torch = torch
+        self._plain_types = (torch.Tensor, torch.nn.Parameter)
         self._dtypes = {getattr(torch, name, None): dtype for name, dtype in dtypes.BY_NAME.items()}
         self._torch_dtypes = {ours: theirs for theirs, ours in self._dtypes.items()}
         # The public call builds a Stream object, which costs as much as the launch.
@@ -122,17 +135,52 @@ class _Torch(Framework):
             raise ArgumentValueError(f"{name} is on the device {array.device}; move it to the CPU or CUDA")
         if array.is_neg():
             array = array.resolve_neg()
+        if array.dtype not in self._dtypes:
+            raise _unsupported(name, array.dtype)
         try:
-            pointer = array.data_ptr()
             dtype = self._dtypes[array.dtype]
-            key = (array.shape, array.stride(), dtype, array.get_device(), pointer % VECTOR_BYTES)
-        except KeyError:
-            raise _unsupported(name, array.dtype) from None
+            view = view_of(array, array.data_ptr(), array.shape, array.stride(), dtype, array.get_device())
         except RuntimeError as error:
             raise _no_memory(name) from error
-        if not pointer and array.numel():
+        if not view.pointer and array.numel():
             raise _no_memory(name)
-        return ArrayView(pointer, key, array)
+        return view
+
+    def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
+        pointers = []
+        key.append(self._torch.is_grad_enabled())
+        try:
+            for a in arrays:
+                if a is None:
+                    pointer = 0
+                    key.append(None)
+                elif type(a) in self._plain_types and (pointer := a.data_ptr()) and not a.is_neg():
+                    key += (
+                        a.shape,
+                        a.stride(),
+                        a.dtype,
+                        a.get_device(),
+                        a.is_cuda,
+                        a.requires_grad,
+                        pointer % VECTOR_BYTES,
+                    )
+                else:
+                    return None
+                pointers.append(pointer)
+        except RuntimeError:
+            return None
+        return pointers
+
+    def allocator(self, form: Form, like: Any) -> Callable[[Any], tuple[Any, int]] | None:
+        shape, strides, dtype = form.shape, form.strides, self._torch_dtypes[form.dtype]
+        alike = (shape, strides, dtype) == (like.shape, like.stride(), like.dtype)
+        empty_like = self._torch.empty_like
+
+        def allocate(like: Any) -> tuple[Any, int]:
+            array = empty_like(like) if alike else like.new_empty_strided(shape, strides, dtype=dtype)
+            return array, array.data_ptr()
+
+        return allocate
 
     def destination(self, array: Any, name: str) -> ArrayView:
         if array.is_neg():
@@ -256,8 +304,9 @@ def _addressable(array: Any) -> bool:
 
 
 def _strided_view(array: Any, pointer: int, dtype: DType, device: int) -> ArrayView:
-    strides = tuple(stride // dtype.size for stride in array.strides)
-    return ArrayView(pointer, (array.shape, strides, dtype, device, pointer % VECTOR_BYTES), array)
+    return view_of(
+        array, pointer, array.shape, [stride // dtype.size for stride in array.strides], dtype, device
+    )
 
 
 def _allocate(library: Any, form: Form, dtype: np.dtype[Any]) -> Any:

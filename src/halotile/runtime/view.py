@@ -1,7 +1,9 @@
 """One description of an array's memory, whichever framework owns it."""
 
+import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +13,6 @@ from halotile.runtime.dtypes import DType
 
 CPU = -1  # Any other device is a CUDA ordinal.
 VECTOR_BYTES = 16  # The widest access a thread can make, and so the only alignment that plans depend on.
-
-FormKey = tuple[tuple[int, ...], tuple[int, ...], DType, int, int]
 
 
 class Form(NamedTuple):
@@ -44,27 +44,18 @@ class Form(NamedTuple):
         return [next(ranked) if axis in telling else axis for axis in range(len(self.shape))]
 
 
+@dataclass(slots=True)
 class ArrayView:
     """An address and a form, with a reference that keeps the memory alive."""
 
-    # The form is kept as a plain tuple: every call builds one for each array, and few look inside it.
-    __slots__ = ("key", "owner", "pointer")
-
-    def __init__(self, pointer: int, key: FormKey, owner: object) -> None:
-        self.pointer = pointer
-        self.key = key
-        self.owner = owner
-
-    @property
-    def form(self) -> Form:
-        shape, strides, dtype, device, misalignment = self.key
-        return Form(tuple(shape), strides, dtype, device, misalignment)
+    pointer: int
+    form: Form
+    owner: object = None
 
     @property
     def byte_range(self) -> tuple[int, int]:
-        form = self.form
-        low, high = form.reach
-        return self.pointer + low * form.dtype.size, self.pointer + high * form.dtype.size
+        low, high = _byte_reach(self.form)
+        return self.pointer + low, self.pointer + high
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
@@ -83,6 +74,20 @@ class ArrayView:
         return np.asarray(self) if form.size else np.empty(form.shape, form.dtype.storage)
 
 
+@functools.lru_cache(maxsize=1024)
+def _byte_reach(form: Form) -> tuple[int, int]:
+    low, high = form.reach
+    return low * form.dtype.size, high * form.dtype.size
+
+
+def view_of(
+    owner: object, pointer: int, shape: Sequence[int], strides: Sequence[int], dtype: DType, device: int
+) -> ArrayView:
+    return ArrayView(
+        pointer, Form(tuple(shape), tuple(strides), dtype, device, pointer % VECTOR_BYTES), owner
+    )
+
+
 def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> tuple[int, ...]:
     """The strides of a gapless array whose axes lie in ``order``, slowest first (row-major by default)."""
     strides = [0] * len(shape)
@@ -99,7 +104,8 @@ def device_name(device: int) -> str:
 
 def overlap(a: ArrayView, b: ArrayView) -> bool:
     """Whether two views share an element. Interleaved slices of one buffer do not."""
-    return _share_memory(a.numpy(), b.numpy())
+    (a_low, a_high), (b_low, b_high) = a.byte_range, b.byte_range
+    return a_low < b_high and b_low < a_high and _share_memory(a.numpy(), b.numpy())
 
 
 def overlaps_itself(view: ArrayView) -> bool:

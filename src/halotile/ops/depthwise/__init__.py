@@ -35,7 +35,7 @@ def depthwise_conv1d(
         dilation: The distance between taps.
         activation: ``"silu"`` (also called ``"swish"``) applies it before the result is rounded.
         layout: The names of the axes of ``x`` and of the result: batch, channels (D) and length.
-        out: Where to write. It must have the result's shape and dtype, and no overlap with an input.
+        out: Where to write: an array of the result's shape and dtype that overlaps no input.
 
     Returns:
         ``out``, or a new array with the framework, device, dtype and memory order of ``x``.
@@ -46,7 +46,7 @@ def depthwise_conv1d(
     if type(layout) is not str or not (activation is None or type(activation) is str):
         _check_names(activation, layout)
     sides = padding if type(padding) is int or type(padding) is str else _sides(padding)
-    return _OPERATION((x, weight, bias), (stride, sides, dilation, activation, layout), out)
+    return _OPERATION.call((x, weight, bias), (stride, sides, dilation, activation, layout), out)
 
 
 def _integer(name: str, value: Any, expected: str = "an integer") -> int:

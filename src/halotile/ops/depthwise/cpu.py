@@ -37,11 +37,9 @@ def _block_shape(problem: Problem) -> tuple[int, int, int]:
     return min(batch, max(room // (channels * length), 1)), channels, length
 
 
-def _run(
-    problem: Problem, block: tuple[int, int, int], views: Sequence[ArrayView | None], stream: int
-) -> None:
+def _run(problem: Problem, block: tuple[int, int, int], pointers: Sequence[int], stream: int) -> None:
     forms = (problem.x, problem.weight, problem.bias, problem.y)
-    x, weight, bias, y = (_as_array(view, form) for view, form in zip(views, forms, strict=True))
+    x, weight, bias, y = map(_as_array, pointers, forms)
     counts = [ceil_div(extent, size) for extent, size in zip(problem.y.shape, block, strict=True)]
 
     def convolve_block(index: int) -> None:
@@ -56,8 +54,8 @@ def _run(
     parallel_for(math.prod(counts), convolve_block)
 
 
-def _as_array(view: ArrayView | None, form: Form | None) -> Any:
-    return ArrayView(view.pointer, form, view).numpy() if view and form else None
+def _as_array(pointer: int, form: Form | None) -> Any:
+    return ArrayView(pointer, form).numpy() if form else None
 
 
 def _outputs(

@@ -1,13 +1,14 @@
 """Choosing a depthwise kernel and its tile sizes, from the strides and the filter.
 
 Lengths and batch sizes only ever select among a few variants, so that new ones need no compile.
+The thresholds are crossovers measured on an H100.
 """
 
 import math
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div, round_up
-from halotile.ops.depthwise.arguments import POINTERS, Geometry, conv_type, kernel, tiled_launch
+from halotile.ops.depthwise.arguments import Geometry, buffers, conv_type, kernel, tiled_launch
 from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Problem
 from halotile.runtime.device import Launch
 from halotile.runtime.dtypes import BFLOAT16, FLOAT64
@@ -16,23 +17,20 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 
 _ANY_SHIFT = -1
 _MAX_WINDOW_TAPS = 32  # Past this a window no longer fits in registers.
+_MAX_WINDOW_STRIDE = 8
+_MAX_RESIDENT_TAPS = 1024  # channels_band holds a whole filter in registers on its way to shared memory.
 _MAX_SLAB = 320  # The band that rows_band holds at once: 256 taps and their slack.
 _MAX_SPAN = 2**24  # Offsets within a row's tile are 32-bit.
 
 
 def choose_launch(p: Problem, gpu: Gpu) -> Launch:
+    """The first kernel, in order of preference, that can take the problem."""
     if p.x.size == 0 or _has_wide_steps(p):
         return general(p)
-    launch = None
     if p.channels_last:
-        if _prefers_band(p):
-            launch = channels_band(p, gpu) or rows_band(p)
-        launch = launch or channels_window(p)
-    else:
-        if _prefers_band(p):
-            launch = rows_band(p)
-        launch = launch or rows_window(p)
-    return launch or general(p)
+        band = _prefers_band(p) and (channels_band(p, gpu) or rows_band(p, gpu))
+        return band or channels_window(p) or general(p)
+    return (_prefers_band(p) and rows_band(p, gpu)) or rows_window(p) or general(p)
 
 
 def _has_wide_steps(p: Problem) -> bool:
@@ -42,25 +40,38 @@ def _has_wide_steps(p: Problem) -> bool:
 
 
 def _prefers_band(p: Problem) -> bool:
+    """A window's cost grows with its taps; a band's hardly does, but it pays for whole tiles."""
     if p.taps > _MAX_WINDOW_TAPS:
         return True
-    return p.taps > 9 and p.y.shape[POSITION] >= 128
+    core = _core(p, 1, p.taps)
+    if not p.channels_last:
+        return p.taps * min(p.y.shape[POSITION] / core.tile, 1) >= 12
+    # Across channels a window needs no shared memory, so only tensor cores, or float64's registers, beat it.
+    filled = min(p.y.shape[POSITION] / p.dilation / core.tile, 1)
+    return (core.tensor or p.x.dtype is FLOAT64) and p.taps * filled > 18
 
 
 def general(p: Problem, threads: int = 256) -> Launch:
     blocks = min(ceil_div(p.y.size, threads), MAX_GRID[0])
     source = kernel("general", p, p.channels_last, threads)
-    return Launch(source, (blocks, 1, 1), (threads, 1, 1), POINTERS, (Geometry(p),))
+    return Launch(source, (blocks, 1, 1), (threads, 1, 1), buffers(p), (Geometry(p),))
 
 
-def channels_window(p: Problem, width: int = 0, tile: int = 0, threads: int = 128) -> Launch | None:
-    if p.taps > _MAX_WINDOW_TAPS or (p.stride > 1 and p.dilation > 1) or p.stride > 8:
+def channels_window(p: Problem, width: int = 0, tile: int = 0) -> Launch | None:
+    if p.taps > _MAX_WINDOW_TAPS or p.stride > _MAX_WINDOW_STRIDE or (p.stride > 1 and p.dilation > 1):
         return None
+    size = p.x.dtype.size
+    # 8 bytes a thread match 16 in bandwidth with half the registers. Its taps must fit in 36 of them.
     if not width:
-        width = _channel_width(p)
-        while width > 1 and width * p.taps * (2 if p.x.dtype is FLOAT64 else 1) > 40:
+        width = min(_channel_width(p), 8 // size)
+        while width > 1 and width * p.taps > 36:
             width //= 2
-    tile = tile or max((16 if width * p.x.dtype.size <= 4 else 8) // p.stride, 2)
+    # A tile about as long as the filter bounds the rereading; narrow loads need more of them in flight.
+    if not tile:
+        tile = 4 if p.taps <= 4 else 8 if p.taps <= 8 else 16 if p.taps <= 16 else 32
+        tile = max(tile, 16) if width * size < 8 else tile
+        tile = max(tile // p.stride, 2)
+    threads = 256 if width * size < 4 else 128
     w = p.weight
     packed = w.misalignment == 0 and _step(w, 0, p.taps) == p.taps and _step(w, 1, 1) == 1
     _, channels, length = p.y.shape
@@ -75,26 +86,30 @@ def channels_window(p: Problem, width: int = 0, tile: int = 0, threads: int = 12
     )
 
 
-def rows_window(p: Problem, unroll: int = 0, threads: int = 128, most_lanes: int = WARP) -> Launch | None:
-    if p.taps > _MAX_WINDOW_TAPS or p.stride > 8 or p.span > _MAX_SPAN or not _positions_adjacent(p):
+def rows_window(p: Problem, threads: int = 128) -> Launch | None:
+    if (
+        p.taps > _MAX_WINDOW_TAPS
+        or p.stride > _MAX_WINDOW_STRIDE
+        or p.span > _MAX_SPAN
+        or not _positions_adjacent(p)
+    ):
         return None
-    vector = VECTOR_BYTES // p.x.dtype.size
-    if not unroll:
-        spread = (vector - 1) * p.stride + 1
-        loads = (
-            p.taps * ceil_div(spread, vector)
-            if p.dilation > spread
-            else ceil_div(spread + p.span + vector - 2, vector)
-        )
-        unroll = 4 if loads <= 3 else 2 if loads <= 6 else 1
-    vectors = ceil_div(_longest_row(p), vector)
-    tiles = ceil_div(vectors, unroll * most_lanes)
-    # Short rows share their vectors out evenly, in whole 32-byte sectors, so that few lanes idle.
-    lanes = (
-        most_lanes if tiles > 8 else round_up(ceil_div(vectors, tiles * unroll), 2 if vectors > unroll else 1)
+    vector, shift = VECTOR_BYTES // p.x.dtype.size, _common_shift(p)
+    spread = (vector - 1) * p.stride + 1
+    lead = vector - 1 if shift == _ANY_SHIFT else shift
+    loads = (
+        p.taps * ceil_div(spread, vector)
+        if p.dilation > spread
+        else ceil_div(lead + spread + p.span - 1, vector)
     )
+    # As many vectors a thread as keep the loads in flight within about 48 registers.
+    unroll = 4 if loads <= 3 and shift != _ANY_SHIFT else 2 if loads <= 6 else 1
+    vectors = ceil_div(_longest_row(p), vector)
+    tiles = ceil_div(vectors, unroll * WARP)
+    # Short rows share their vectors out evenly, in whole 32-byte sectors, so that few lanes idle.
+    lanes = WARP if tiles > 8 else round_up(ceil_div(vectors, tiles * unroll), 2 if vectors > unroll else 1)
     return tiled_launch(
-        kernel("rows_window", p, p.taps, p.stride, p.dilation, _common_shift(p), unroll, threads),
+        kernel("rows_window", p, p.taps, p.stride, p.dilation, shift, unroll, threads),
         p,
         threads=threads,
         pieces_per_block=threads,
@@ -104,29 +119,20 @@ def rows_window(p: Problem, unroll: int = 0, threads: int = 128, most_lanes: int
     )
 
 
-def rows_band(p: Problem, tiles: int = 0, warps: int = 4, blocks: int = 6, group: int = 1) -> Launch | None:
-    if p.stride > 1 or p.span > _MAX_SPAN:
-        return None
-    adjacent = _positions_adjacent(p)
+def rows_band(p: Problem, gpu: Gpu, warps: int = 4) -> Launch | None:
     core = _core(p, p.dilation, p.span + VECTOR_BYTES // p.x.dtype.size - 1, _MAX_SLAB)
     # The zeros between dilated taps are multiplied too.
-    if p.dilation > (32 if core.tensor else 4):
+    if p.stride > 1 or p.span > _MAX_SPAN or p.dilation > (32 if core.tensor else 4):
         return None
-    slabs = p.span + VECTOR_BYTES // p.x.dtype.size - 1 + 31 * core.tensor > _MAX_SLAB
-    tiles = tiles or (3 if core.tensor and not slabs else 2)
+    slabs, adjacent = core.depth > _MAX_SLAB, _positions_adjacent(p)
+    tiles = 4 if core.tensor else 2
+    # Tiles computed together share their reads of the band. That costs registers, and pays once it is deep.
+    group = tiles if slabs or (core.tensor and core.depth > 256) else 1
+    light = group == 1 and p.x.dtype is p.weight.dtype
+    blocks = gpu.threads_per_sm // (2 * warps * WARP) if light else 3 if slabs else 4
     length = _longest_row(p) if adjacent else p.y.shape[POSITION]
     return tiled_launch(
-        kernel(
-            "rows_band",
-            p,
-            core.name,
-            tiles,
-            tiles if slabs else group,
-            slabs,
-            adjacent,
-            warps,
-            4 if slabs else blocks,
-        ),
+        kernel("rows_band", p, core.name, tiles, group, slabs, adjacent, warps, blocks),
         p,
         threads=warps * WARP,
         pieces_per_block=warps,
@@ -135,23 +141,21 @@ def rows_band(p: Problem, tiles: int = 0, warps: int = 4, blocks: int = 6, group
     )
 
 
-def channels_band(
-    p: Problem, gpu: Gpu, row_bytes: int = 64, warps: int = 8, blocks: int = 3, flight: int = 32
-) -> Launch | None:
-    if p.stride > 1 or p.taps > 1024:
+def channels_band(p: Problem, gpu: Gpu, warps: int = 8) -> Launch | None:
+    if p.stride > 1:
         return None
     size = p.x.dtype.size
     core = _core(p, 1, p.taps)
-    channels, width = row_bytes // size, _channel_width(p)
+    channels, width = 64 // size, _channel_width(p)  # Two sectors a position: DRAM fetches them in pairs.
     groups, vector = channels // width, VECTOR_BYTES // size
     group_pitch = round_up(width * core.row, 8 * vector) + max(8 // groups, 1) * vector
     shared = groups * group_pitch * size + warps * core.band_bytes
-    if shared > gpu.shared_per_block:
+    if p.taps > _MAX_RESIDENT_TAPS or shared > gpu.shared_per_block:
         return None
-    blocks = min(blocks, gpu.shared_per_sm // (shared + 1024))
+    blocks = min(3 if core.depth <= _MAX_SLAB else 2, gpu.shared_per_sm // (shared + 1024))
     length = p.y.shape[POSITION]
     return tiled_launch(
-        kernel("channels_band", p, core.name, channels, width, warps, blocks, flight),
+        kernel("channels_band", p, core.name, channels, width, warps, blocks),
         p,
         threads=warps * WARP,
         pieces_per_block=1,
@@ -168,22 +172,24 @@ class _Core(NamedTuple):
     name: str
     tensor: bool
     tile: int
+    depth: int  # Of the whole band.
     row: int  # Elements staged for one tile.
     band_bytes: int
 
 
-def _core(p: Problem, dilation: int, span: int, max_depth: int = _MAX_SPAN) -> _Core:
+def _core(p: Problem, dilation: int, span: int, most_held: int = _MAX_SPAN) -> _Core:
     x, w = p.x.dtype, p.weight.dtype
     # float16 lacks the exponent range to hold the pieces of a wider weight.
     if x.size == 2 and (w is x or (x is BFLOAT16 and w is not FLOAT64)):
         parts = 1 if w is x else 3
-        depth = min(round_up(span + 31, 32), max_depth)
-        name = f"halotile::TensorCore<{conv_type(p)}, {dilation}, {depth}, {parts}>"
-        return _Core(name, True, 512, 480 + depth, parts * 4 * (depth + 32))
-    depth = min(round_up(span, WARP), max_depth)
-    tile = 3 * WARP * VECTOR_BYTES // x.size
-    name = f"halotile::FmaCore<{conv_type(p)}, {dilation}, {depth}>"
-    return _Core(name, False, tile, tile + depth, depth * max(x.size, 4))
+        depth = round_up(span + 31, 32)
+        held = min(depth, most_held)
+        name = f"halotile::TensorCore<{conv_type(p)}, {dilation}, {held}, {parts}>"
+        return _Core(name, True, 512, depth, 480 + held, parts * 4 * (held + 32))
+    depth = round_up(span, WARP)
+    held, tile = min(depth, most_held), 3 * WARP * VECTOR_BYTES // x.size
+    name = f"halotile::FmaCore<{conv_type(p)}, {dilation}, {held}>"
+    return _Core(name, False, tile, depth, tile + held, held * max(x.size, 4))
 
 
 def _step(form: Form, axis: int, unused: int) -> int:

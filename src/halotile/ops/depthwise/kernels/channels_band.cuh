@@ -21,7 +21,7 @@ template <typename C, typename Core, int CHANNELS, int V, int WARPS> struct Chan
   HT_INLINE T* row(int channel) { return rows + channel / V * GROUP_PITCH + channel % V * ROW; }
 };
 
-template <typename C, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM, int IN_FLIGHT>
+template <typename C, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     channels_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
                   const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
@@ -30,6 +30,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
   using Tile = ChannelTile<C, Core, CHANNELS, V, WARPS>;
   using Channels = Pack<T, V>;
   constexpr int P = Tile::P;
+  constexpr int IN_FLIGHT = 32;  // Registers that hold loads. More would cost a resident block.
   constexpr int PASSES = ceil_div(Tile::ROW, Tile::PASS), BATCH = min_of(PASSES, IN_FLIGHT / (P * Channels::WORDS));
   extern __shared__ __align__(16) unsigned char shared[];
   Tile& tile = *reinterpret_cast<Tile*>(shared);
