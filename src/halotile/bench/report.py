@@ -7,11 +7,16 @@ from rich import box
 from rich.table import Table
 
 from halotile import plotting
-from halotile.bench.model import Measured
+from halotile.bench.model import Measured, Result
 
 
 def _time(microseconds: float | None) -> str:
     return "" if microseconds is None else f"{microseconds:,.{1 if microseconds < 1000 else 0}f}"
+
+
+def summary(result: Result) -> str:
+    times = {"halotile": result.halotile, "floor": result.floor, "calls": result.calls, **result.peers}
+    return ", ".join(f"{name} {_time(time)}" for name, time in times.items() if time) + " us"
 
 
 def table(measured: Sequence[Measured]) -> Table:

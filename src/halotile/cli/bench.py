@@ -38,6 +38,7 @@ def bench(
     for index, (name, row) in enumerate(rows, 1):
         progress.print(f"[{index}/{len(rows)}] {row.name}: {row.description}")
         measured.append(Measured(name, row, row.measure()))
+        progress.print(f"    {report.summary(measured[-1].result)}")
 
     machine = suite.machine(with_gpu=any(row.device == "gpu" for _, row in rows))
     if as_json:

@@ -34,13 +34,13 @@ def depthwise_conv1d(
         padding: Zeros on both sides, ``(left, right)``, ``"same"``, ``"valid"`` or ``"causal"``.
         dilation: The distance between taps.
         activation: ``"silu"`` (also called ``"swish"``) applies it before the result is rounded.
-        layout: The names of the axes of ``x`` and of the result: batch, channels (D) and length.
+        layout: Names the axes of ``x`` and of the result: batch, channels (D) and length.
         out: Where to write: an array of the result's shape and dtype that overlaps no input.
 
     Returns:
         ``out``, or a new array with the framework, device, dtype and memory order of ``x``.
     """
-    # Plans are found by equality, and 1.0 == 1, so anything but the plain types is converted or refused first.
+    # Plans are found by equality, and 1.0 == 1, so other types are converted or refused first.
     if type(stride) is not int or type(dilation) is not int:
         stride, dilation = _integer("stride", stride), _integer("dilation", dilation)
     if type(layout) is not str or not (activation is None or type(activation) is str):
