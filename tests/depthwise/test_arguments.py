@@ -75,6 +75,8 @@ def test_options_as_numpy_integers_lists_and_tuples_of_one():
         ({"x": "signal"}, TypeError, "x must be an array"),
         ({"x": [[1.0, 2.0], [3.0]]}, ValueError, "rectangular"),
         ({"x": np.ma.masked_less(X, 0)}, TypeError, r"x\.filled\(nan\)"),
+        ({"x": [np.ma.masked_all(10)] * 6}, TypeError, "masked array"),
+        ({"weight": np.ones((12, 6))}, ValueError, r"weight\[:, None\]"),
         ({"bias": np.ones(5)}, ValueError, r"bias has shape \(5,\); it must be \(6,\)"),
         ({"stride": 0}, ValueError, "stride=0"),
         ({"stride": 1.0}, TypeError, "stride=1.0"),

@@ -99,6 +99,30 @@ def test_tensors_without_plain_memory_are_refused():
         torch.vmap(lambda x: ht.depthwise_conv1d(x, weight))(torch.ones(4, 2, 5))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_tracers_that_would_miss_the_kernel_are_refused():
+    from torch.autograd import forward_ad
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    x, weight = torch.ones(2, 3, 8), torch.ones(3, 3)
+
+    def layer(x):
+        return ht.depthwise_conv1d(x, weight)
+
+    layer(x)
+    for trace in (lambda: make_fx(layer)(x), lambda: torch.jit.trace(layer, x)):
+        with pytest.raises(ht.ArgumentValueError, match="being traced"):
+            trace()
+    with forward_ad.dual_level(), pytest.raises(ht.ArgumentValueError, match="forward-mode"):
+        layer(forward_ad.make_dual(x, x.clone()))
+
+
+def test_torch_compile_runs_the_call_as_it_is():
+    backend, host = backends.get("torch-cpu"), operands((2, 5, 33), 3, "bfloat16")
+    layer = torch.compile(lambda *tensors: -ht.depthwise_conv1d(*tensors), backend="aot_eager")
+    assert_matches(backend.get(-layer(*map(backend.put, host))), *host)
+
+
 def test_jax_is_eager_and_immutable():
     jax = pytest.importorskip("jax")
     x, weight = jax.numpy.ones((1, 2, 5)), jax.numpy.ones((2, 3))

@@ -78,6 +78,14 @@ def test_a_forked_child_gets_its_own_threads():
     assert output == "0"
 
 
+def test_a_call_after_the_main_thread_has_returned():
+    output = run_python("""
+        import atexit, numpy as np, halotile as ht
+        atexit.register(lambda: print(ht.depthwise_conv1d(np.ones((4, 64, 4096)), np.ones((64, 4))).min()))
+    """)
+    assert output == "4.0"
+
+
 def test_threads_respect_the_affinity():
     code = "import os, halotile as ht; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert run_python(code + "; ht.set_num_threads(8); print(ht.get_num_threads())") == "1"

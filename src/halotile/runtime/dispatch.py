@@ -38,6 +38,8 @@ class Operation(Generic[Options]):
     def call(self, arrays: Sequence[Any], options: Options, out: Any) -> Any:
         """A call that looks like an earlier one goes straight to its launch, with no view built."""
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
+        if framework.is_compiling():
+            return framework.run_uncompiled(self.call, arrays, options, out)
         key: list[Hashable] = [options]
         pointers = framework.glance(arrays, key) if out is None else None
         if pointers and (shortcut := self._shortcuts.get(tuple(key))):

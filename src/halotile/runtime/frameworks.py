@@ -44,6 +44,13 @@ class Framework:
         view = ArrayView(memory.pointer, form, memory)
         return dlpack.ExportedArray(view), view
 
+    def is_compiling(self) -> bool:
+        """Whether the framework's compiler is reading this Python code in place of running it."""
+        return False
+
+    def run_uncompiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(*arguments)
+
     def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
         """The arrays' addresses, read without any check, or None where the framework has no such shortcut.
 
@@ -80,6 +87,8 @@ class _NumPy(Framework):
     def destination(self, array: Any, name: str) -> ArrayView:
         if not isinstance(array, np.ndarray):
             raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or leave it out")
+        if _is_masked(array):
+            raise ArgumentTypeError(f"{name} is a masked array; pass a plain one, such as {name}.data")
         if not array.flags.writeable:
             raise _read_only(name)
         if not _addressable(array):
@@ -95,9 +104,8 @@ class _NumPy(Framework):
 
     @staticmethod
     def _convert(array: Any, name: str) -> Any:
-        masked = sys.modules.get("numpy.ma")
-        if masked is not None and isinstance(array, masked.MaskedArray):
-            raise ArgumentTypeError(f"{name} is a masked array; pass {name}.filled(nan) instead")
+        if _is_masked(array):
+            raise ArgumentTypeError(f"{name} is or holds a masked array; pass {name}.filled(nan) instead")
         try:
             converted = np.asarray(array)
         except (ValueError, TypeError, RuntimeError) as error:
@@ -115,6 +123,7 @@ class _Torch(Framework):
         import torch
 
         self._torch = torch
+        self._forward = torch.autograd.forward_ad
         self._plain_types = (torch.Tensor, torch.nn.Parameter)
         self._dtypes = {getattr(torch, name, None): dtype for name, dtype in dtypes.BY_NAME.items()}
         self._torch_dtypes = {ours: theirs for theirs, ours in self._dtypes.items()}
@@ -131,6 +140,8 @@ class _Torch(Framework):
                 f"{name} requires a gradient, which this operation does not compute; "
                 f"pass {name}.detach() or call it under torch.no_grad()"
             )
+        if self._is_watched():
+            self._refuse_tracing(array, name)
         if not (array.is_cuda or array.is_cpu):
             raise ArgumentValueError(f"{name} is on the device {array.device}; move it to the CPU or CUDA")
         if array.is_neg():
@@ -146,7 +157,35 @@ class _Torch(Framework):
             raise _no_memory(name)
         return view
 
+    def is_compiling(self) -> bool:
+        return self._torch.compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
+
+    def run_uncompiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return self._torch.compiler.disable(function)(*arguments)
+
+    def _is_watched(self) -> bool:
+        """Whether a tracer, a dispatch mode or forward-mode differentiation may be recording."""
+        core = self._torch._C
+        return bool(
+            core._is_tracing() or core._len_torch_dispatch_stack() or self._forward._current_level >= 0
+        )
+
+    def _refuse_tracing(self, array: Any, name: str) -> None:
+        from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+        # A trace would hold the result's allocation and not the kernel that fills it.
+        if self._torch.jit.is_tracing() or get_proxy_mode() is not None:
+            raise ArgumentValueError(
+                f"{name} is being traced, and this call can't be recorded; use torch.compile"
+            )
+        if self._forward.unpack_dual(array).tangent is not None:
+            raise ArgumentValueError(
+                f"{name} has a forward-mode gradient, which would be lost; pass its primal"
+            )
+
     def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
+        if self._is_watched():
+            return None
         pointers = []
         key.append(self._torch.is_grad_enabled())
         try:
@@ -243,6 +282,7 @@ class _Jax(Framework):
     def view(self, array: Any, name: str) -> ArrayView:
         if isinstance(array, self._jax.core.Tracer):
             raise ArgumentTypeError(f"{name} is a JAX tracer; call halotile outside jit, grad and vmap")
+        _dtype(array.dtype, name)
         if array.is_deleted():
             raise ArgumentValueError(f"{name} is a JAX array that was deleted or donated; pass a live one")
         return super().view(array.block_until_ready(), name)
@@ -295,6 +335,15 @@ def _dtype(dtype: np.dtype[Any], name: str) -> DType:
 def _numpy_dtype(dtype: DType) -> np.dtype[Any]:
     # "bfloat16" is a known name once ml_dtypes is loaded, as it is wherever such an array exists.
     return np.dtype(dtype.name)
+
+
+def _is_masked(array: Any, depth: int = 8) -> bool:
+    masked = sys.modules.get("numpy.ma")
+    if masked is None:
+        return False
+    if depth and isinstance(array, list | tuple) and array and not np.isscalar(array[0]):
+        return any(_is_masked(row, depth - 1) for row in array)
+    return isinstance(array, masked.MaskedArray)
 
 
 def _addressable(array: Any) -> bool:

@@ -1,5 +1,6 @@
 """The CPU threads that operations share."""
 
+import contextlib
 import functools
 import operator
 import os
@@ -55,7 +56,11 @@ def parallel_for(count: int, task: Callable[[int], None]) -> None:
             stopped = True
             raise
 
-    helpers = [_pool().submit(work) for _ in range(min(count, get_num_threads()) - 1)]
+    helpers = []
+    # The pool refuses work once the main thread has returned; this thread then does it all.
+    with contextlib.suppress(RuntimeError):
+        for _ in range(min(count, get_num_threads()) - 1):
+            helpers.append(_pool().submit(work))
     try:
         work()
     finally:

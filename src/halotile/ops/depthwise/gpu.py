@@ -17,6 +17,7 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 
 _ANY_SHIFT = -1
 _MAX_WINDOW_TAPS = 32  # Past this a window no longer fits in registers.
+_MAX_WINDOW_LOADS = 20  # 16-byte vectors in a thread's registers.
 _MAX_WINDOW_STRIDE = 8
 _MAX_RESIDENT_TAPS = 1024  # channels_band holds a whole filter in registers on its way to shared memory.
 _MAX_SLAB = 320  # The band that rows_band holds at once: 256 taps and their slack.
@@ -30,7 +31,7 @@ def choose_launch(p: Problem, gpu: Gpu) -> Launch:
     if p.channels_last:
         band = _prefers_band(p) and (channels_band(p, gpu) or rows_band(p, gpu))
         return band or channels_window(p) or general(p)
-    return (_prefers_band(p) and rows_band(p, gpu)) or rows_window(p) or general(p)
+    return (_prefers_band(p) and rows_band(p, gpu)) or rows_window(p) or rows_band(p, gpu) or general(p)
 
 
 def _has_wide_steps(p: Problem) -> bool:
@@ -102,6 +103,8 @@ def rows_window(p: Problem, threads: int = 128) -> Launch | None:
         if p.dilation > spread
         else ceil_div(lead + spread + p.span - 1, vector)
     )
+    if loads > _MAX_WINDOW_LOADS:
+        return None
     # As many vectors a thread as keep the loads in flight within about 48 registers.
     unroll = 4 if loads <= 3 and shift != _ANY_SHIFT else 2 if loads <= 6 else 1
     vectors = ceil_div(_longest_row(p), vector)
@@ -226,6 +229,7 @@ def _common_shift(p: Problem) -> int:
         drifts = [x_steps[BATCH] - y_steps[BATCH] * p.stride, x_steps[CHANNEL], y_steps[CHANNEL] * p.stride]
     else:
         drifts = [x_step - y_step * p.stride for x_step, y_step in zip(x_steps, y_steps, strict=True)]
-    if any(drift % vector for drift in drifts):
+    # A lone row may be a slice that starts anywhere, and must not need a kernel for each start.
+    if any(drift % vector for drift in drifts) or (p.x.misalignment and not any(x_steps)):
         return _ANY_SHIFT
     return ((p.x.misalignment - p.y.misalignment * p.stride) // size - p.left) % vector

@@ -82,6 +82,7 @@ def describe(options: Options, forms: Sequence[Form | None], out: Form | None) -
     if bias and bias.shape != (filters,):
         raise ArgumentValueError(f"bias has shape {bias.shape}; it must be ({filters},), one value a filter")
 
+    dilation = dilation if taps > 1 else 1
     span = (taps - 1) * dilation + 1
     left, right = _padding(padding, span, stride)
     if length and length + left + right < span:
@@ -121,6 +122,8 @@ def _filters(weight: Form, channels: int, x_shape: tuple[int, ...], layout: str)
         fix = "it must be (D, K) or (D * m, 1, K)"
         if len(shape) == 2 and shape[1] == channels:
             fix = "that is (K, D), so pass weight.T"
+            if channels and shape[0] % channels == 0:
+                fix += " (or, if it is (D * m, K), weight[:, None])"
         elif len(shape) in (2, 3) and shape[0] == x_shape[-1 if layout == "BDL" else -2]:
             fix += f", or layout must be {'BLD' if layout == 'BDL' else 'BDL'!r}"
         raise ArgumentValueError(
