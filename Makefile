@@ -2,6 +2,8 @@ PYTHON ?= python3
 # The CUDA wheels to install: cu13, or cu12 for a driver older than 580.
 CUDA ?= cu13
 BIN := .venv/bin
+# PyPI has nvcc for CUDA 13 only. With cu12, the checker uses the one on PATH.
+EXTRAS := $(subst cu13,check,$(CUDA)),plot
 
 .PHONY: setup demo test
 
@@ -20,9 +22,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/installed-demo: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[$(CUDA),plot]'
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS)]'
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable '.[$(CUDA),plot,dev]'
+	$(BIN)/pip install --quiet --editable '.[$(EXTRAS),dev]'
 	touch $@ .venv/installed-demo

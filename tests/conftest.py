@@ -21,6 +21,10 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    # The kernels differ little between architectures, so only marked tests repeat on a second one.
+    items[:] = [
+        i for i in items if "emulated-rtx3090" not in i.name or i.get_closest_marker("each_architecture")
+    ]
     for item in items:
         if item.get_closest_marker("huge"):
             item.add_marker(pytest.mark.xdist_group("huge"))  # One at a time, or they don't fit.

@@ -3,15 +3,24 @@
 The names in ``__all__`` are the public API. Every other module is internal.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from halotile.errors import (
     ArgumentTypeError,
     ArgumentValueError,
     DeviceError,
     HalotileError,
+    KernelFault,
     UnavailableError,
+    UnjudgedError,
 )
 from halotile.ops.depthwise import depthwise_conv1d
 from halotile.runtime.threads import get_num_threads, set_num_threads
+
+if TYPE_CHECKING:
+    from halotile import check
+    from halotile.check.emulation import emulate
 
 __version__ = "0.1.0"
 
@@ -20,8 +29,25 @@ __all__ = [
     "ArgumentValueError",
     "DeviceError",
     "HalotileError",
+    "KernelFault",
     "UnavailableError",
+    "UnjudgedError",
+    "check",
     "depthwise_conv1d",
+    "emulate",
     "get_num_threads",
     "set_num_threads",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The larger parts load on first use, to keep ``import halotile`` quick."""
+    if name == "emulate":
+        return importlib.import_module("halotile.check.emulation").emulate
+    if name in __all__:
+        return importlib.import_module(f"halotile.{name}")
+    raise AttributeError(f"module 'halotile' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

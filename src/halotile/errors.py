@@ -1,5 +1,8 @@
 """The exceptions that halotile raises."""
 
+from collections.abc import Sequence
+from typing import Any
+
 
 class HalotileError(Exception):
     """The base of every error that halotile raises on purpose."""
@@ -19,3 +22,15 @@ class UnavailableError(HalotileError, RuntimeError):
 
 class DeviceError(HalotileError, RuntimeError):
     """The CUDA driver or compiler reported a failure."""
+
+
+class UnjudgedError(HalotileError, RuntimeError):
+    """The checker could not reach a verdict. The message gives the reason and the next step."""
+
+
+class KernelFault(HalotileError, RuntimeError):
+    """The checker found an error in an emulated kernel. ``findings`` lists what it found."""
+
+    def __init__(self, message: str, findings: Sequence[Any] = ()) -> None:
+        super().__init__(message)
+        self.findings = list(findings)

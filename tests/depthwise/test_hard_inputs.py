@@ -24,6 +24,8 @@ def test_slice_of_a_projection(device):
 @pytest.mark.parametrize("shape", [(1, 65536, 4), (1, 8, 2**22 + 1), (70000, 8, 4)], ids=str)
 def test_axes_past_the_grid_limits(device, order, shape):
     """causal-conv1d 32, attention-gym 417."""
+    if not device.is_fast and shape[2] > 2**22:
+        pytest.skip("takes minutes on the emulator")
     check(device, *operands(shape, 4, "float16", order=order), padding="causal")
 
 

@@ -13,6 +13,7 @@ both_orders = pytest.mark.parametrize("order", [ROWS, CHANNELS_LAST], ids=["rows
 
 
 @both_orders
+@pytest.mark.each_architecture
 @pytest.mark.parametrize("dtype", arrays.FLOATS)
 @pytest.mark.parametrize("taps", [1, 4, 7, 12, 31, 128, 333])
 def test_filter_lengths(device, order, dtype, taps):
@@ -32,6 +33,7 @@ def test_odd_sizes_and_misaligned_pointers(device, order, taps, channels, length
 
 
 @both_orders
+@pytest.mark.each_architecture
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize(
     ("taps", "stride", "dilation", "multiplier"),

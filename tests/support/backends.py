@@ -9,7 +9,7 @@ import pytest
 import halotile as ht
 from halotile.runtime import cuda
 
-DEVICES = ["numpy", "torch-cuda"]
+DEVICES = ["numpy", "emulated-h100", "emulated-rtx3090", "torch-cuda"]
 FRAMEWORKS = ["numpy", "torch-cpu", "jax-cpu", "torch-cuda", "cupy-cuda", "jax-cuda"]
 
 
@@ -34,7 +34,7 @@ def root_of(array):
 
 
 class NumPy:
-    keeps_strides = negative_strides = True
+    keeps_strides = negative_strides = is_fast = True
 
     def put(self, array):
         return array
@@ -48,6 +48,20 @@ class NumPy:
 
     def call(self, function, *arrays, **options):
         return function(*arrays, **options)
+
+
+class Emulated(NumPy):
+    is_fast = False
+
+    def __init__(self, gpu):
+        self.gpu = gpu
+
+    def call(self, function, *arrays, **options):
+        with ht.emulate(self.gpu) as emulation:
+            result = function(*arrays, **options)
+        assert emulation.findings == []
+        assert emulation.launches or not np.size(result)
+        return result
 
 
 class Torch(NumPy):
@@ -111,4 +125,8 @@ class Jax(NumPy):
 
 def get(name):
     kind, _, device = name.partition("-")
-    return NumPy() if kind == "numpy" else {"torch": Torch, "cupy": CuPy, "jax": Jax}[kind](device)
+    return (
+        NumPy()
+        if kind == "numpy"
+        else {"emulated": Emulated, "torch": Torch, "cupy": CuPy, "jax": Jax}[kind](device)
+    )

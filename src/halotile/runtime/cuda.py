@@ -177,13 +177,13 @@ class _BoundLaunch:
         self._start = functools.partial(
             driver().cuLaunchKernel, function, *launch.grid, *launch.block, launch.shared
         )
-        self._pack = struct.Struct(f"{len(launch.buffers)}Q").pack_into
+        self._pack = struct.Struct(f"{launch.pointers}Q").pack_into
         # The driver reads the arguments with the GIL released, so each call in flight needs its own table.
         self._idle_tables: list[tuple[Any, int]] = []
 
     def _new_table(self) -> tuple[Any, int]:
         """Room for the pointers, followed by the driver's table of where each argument is."""
-        count, constants = len(self._launch.buffers), self._launch.constants
+        count, constants = self._launch.pointers, self._launch.constants
         words = (ctypes.c_uint64 * (2 * count + len(constants)))()
         base = ctypes.addressof(words)
         words[count:] = [*range(base, base + 8 * count, 8), *map(ctypes.addressof, constants)]

@@ -1,11 +1,12 @@
 """The path of every call: view the arrays, find or make the plan, get a result, run."""
 
+import contextlib
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import cuda
-from halotile.runtime.device import Device, Runner
+from halotile.runtime.device import EMULATOR, Device, Runner
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
 from halotile.runtime.view import CPU, ArrayView, Form, device_name, overlap, overlaps_itself
 
@@ -41,7 +42,7 @@ class Operation(Generic[Options]):
         if framework.is_compiling():
             return framework.run_uncompiled(self.call, arrays, options, out)
         key: list[Hashable] = [options]
-        pointers = framework.glance(arrays, key) if out is None else None
+        pointers = framework.glance(arrays, key) if out is None and EMULATOR.get() is None else None
         if pointers and (shortcut := self._shortcuts.get(tuple(key))):
             allocate, run, ordinal = shortcut
             result, pointer = allocate(arrays[0])
@@ -77,7 +78,10 @@ class Operation(Generic[Options]):
         pointers = [view.pointer if view else 0 for view in (*views, target)]
         ordinal = plan.result.device
         if ordinal == CPU:
-            plan.run(pointers, 0)
+            emulator = EMULATOR.get()
+            inputs = {name: view for name, view in zip(self._names, views, strict=True) if view}
+            with emulator.watch(inputs, {"out": target}, {}) if emulator else contextlib.nullcontext():
+                plan.run(pointers, 0)
             return result, plan
         stream = framework.stream(ordinal)
         for array in arrays[1:]:
@@ -90,7 +94,7 @@ class Operation(Generic[Options]):
 
     def _plan(self, options: Options, forms: Forms, target: ArrayView | None) -> Plan:
         destination = target.form if target else None
-        key = (options, forms, destination)
+        key = (options, forms, destination, EMULATOR.get())
         if plan := self._plans.get(key):
             return plan
         ordinal = self._common_device((*forms, destination))
@@ -99,7 +103,7 @@ class Operation(Generic[Options]):
                 f"out has elements that share memory (shape {target.form.shape}, strides "
                 f"{target.form.strides}); pass an array that is not broadcast or expanded"
             )
-        device = None if ordinal == CPU else cuda.get_device(ordinal)
+        device = EMULATOR.get() if ordinal == CPU else cuda.get_device(ordinal)
         return _remember(self._plans, key, self._planner(options, forms, destination, device))
 
     def _common_device(self, forms: Forms) -> int:

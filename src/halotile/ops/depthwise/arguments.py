@@ -5,8 +5,10 @@ import math
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, ceil_div
 from halotile.ops.depthwise.problem import POSITION, Problem
-from halotile.runtime.device import Buffer, Launch
+from halotile.runtime.device import Launch
 from halotile.runtime.sources import KernelSource, packaged_kernel
+
+POINTERS = 4  # x, weight, bias and y.
 
 
 class Geometry(ctypes.Structure):
@@ -30,15 +32,6 @@ class Tiling(ctypes.Structure):
     _fields_ = (
         ("count", ctypes.c_uint32),
         *((name, Divisor) for name in ("lanes", "phases", "tiles", "channels", "multiplier")),
-    )
-
-
-def buffers(p: Problem) -> tuple[Buffer, ...]:
-    return (
-        Buffer("x", p.x),
-        Buffer("weight", p.weight),
-        Buffer("bias", p.bias),
-        Buffer("y", p.y, is_result=True),
     )
 
 
@@ -72,4 +65,4 @@ def tiled_launch(
         return None
     tiling = Tiling(count, *map(Divisor, (*axes, p.multiplier)))
     grid = (ceil_div(count, pieces_per_block), 1, 1)
-    return Launch(source, grid, (threads, 1, 1), buffers(p), (Geometry(p), tiling), shared)
+    return Launch(source, grid, (threads, 1, 1), POINTERS, (Geometry(p), tiling), shared)

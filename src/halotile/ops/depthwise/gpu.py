@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div, round_up
-from halotile.ops.depthwise.arguments import Geometry, buffers, conv_type, kernel, tiled_launch
+from halotile.ops.depthwise.arguments import POINTERS, Geometry, conv_type, kernel, tiled_launch
 from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Problem
 from halotile.runtime.device import Launch
 from halotile.runtime.dtypes import BFLOAT16, FLOAT64
@@ -55,7 +55,7 @@ def _prefers_band(p: Problem) -> bool:
 def general(p: Problem, threads: int = 256) -> Launch:
     blocks = min(ceil_div(p.y.size, threads), MAX_GRID[0])
     source = kernel("general", p, p.channels_last, threads)
-    return Launch(source, (blocks, 1, 1), (threads, 1, 1), buffers(p), (Geometry(p),))
+    return Launch(source, (blocks, 1, 1), (threads, 1, 1), POINTERS, (Geometry(p),))
 
 
 def channels_window(p: Problem, width: int = 0, tile: int = 0, threads: int = 0) -> Launch | None:

@@ -1,0 +1,107 @@
+"""Compiling a kernel as people paste it, unoptimised: the optimiser erases the faults that we look for."""
+
+import contextlib
+import dataclasses
+import os
+import re
+
+from halotile.check.compiling import nvcc
+from halotile.check.compiling.source import HEADERS, Compiled, Options, Source, remarks_in
+from halotile.check.limits import Limits
+from halotile.errors import ArgumentValueError, UnavailableError, UnjudgedError
+from halotile.runtime import nvrtc
+from halotile.runtime.gpus import Gpu
+from halotile.runtime.sources import KernelSource
+
+_PRELUDE = "halotile_prelude.h"
+_TYPEDEFS = {
+    "uint": "unsigned", "ushort": "unsigned short", "ulong": "unsigned long", "uchar": "unsigned char",
+    "int8_t": "signed char", "int16_t": "short", "int32_t": "int", "int64_t": "long", "intptr_t": "long",
+    "uint8_t": "unsigned char", "uint16_t": "unsigned short", "uint32_t": "unsigned",
+    "uint64_t": "unsigned long", "uintptr_t": "unsigned long",
+}  # fmt: skip
+# Each costs up to seconds, so it is included only where the text asks for it.
+_IMPLIED = {
+    r"\b(__)?half2?\b|__(\w*2half|half2?2|h2?(add|mul|fma|sub))": "#include <cuda_fp16.h>",
+    r"bfloat16": "#include <cuda_bf16.h>",
+    r"\bcurand(State|_init|_normal|_uniform)": "#include <curand_kernel.h>",
+    r"\bcg::|\bcooperative_groups\b": "#include <cooperative_groups.h>",
+    r"\A(?![\s\S]*namespace\s+cg\b)[\s\S]*\bcg::": "namespace cg = cooperative_groups;",
+    r"\bcg::reduce\b": "#include <cooperative_groups/reduce.h>",
+    r"\b__pipeline_": "#include <cuda_pipeline_primitives.h>",
+}
+# NVRTC has what kernels use of these built in.
+_BUILT_IN = (
+    *(form.format(name) for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string") for form in ("{}.h", "c{}")),
+    *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h"),
+)  # fmt: skip
+
+
+def implied_lines(text: str) -> str:
+    """The includes and type names that the text uses without declaring them."""
+    code = re.sub(r"//[^\n]*|/\*.*?\*/", " ", text, flags=re.DOTALL)
+    code = re.sub(
+        r"\b(int|unsigned|float|auto|size_t)\s+half\b[\s\S]*", lambda f: re.sub(r"\bhalf\b", "", f[0]), code
+    )
+    lines = [
+        f"typedef {meaning} {name};"
+        for name, meaning in _TYPEDEFS.items()
+        if re.search(rf"\b{name}\b", code)
+        and not re.search(rf"typedef[^;]*\b{name}\s*;|(using|define)\s+{name}\b", code)
+    ]
+    return "\n".join([*lines, *(line for pattern, line in _IMPLIED.items() if re.search(pattern, code)), ""])
+
+
+def compile_kernel(source: Source, name: str, gpu: Gpu, options: Options, limits: Limits) -> Compiled:
+    """NVRTC is quick and needs no toolkit. nvcc also takes the host code that may be pasted along."""
+    if not re.fullmatch(r"[\w:]+(<[\w\s:,<>*&+\-()]*>)?", name):
+        raise ArgumentValueError(f"name={name!r} must name a kernel, such as 'add' or 'add<float, 4>'")
+    try:
+        return _with_nvrtc(source, name, gpu, options)
+    except nvrtc.CompileError as error:
+        log = error.log
+    if "__nv_name_map" in log and not re.search(
+        rf"^(?!__nv_name_map).*\(\d+\): (catastrophic )?error", log, re.MULTILINE
+    ):
+        kernels = re.findall(r"__global__[^;{]*?\b(?!__launch_bounds__)(\w+)\s*\(", source.text)
+        raise ArgumentValueError(
+            f"name={name!r} is not one kernel of the source, which has {', '.join(dict.fromkeys(kernels)) or 'none'}; "
+            "give a template's arguments, as in 'add<float>', and any namespace"
+        )
+    with contextlib.suppress(UnavailableError):
+        return nvcc.compile_kernel(source, implied_lines(source.text), name, gpu, options, limits)
+    raise UnjudgedError(
+        f"{source.name} does not compile (host code and the standard library need nvcc: {nvcc.INSTALL_HINT}):\n{log}"
+    )
+
+
+def _toolkit_folders() -> tuple[str, ...]:
+    from cuda import pathfinder
+
+    folders = [nvrtc.compiler().include_dir]
+    for library in ("cccl", "curand", "nvcc"):
+        with contextlib.suppress(RuntimeError):
+            folders.append(pathfinder.find_nvidia_header_directory(library))
+    return tuple(dict.fromkeys(filter(None, folders)))
+
+
+def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options) -> Compiled:
+    nvrtc.compiler()
+    toolkit = _toolkit_folders()
+    prelude = options.as_header + (HEADERS / "nvrtc_basics.h").read_text() + implied_lines(source.text)
+    headers = ((_PRELUDE, prelude), *((header, "") for header in _BUILT_IN))
+    folders = (*filter(None, [source.folder]), *options.include_dirs, *toolkit)
+    flags = [f"--gpu-architecture={gpu.arch.replace('sm', 'compute')}", "--std=c++17", "--device-debug"]
+    flags += [
+        "--diag-warn=175",
+        f"--pre-include={_PRELUDE}",
+        *(f"--include-path={folder}" for folder in folders),
+    ]
+    text = source.text.encode(errors="replace").decode()
+    shown = os.path.basename(source.name).encode("ascii", "replace").decode().replace("?", "_")
+    binary, log = nvrtc.compile_source(KernelSource(shown, text, name, headers), flags, "PTX")
+    aliases = dict.fromkeys((shown, os.path.abspath(shown)), source.name)
+    compiled = Compiled(
+        binary.code.decode(errors="replace"), binary.symbol, {source.name: source.text}, toolkit, aliases
+    )
+    return dataclasses.replace(compiled, remarks=remarks_in(log, compiled))

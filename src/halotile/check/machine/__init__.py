@@ -1,0 +1,1 @@
+"""The machine: an interpreter with shadow memory, in C++, and its Python binding."""

@@ -1,0 +1,39 @@
+"""Compiling the machine. The package's build hook runs this file on its own, so it imports nothing of ours."""
+
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+FOLDER = Path(__file__).parent
+# Contraction would fuse the host's products and sums, and the rounding mode changes at run time.
+_OPTIONS = (
+    "-std=c++17",
+    "-O2",
+    "-shared",
+    "-fPIC",
+    "-fvisibility=hidden",
+    "-ffp-contract=off",
+    "-frounding-math",
+)
+
+
+def library_name() -> str:
+    """Changes with the sources, so that a stale build is never loaded."""
+    digest = hashlib.sha256(repr((_OPTIONS, platform.machine())).encode())
+    for path in sorted([*FOLDER.glob("*.h"), *FOLDER.glob("*.cpp")]):
+        digest.update(path.read_bytes())
+    return f"libmachine-{digest.hexdigest()[:16]}.so"
+
+
+def host_compiler() -> list[str] | None:
+    if chosen := os.environ.get("CXX"):
+        return shlex.split(chosen)
+    return next(([found] for found in map(shutil.which, ("g++", "c++", "clang++")) if found), None)
+
+
+def compile_library(compiler: list[str], target: Path) -> None:
+    subprocess.run([*compiler, *_OPTIONS, FOLDER / "api.cpp", "-o", target], check=True, capture_output=True)

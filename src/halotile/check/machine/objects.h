@@ -1,0 +1,82 @@
+// Global and shared objects, with their shadow state.
+#pragma once
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <new>
+#include <utility>
+
+#include "program.h"
+
+// Zeroed storage that costs memory only where it is touched.
+template <typename T> class Sparse {
+ public:
+  Sparse() = default;
+  explicit Sparse(u64 count) : bytes_(count * sizeof(T) + 16) {
+    void* memory = bytes_ < LARGE ? std::calloc(bytes_, 1)
+                                  : mmap(nullptr, bytes_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (!memory || memory == MAP_FAILED) throw std::bad_alloc();
+    items_ = static_cast<T*>(memory);
+  }
+  Sparse(Sparse&& other) noexcept { *this = std::move(other); }
+  Sparse& operator=(Sparse&& other) noexcept {
+    std::swap(items_, other.items_), std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Sparse() { bytes_ < LARGE ? std::free(items_) : void(munmap(items_, bytes_)); }
+
+  T* get() const { return items_; }
+  T& operator[](u64 index) const { return items_[index]; }
+
+ private:
+  static constexpr u64 LARGE = 1 << 18;
+  T* items_ = nullptr;
+  u64 bytes_ = 0;
+};
+
+// One access, as the race detector remembers it.
+struct Stamp {
+  u32 block;  // A serial number that rises through all launches, so old stamps never need clearing.
+  u32 time;
+  u32 thread : 10, manner : 5, site : 17;
+};
+
+// For each grain of an object: its last plain write, and two of the accesses that may go on side by side.
+struct History {
+  int grain_shift = -1;  // Grains start as wide as the first access, and split when a narrower one comes.
+  bool has_strong_writes = false;
+  Sparse<Stamp> write, recent, earlier;
+  Sparse<u8> write_count;
+};
+
+enum ObjectFlag : u32 {
+  WRITABLE = 1 << 0,
+  TRACKED = 1 << 1,  // Has a `defined` mask. Otherwise every byte counts as written.
+  FREED = 1 << 2,
+  WAS_READ = 1 << 3,
+  WAS_WRITTEN = 1 << 4,
+  ON_HEAP = 1 << 5,
+  CONSTANT = 1 << 6,
+};
+
+struct Object {
+  u64 address = 0, size = 0;
+  u8* data = nullptr;
+  u32 label = 0, flags = 0;
+  Sparse<u8> storage, defined;  // `defined` has a bit for each bit of data.
+  Sparse<u32> origins;  // For each word: where its undefined bits were read, or 0 if they were never written.
+  History history;
+
+  Object() = default;
+  Object(u64 address, u64 size, u8* borrowed, u32 label, u32 flags) : address(address), size(size), label(label), flags(flags) {
+    if (!borrowed) storage = Sparse<u8>(size);
+    data = borrowed ? borrowed : storage.get();
+    if (flags & TRACKED) defined = Sparse<u8>(size), origins = Sparse<u32>(size / 4 + 1);
+  }
+
+  void release() {
+    flags |= FREED, data = nullptr;
+    storage = {}, defined = {}, origins = {}, history = {};
+  }
+};

@@ -1,0 +1,1 @@
+"""From PTX text to a program for the machine: syntax, then instructions, then flow, then link."""

@@ -1,0 +1,57 @@
+"""Translating branches and calls."""
+
+from halotile.check.ptx import syntax
+from halotile.check.ptx.builder import Builder, Register
+from halotile.check.ptx.code import SINK
+from halotile.check.ptx.instruction import Instruction, translates
+from halotile.check.ptx.syntax import UnsupportedError
+
+# What the driver provides: the operation, its result's type, and the arguments that it looks at.
+_SERVICES = {
+    "vprintf": ("PRINTF", "U32", 2),
+    "__assertfail": ("ASSERT_FAIL", "U32", 1),
+    "malloc": ("MALLOC", "U64", 1),
+    "free": ("FREE", "U64", 1),
+}
+
+
+@translates("bra")
+def branch(b: Builder, i: Instruction) -> None:
+    i.ignore("uni")
+    b.emit("BRANCH", targets=[b.label(i.operands[0])])
+
+
+@translates("brx")
+def branch_by_table(b: Builder, i: Instruction) -> None:
+    i.ignore("idx", "uni")
+    targets = list(map(b.label, b.branch_tables[i.operands[1]]))
+    b.emit("BRANCH_TABLE", "U32", SINK, b.value(i.operands[0]), targets=targets)
+
+
+@translates("ret", "exit", "trap", "nanosleep")
+def leave(b: Builder, i: Instruction) -> None:
+    i.ignore("uni", "u32")
+    names = {"ret": "EXIT" if b.is_kernel else "RETURN", "nanosleep": "SLEEP"}
+    name = names.get(i.opcode, i.opcode.upper())
+    b.emit(name, arguments=list(b.routine.results) if name == "RETURN" else [])
+
+
+@translates("call")
+def call(b: Builder, i: Instruction) -> None:
+    i.ignore("uni")
+    results = list(map(b.slot, syntax.members(i.operands.pop(0)))) if i.operands[0][0] == "(" else []
+    name, *rest = i.operands
+    arguments = list(map(b.slot, syntax.members(rest[0]))) if rest and rest[0][0] == "(" else []
+    fields = {"arguments": arguments, "results": results, "count": len(arguments), "mode": len(results)}
+    if isinstance(pointer := b.find(name), Register):
+        b.surroundings.callee(None)
+        b.emit("CALL", "U64", SINK, pointer.operand, immediate=-1, **fields)
+    elif (index := b.surroundings.callee(name)) is not None:
+        b.emit("CALL", immediate=index, **fields)
+    elif name in _SERVICES:
+        service, kind, used = _SERVICES[name]
+        b.emit(
+            service, kind, results[0].place if results else SINK, *(slot.place for slot in arguments[:used])
+        )
+    else:
+        raise UnsupportedError(f"call {name}")

@@ -1,0 +1,1 @@
+"""From what the machine saw to what a person reads."""

@@ -1,0 +1,79 @@
+"""Which elements of a buffer were written never, once or more."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile import plotting
+from halotile.check.memory import Buffer
+
+_STATES = {"never written": "#d62728", "written once": "#d9e4ec", "written more than once": "#1f5fa8"}
+_MAX_CELLS = 512
+_MAX_ELEMENTS = 1 << 26
+
+
+class Coverage(NamedTuple):
+    title: str
+    cells: NDArray[np.uint8]  # 3 marks the filler after the last element.
+    extent: tuple[int, int]
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> "Coverage":
+        label = buffer.label
+        # The caller's own array says best what an element is.
+        size = (
+            buffer.size // math.prod(label.shape) if label.shape and all(label.shape) else label.element.size
+        )
+        step = max(size, 1) * max(-(-buffer.size // max(size, 1) // _MAX_ELEMENTS), 1)
+        counts = buffer.write_counts(step)
+        never = counts.size - np.count_nonzero(counts)
+        sampled = "" if step <= size else "sampled "
+        title = f"{label.name}: {never:,} of {counts.size:,} {sampled}elements never written"
+        width = (
+            label.shape[-1] if len(label.shape) > 1 and counts.size and not sampled else _row_length(counts)
+        )
+        table = np.pad(counts, (0, -counts.size % width if counts.size else width), constant_values=3)
+        table = table.reshape(-1, width)
+        return cls(title, _shrink(_shrink(table).T).T, (table.shape[0], width))
+
+
+def _row_length(counts: NDArray[np.uint8]) -> int:
+    """The period of the gaps, if they have one, since that is likely to be the array's real row."""
+    unwritten = counts[: 1 << 22] == 0
+    periods = np.diff(np.flatnonzero(unwritten[1:] & ~unwritten[:-1]))
+    if periods.size > 1 and (periods == periods[0]).mean() > 0.8 and periods[0] >= 8:
+        return int(periods[0])
+    return 1 << (max(counts.size, 1).bit_length() + 1) // 2
+
+
+def _shrink(table: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """A cell shows the worst of the rows that it stands for, so that one missed element stays visible."""
+    starts = np.arange(0, len(table), -(-len(table) // _MAX_CELLS))
+    badness = np.array([3, 1, 2, 0], np.uint8)  # Its own inverse.
+    return badness[np.maximum.reduceat(badness[table], starts)]  # type: ignore[no-any-return]
+
+
+def draw(buffers: Sequence[Coverage]) -> Any:
+    figure = plotting.figure(8, 1 + 3 * max(len(buffers), 1))
+    from matplotlib.colors import ListedColormap
+    from matplotlib.patches import Patch
+
+    if not buffers:
+        figure.text(0.5, 0.5, "No buffer was written, and none has a finding.", ha="center")
+        return figure
+    colours = ListedColormap([*_STATES.values(), "white"])
+    for axes, (title, cells, (rows, width)) in zip(
+        figure.subplots(len(buffers), squeeze=False)[:, 0], buffers, strict=True
+    ):
+        axes.imshow(
+            cells, colours, vmin=0, vmax=3, aspect="auto", interpolation="nearest", extent=(0, width, rows, 0)
+        )
+        axes.set(xlabel=f"element in a row of {width:,}", ylabel="row")
+        axes.set_title(title, parse_math=False)
+        axes.locator_params(integer=True)
+    handles = [Patch(color=colour, label=state) for state, colour in _STATES.items()]
+    figure.legend(handles=handles, loc="outside lower center", ncols=3, frameon=False)
+    return figure

@@ -1,0 +1,49 @@
+"""The outcome of a check."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from halotile import plotting
+from halotile.check.reporting import plot, terminal
+from halotile.check.reporting.finding import Finding
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Errors come first in ``findings``, with the root cause at the front. ``str(report)`` explains them."""
+
+    verdict: str  # "clean" (warnings allowed) or "faults". The command line also has "unjudged".
+    findings: list[Finding]
+    reason: str = ""  # Why the run is incomplete, if it is.
+    launches: int = 0
+    stdout: str = ""
+    result: Any = None  # What run_function's function returned.
+    program_exit_code: int | None = None
+    _drawn: list[plot.Coverage] = field(default_factory=list)
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Draw which elements were written never, once or more. Returns the matplotlib figure."""
+        figure = plot.draw(self._drawn)
+        if path is not None:
+            plotting.save(figure, Path(path))
+        return figure
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "reason": self.reason or None,
+            "launches": self.launches,
+            "findings": [finding.as_json() for finding in self.findings],
+            "program_exit_code": self.program_exit_code,
+            "stdout": self.stdout,
+        }
+
+    def __rich__(self) -> Any:
+        return terminal.render(self.findings, self.verdict, self.reason, self.launches)
+
+    def __str__(self) -> str:
+        return str(self.__rich__().plain)
+
+    __repr__ = __str__

@@ -1,0 +1,91 @@
+"""Memory that leaves the GPU with no value in it."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.check.catalog import Line
+from halotile.check.memory import Buffer
+from halotile.check.reporting import hints
+from halotile.check.reporting.finding import Finding
+from halotile.check.reporting.wording import Wording
+
+_PIECE = 1 << 22  # Bytes looked at together, which bounds the temporaries.
+
+
+class Part(NamedTuple):
+    """Rows of ``width`` bytes, ``pitch`` apart."""
+
+    buffer: Buffer
+    offset: int
+    width: int
+    rows: int = 1
+    pitch: int = 0
+    in_full: bool = False  # Whether a struct needs every member, or only some.
+
+    def of(self, array: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        return np.lib.stride_tricks.as_strided(array[self.offset :], (self.rows, self.width), (self.pitch, 1))
+
+
+def findings_in(part: Part, wording: Wording, where: Line, action: str) -> list[Finding]:
+    buffer, label = part.buffer, part.buffer.label
+    if buffer.defined is None or buffer.origins is None or not part.width * part.rows:
+        return []
+    defined = part.of(buffer.defined)
+    if defined.min() == 255:
+        return []
+    size, mask = label.element.size, np.frombuffer(label.element.mask, np.uint8)
+    is_struct = label.element.family == "struct"
+    if not is_struct:
+        size, mask = label.element.lane_size, mask[: label.element.lane_size]
+    if part.offset % size or part.width % size or part.pitch % size:
+        size, mask, is_struct = 1, np.full(1, 255, np.uint8), False
+
+    never, first, last, copies = 0, -1, -1, dict[int, int]()
+    step = max(_PIECE // size, 1) * size
+    for row in np.flatnonzero(defined.min(axis=1) < 255):
+        for start in range(0, part.width, step):
+            missing = ~defined[row, start : start + step].reshape(-1, size) & mask
+            bad = missing.any(axis=1)
+            if is_struct and not part.in_full:
+                bad &= (missing == mask).all(axis=1)
+            offsets = part.offset + int(row) * part.pitch + start + np.flatnonzero(bad) * size
+            origins = buffer.origins[(offsets + (missing[bad] != 0).argmax(axis=1)) // 4]
+            if (blank := offsets[origins == 0]).size:
+                never, first, last = never + blank.size, int(blank[0]) if first < 0 else first, int(blank[-1])
+            if (copied := origins[origins != 0]).size:
+                copies[int(copied[0]) if not copies else next(iter(copies))] = (
+                    sum(copies.values()) + copied.size
+                )
+
+    findings = [
+        wording.undefined_read(wording.origin(origin), f"the value is stored in {label.name}", count=count)
+        for origin, count in copies.items()
+    ]
+    if never:
+        total, index = part.width * part.rows // size, first // size
+        unit = (
+            "byte"
+            if size == 1 and (label.element.size > 1 or label.element.family == "unknown")
+            else "element"
+        )
+        cause = f"{action}{never:,} of {total:,} {unit}s of {label.name} were never written; the first is {unit} {index:,}"
+        if len(label.shape) > 1 and np.prod(label.shape) * size == buffer.size:
+            cause += f", at {tuple(map(int, np.unravel_index(index, label.shape)))}"
+        is_tail = (last - first) // size + 1 == never and last + size == buffer.size
+        hint = buffer.hint or (_tail_hint(wording, total, never, size, buffer.was_written) if is_tail else "")
+        findings.append(
+            wording.at("unwritten-output", where, cause, hint=hint, buffer=label.name, element=index)
+        )
+    return findings
+
+
+def _tail_hint(wording: Wording, total: int, missing: int, size: int, by_kernel: bool) -> str:
+    if size > 1 and total - missing == total // size > 0 and not by_kernel:
+        return f"exactly 1/{size} of it was filled, as if a count of elements had been given for bytes"
+    for _, grid, block in wording.catalog.launches.items[-1:]:
+        threads = int(np.prod(block))
+        if missing < threads and total - missing == threads * np.prod(grid):
+            return hints.rounded_down(total, threads)
+    return ""

@@ -1,0 +1,228 @@
+"""The machine with its memory and modules, and one run on it."""
+
+import ctypes
+import math
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from halotile.check import launch_rules
+from halotile.check.catalog import NOWHERE, Catalog, Geometry, Label, Line, Triple
+from halotile.check.compiling.source import Compiled
+from halotile.check.limits import Limits
+from halotile.check.machine import encoding, native
+from halotile.check.memory import Buffer, Memory
+from halotile.check.module import Kernel, Module
+from halotile.check.reporting import hints, unwritten
+from halotile.check.reporting.finding import Finding, fold
+from halotile.check.reporting.observations import findings_of
+from halotile.check.reporting.plot import Coverage
+from halotile.check.reporting.report import Report
+from halotile.check.reporting.wording import Wording
+from halotile.errors import UnjudgedError
+from halotile.runtime.gpus import Gpu
+
+MAX_OUTPUT = 1 << 20  # Bytes of printed text that a report keeps.
+DEFAULT_HEAP = 8 << 20  # As on a GPU.
+_SLICE = 1 << 22  # Instructions between looks at the clock: some hundredths of a second.
+_MAX_DRAWN = 4
+
+
+class Machine:
+    def __init__(self, gpu: Gpu) -> None:
+        self.gpu, self.api = gpu, native.library()
+        self.handle = self.api.machine_create()
+        weakref.finalize(self, self.api.machine_destroy, self.handle).atexit = False
+        self.catalog = Catalog()
+        self.memory = Memory(self.handle, self.catalog)
+        self.wording = Wording(self.catalog, self.handle)
+        self._heap_label = self.catalog.add_label(Label("a block from malloc", "global"))
+        self.set_heap_limit(DEFAULT_HEAP)
+
+    def set_heap_limit(self, size: int) -> None:
+        self.api.set_heap(self.handle, self._heap_label, size)
+
+    def load(self, compiled: Compiled, peers: list[Module] | None = None) -> Module:
+        return Module(compiled, self.catalog, self.memory, [] if peers is None else peers)
+
+
+class Call(NamedTuple):
+    kernel: Kernel
+    grid: Triple
+    block: Triple
+    parameters: bytes
+    shared: int = 0
+    shared_limit: int = 0  # The GPU's own, if 0.
+    where: Line = NOWHERE  # The launch's line, if it has one.
+    cooperative: bool = False
+
+
+class Session:
+    def __init__(self, machine: Machine, limits: Limits) -> None:
+        self.machine, self.limits = machine, limits
+        self.launches = self.instructions = 0
+        self.output = bytearray()
+        self._findings: dict[object, Finding] = {}
+        self._drawn: dict[Label, Coverage] = {}
+
+    def add(self, finding: Finding, buffer: Buffer | None = None) -> None:
+        if fold(self._findings, finding) and buffer:
+            self.draw(buffer)
+
+    def draw(self, buffer: Buffer) -> None:
+        """Keep the buffer's present state for the report's plot."""
+        if len(self._drawn) < _MAX_DRAWN and buffer.label not in self._drawn and not buffer.is_freed:
+            self._drawn[buffer.label] = Coverage.of(buffer)
+
+    def print(self, text: bytes) -> None:
+        self.output += text[: MAX_OUTPUT - len(self.output)]
+
+    def launch(self, call: Call) -> str:
+        """Returns "finished", "refused", or the kind of event that stopped the kernel."""
+        machine, kernel = self.machine, call.kernel
+        self.launches += 1
+        arguments = self._name_arguments(call)
+        limit = call.shared_limit or machine.gpu.shared_per_block
+        reason = launch_rules.refusal(kernel, call.grid, call.block, call.shared, limit)
+        threads, blocks = math.prod(call.block), math.prod(call.grid)
+        resident = (
+            0
+            if reason
+            else machine.gpu.sms
+            * launch_rules.blocks_per_sm(machine.gpu, threads, kernel.static_shared + call.shared)
+        )
+        if not reason and call.cooperative and blocks > resident:
+            reason = f"a cooperative grid must fit on the GPU at once, and only {resident:,} of {blocks:,} blocks do"
+        if reason:
+            where = call.where if call.where.line else kernel.where
+            self.add(
+                machine.wording.at(
+                    "launch-config", where, f"{kernel.name} can't be launched: {reason}", kernel=kernel.name
+                )
+            )
+            for buffer in arguments:
+                buffer.hint = f"the launch of {kernel.name} was refused"
+            return "refused"
+        if (
+            "explicitcluster" in kernel.function.directives
+            or "reqnctapercluster" in kernel.function.directives
+        ):
+            raise UnjudgedError(
+                f"{kernel.name} runs in clusters, which the checker lacks; use compute-sanitizer"
+            )
+
+        number = machine.catalog.launches.number(Geometry(kernel.name, call.grid, call.block))
+        workspace = call.cooperative and machine.memory.allocate(
+            8, Label("the grid's barrier", "global"), written=True
+        )
+        config = native.LaunchConfig(
+            call.grid,
+            call.block,
+            call.shared,
+            resident,
+            machine.gpu.sms,
+            number,
+            workspace and workspace.address,
+        )
+        machine.api.launch_begin(
+            machine.handle, kernel.program.handle, config, call.parameters, len(call.parameters)
+        )
+        progress = native.Progress()
+        try:
+            self._run(call, progress)
+        finally:
+            self.limits.clear_line()
+            observations = _observations(progress)
+            grid_hint = hints.about_grid(kernel, call.grid, call.block, call.parameters)
+            for buffer in arguments:
+                buffer.hint = grid_hint.text
+            buffers = {buffer.label: buffer for buffer in arguments}
+            for finding, label in findings_of(observations, machine.wording, grid_hint, kernel.where):
+                self.add(finding, buffers.get(label))
+        return self._outcome(observations, kernel)
+
+    def _run(self, call: Call, progress: Any) -> None:
+        machine, name, blocks = self.machine, call.kernel.name, math.prod(call.grid)
+        machine.api.launch_continue(machine.handle, 0, progress)
+        status = "RUNNING"
+        while status == "RUNNING":
+            before = progress.instructions
+            status = encoding.name("Status", machine.api.launch_continue(machine.handle, _SLICE, progress))
+            self.instructions += progress.instructions - before
+            self.print(ctypes.string_at(progress.output.items, progress.output.count))
+            done = f"{progress.blocks_finished:,} of {blocks:,} blocks"
+            if status == "OUT_OF_MEMORY":
+                raise UnjudgedError(f"this machine ran out of memory in {name}; check a smaller case")
+            if status == "RUNNING":
+                self.limits.enforce(f"in {name}, with {done} finished")
+                self.limits.show(f"{name}: {done}")
+        self._stopped = status == "STOPPED"
+
+    def _outcome(self, observations: list[Any], kernel: Kernel) -> str:
+        if not self._stopped:
+            return "finished"
+        last, catalog = observations[-1], self.machine.catalog
+        event = encoding.name("Event", last.event)
+        where = catalog.sites.items[last.actor.site] if last.actor.site else kernel.where
+        place = f"{kernel.name} ({where.file}:{where.line})" if where.line else kernel.name
+        if event == "UNSUPPORTED":
+            text = catalog.texts.items[last.value]
+            what = f"the function {text[5:]}" if text.startswith("call ") else f"the instruction {text}"
+            raise UnjudgedError(
+                f"{place} uses {what}, which the checker lacks; use compute-sanitizer on a GPU"
+            )
+        if event == "STACK_OVERFLOW":
+            raise UnjudgedError(
+                f"{place} nests over 256 calls or 512 KB of locals; look for endless recursion"
+            )
+        return event
+
+    def _name_arguments(self, call: Call) -> list[Buffer]:
+        """Buffers go by the names and types of the parameters that point at them."""
+        found: list[Buffer] = []
+        for index, (region, declared) in enumerate(
+            zip(call.kernel.layout, call.kernel.declared, strict=True)
+        ):
+            for buffer, is_whole in self._pointers_in(
+                call.parameters[region.offset : region.offset + region.size]
+            ):
+                if buffer not in found and is_whole and declared and declared.target:
+                    buffer.label.name = call.kernel.parameter_name(index)
+                    if declared.target.family != "unknown":
+                        buffer.label.element = declared.target
+                found.append(buffer)
+        return found
+
+    def _pointers_in(self, parameter: bytes) -> Iterator[tuple[Buffer, bool]]:
+        for start in range(0, len(parameter) - 7, 8):
+            if buffer := self.machine.memory.find(int.from_bytes(parameter[start : start + 8], "little")):
+                yield buffer, len(parameter) == 8
+
+    def inspect(self, part: unwritten.Part, where: Line, action: str = "") -> bool:
+        """Report what nothing wrote, in memory that is leaving the GPU. Returns whether there was any."""
+        findings = unwritten.findings_in(part, self.machine.wording, where, action)
+        for finding in findings:
+            self.add(finding, part.buffer)
+        return bool(findings)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return sorted(self._findings.values(), key=lambda finding: finding.severity != "error")
+
+    @property
+    def has_errors(self) -> bool:
+        return any(finding.severity == "error" for finding in self._findings.values())
+
+    def report(self, reason: str = "", **fields: Any) -> Report:
+        """``reason`` is why the run is incomplete. Errors found before then still stand."""
+        verdict = "faults" if self.has_errors else "unjudged" if reason else "clean"
+        stdout = self.output.decode(errors="replace")
+        return Report(
+            verdict, self.findings, reason, self.launches, stdout, _drawn=list(self._drawn.values()), **fields
+        )
+
+
+def _observations(progress: Any) -> list[Any]:
+    size = ctypes.sizeof(native.Observation) * progress.observations.count
+    copied = ctypes.string_at(progress.observations.items, size)
+    return list((native.Observation * progress.observations.count).from_buffer_copy(copied))

@@ -1,0 +1,253 @@
+"""One small PTX kernel for each form of each instruction, to run on the machine and on a GPU.
+
+In a case, =T is a result of type T and $T is an input. Run this file on a GPU to record its answers.
+"""
+
+import hashlib
+import itertools
+import json
+import random
+import re
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+import halotile as ht
+from support import gpu
+
+RECORD = Path(__file__).parent.parent / "check" / "h100_answers.json"
+THREADS = 512
+ROUNDINGS = ("rn", "rz", "rm", "rp")
+INTEGERS = ("u16", "s16", "u32", "s32", "u64", "s64")
+HALVES = ("f16", "f16x2", "bf16", "bf16x2")
+FLOAT_TYPES = {"f16": np.float16, "bf16": ml_dtypes.bfloat16, "f32": np.float32, "f64": np.float64}
+# Inputs that are bit counts, lanes, or small whole numbers whose sums are exact.
+NARROW = {
+    "count": "b32",
+    "lane": "b32",
+    "wf16x2": "b32",
+    "wbf16x2": "b32",
+    "wf32": "f32",
+    "wf64": "f64",
+    "few": "b32",
+}
+
+
+def each(template, **choices):
+    return [
+        template.format(**dict(zip(choices, c, strict=True))) for c in itertools.product(*choices.values())
+    ]
+
+
+def vector(kind, count):
+    return "{" + ", ".join([kind] * count) + "}"
+
+
+def mma(shape, types, *parts):
+    return f"mma.sync.aligned.{shape}.row.col.{types} " + ", ".join(vector(*part) for part in parts)
+
+
+STAGED = "mov.u32 t, %tid.x; mov.u32 u, tile; mad.lo.u32 u, t, 16, u; "
+CELL = STAGED + "st.shared.{b} [u], ${t}; "
+
+INTEGER_CASES = [
+    *each("{o}.{t} ={t}, ${t}, ${t}", o=("add", "sub", "mul.lo", "mul.hi", "min", "max"), t=INTEGERS),
+    *each("or.b{n} x{n}, $b{n}, 2; and.b{n} x{n}, x{n}, -2; {o}.{s}{n} =b{n}, $b{n}, x{n}", o=("div", "rem"), s="us", n=(16, 32, 64)),
+    *each("{o}.{t} ={t}, ${t}, ${t}, ${t}", o=("mad.lo", "mad.hi", "sad"), t=INTEGERS),
+    *each("mul.wide.{s}16 =b32, $b16, $b16; mad.wide.{s}32 =b64, $b32, $b32, $b64", s="us"),
+    *each("mul24.{p}.{t} ={t}, ${t}, ${t}; mad24.{p}.{t} ={t}, ${t}, ${t}, ${t}", p=("lo", "hi"), t=("u32", "s32")),
+    *each("{o}.{t} ={t}, ${t}", o=("abs", "neg"), t=("s16", "s32", "s64")),
+    *each("{o} =b32, $b32, $b32", o=("add.sat.s32", "sub.sat.s32", "max.relu.s32", "min.s16x2", "add.u16x2")),
+    *each("{o}.cc.{t} ={t}, ${t}, ${t}; {o}c.cc.{t} ={t}, ${t}, ${t}; {o}c.{t} ={t}, ${t}, ${t}", o=("add", "sub"), t=("u32", "s64")),
+    "mad.lo.cc.u32 =b32, $b32, $b32, $b32; madc.hi.cc.u32 =b32, $b32, $b32, $b32; addc.u32 =b32, 0, 0",
+    *each("{o}.{t} ={t}, ${t}, ${t}", o=("and", "or", "xor"), t=("pred", "b16", "b32", "b64")),
+    *each("{o}.{t} ={t}, ${t}", o=("not", "cnot"), t=("b16", "b32", "b64")),
+    *each("lop3.b32 =b32, $b32, $b32, $b32, {n}", n=(0x96, 0xE8, 0x1B)),
+    *each("shl.b{n} =b{n}, $b{n}, $count; shr.u{n} =b{n}, $b{n}, $count; shr.s{n} =b{n}, $b{n}, $count", n=(16, 32, 64)),
+    *each("shf.{d}.{m}.b32 =b32, $b32, $b32, $count", d="lr", m=("wrap", "clamp")),
+    *each("popc.{t} =b32, ${t}; clz.{t} =b32, ${t}; brev.{t} ={t}, ${t}", t=("b32", "b64")),
+    *each("bfind{m}.{t} =b32, ${t}", m=("", ".shiftamt"), t=INTEGERS[2:]),
+    *each("bfe.{t} ={t}, ${t}, $count, $count", t=INTEGERS[2:]),
+    *each("bfi.{t} ={t}, ${t}, ${t}, $count, $count", t=("b32", "b64")),
+    "prmt.b32 =b32, $b32, $b32, $b32",
+    "sub.s32 t, $few, 2; fns.b32 =b32, $b32, $lane, t",
+    *each("{o}.{a}.{b} =b32, $b32, $b32, $b32", o=("dp4a", "dp2a.lo", "dp2a.hi"), a=("u32", "s32"), b=("u32", "s32")),
+    *each("setp.{c}.{t} =pred, ${t}, ${t}", c=("eq", "ne", "lt", "le", "gt", "ge"), t=INTEGERS),
+    *each("setp.{c}.{o}.u32 =pred|=pred, $b32, $b32, !$pred", c=("lo", "hs"), o=("and", "or", "xor")),
+    "set.lt.u32.s32 =b32, $b32, $b32; set.ge.f32.u64 =f32, $b64, $b64",
+    "selp.b16 =b16, $b16, $b16, $pred; slct.b64.s32 =b64, $b64, $b64, $b32; slct.b32.f32 =b32, $b32, $b32, $f32",
+    "mov.b64 {=b16, =b16, =b16, =b16}, $b64; mov.b64 =b64, {$b32, $b32}; mov.b64 =b64, {$b16, $b16, $b16, $b16}",
+]  # fmt: skip
+
+FLOAT_CASES = [
+    *each("{o}.{r}.{t} ={t}, ${t}, ${t}", o=("add", "sub", "mul", "div"), r=ROUNDINGS, t=("f32", "f64")),
+    *each("fma.{r}.{t} ={t}, ${t}, ${t}, ${t}; sqrt.{r}.{t} ={t}, ${t}; rcp.{r}.{t} ={t}, ${t}", r=ROUNDINGS, t=("f32", "f64")),
+    *each("{o}.rn.{m}.{t} ={t}, ${t}, ${t}", o=("add", "mul"), m=("ftz", "sat"), t=("f32", "f16", "f16x2")),
+    *each("{o}.rn.{t} ={t}, ${t}, ${t}", o=("add", "sub", "mul"), t=HALVES),
+    *each("fma.rn{m}.{t} ={t}, ${t}, ${t}, ${t}", m=("", ".relu"), t=HALVES),
+    *each("{o}.{t} ={t}, ${t}, ${t}", o=("min", "max", "min.NaN", "max.NaN"), t=(*HALVES, "f32")),
+    *each("{o}.f64 =f64, $f64, $f64", o=("min", "max", "copysign")),
+    *each("{o}.{t} ={t}, ${t}", o=("abs", "neg"), t=(*HALVES, "f32", "f64")),
+    *each("setp.{c}.{t} =pred, ${t}, ${t}", c=("eq", "ne", "lt", "ge", "equ", "neu", "leu", "gtu", "num", "nan"), t=FLOAT_TYPES),
+    *each("setp.lt.{t} =pred|=pred, ${t}, ${t}; set.geu.{t}.{t} ={t}, ${t}, ${t}; set.ne.u32.{t} =b32, ${t}, ${t}", t=("f16x2", "bf16x2")),
+    *each("testp.{c}.{t} =pred, ${t}", c=("finite", "infinite", "number", "notanumber", "normal", "subnormal"), t=("f32", "f64")),
+]  # fmt: skip
+
+CONVERSION_CASES = [
+    *each("cvt.{a}.{b} ={a}, ${b}", a=INTEGERS, b=INTEGERS),
+    *each("cvt.{s}32.{s}8 =b32, $b32; cvt.sat.{s}8.s32 =b32, $b32; cvt.sat.{s}32.s64 =b32, $b64; cvt.{s}64.{s}32 =b64, $b64", s="us"),
+    *each("cvt.{r}.{a}.{b} ={a}, ${b}", r=ROUNDINGS, a=FLOAT_TYPES, b=("s32", "u32", "s64", "u64")),
+    *each("cvt.{r}i.{a}.{b} ={a}, ${b}", r=ROUNDINGS, a=INTEGERS, b=("f16", "f32", "f64")),
+    *each("cvt.{r}i.{t}.{t} ={t}, ${t}", r=ROUNDINGS, t=FLOAT_TYPES),
+    *each("cvt.{r}.f32.f64 =f32, $f64; cvt.{r}.{t}.f32 ={t}, $f32; cvt.{r}.{t}.f64 ={t}, $f64", r=ROUNDINGS, t=("f16", "bf16")),
+    *each("cvt.{a}.{b} ={a}, ${b}", a=("f32", "f64"), b=("f16", "bf16")),
+    *each("cvt.{m}.{t}x2.f32 ={t}x2, $f32, $f32", m=("rn", "rz", "rn.relu", "rn.satfinite"), t=("f16", "bf16")),
+    "cvt.f64.f32 =f64, $f32; cvt.sat.f32.f32 =f32, $f32; cvt.ftz.f32.f32 =f32, $f32; cvt.rzi.ftz.s32.f32 =b32, $f32",
+    "max.f32 y, $f32, 0f80000000; cvt.rna.tf32.f32 t, y; and.b32 =b32, t, 0xffffe000",
+]  # fmt: skip
+
+MEMORY_CASES = [
+    *each(STAGED + "st.shared.b64 [u], $b64; ld.shared.{t} =b64, [u]", t=("u8", "s8", "u16", "s16", "u32", "s32")),
+    *(
+        (CELL + "atom.shared.{o}.{t} ={t}, [u], ${t}; ld.shared.{b} ={t}, [u]").format(o=o, t=t, b="b" + (str(32) if "x2" in t else t.lstrip("busf")))
+        for names, types in (
+            ("add", "u32 u64 f32 f64"), ("min max", "u32 s32 u64 s64"), ("and or xor exch", "b32 b64"),
+            ("inc dec", "u32"), ("add.noftz", "f16 f16x2 bf16 bf16x2"),
+        )
+        for o in names.split()
+        for t in types.split()
+    ),
+    STAGED + "st.shared.b32 [u], $few; atom.shared.cas.b32 =b32, [u], $few, $b32; ld.shared.b32 =b32, [u]",
+    *each(STAGED + "st.shared.v4.b32 [u], {{$b32, $b32, $b32, $b32}}; bar.sync 0; ldmatrix.sync.aligned.m8n8.x4{m}.shared.b16 {{=b32, =b32, =b32, =b32}}, [u]", m=("", ".trans")),
+    *each(STAGED + "stmatrix.sync.aligned.m8n8.x4{m}.shared.b16 [u], {{$b32, $b32, $b32, $b32}}; bar.sync 0; ld.shared.v4.b32 {{=b32, =b32, =b32, =b32}}, [u]", m=("", ".trans")),
+    STAGED + "cp.async.ca.shared.global [u], [source], 8, $few; cp.async.commit_group; cp.async.wait_group 0; ld.shared.b64 =b64, [u]",
+]  # fmt: skip
+
+WARP_CASES = [
+    *each("shfl.sync.{m}.b32 =b32|=pred, $b32, $count, {c}, -1", m=("up", "down", "bfly", "idx"), c=(0, 31, 0x181F, 0x1800)),
+    *each("setp.lt.u32 p, $count, {n}; vote.sync.{v}.pred =pred, p, -1; vote.sync.ballot.b32 =b32, !p, -1", v=("all", "any", "uni"), n=(2, 69)),
+    "match.any.sync.b32 =b32, $few, -1; shr.u32 t, $count, 6; match.all.sync.b32 =b32|=pred, t, -1; activemask.b32 =b32",
+    *each("redux.sync.{o} =b32, $b32, -1", o=("add.s32", "min.s32", "max.u32", "and.b32", "or.b32", "xor.b32")),
+    "bar.red.popc.u32 =b32, 0, $pred; bar.red.and.pred =pred, 0, $pred; bar.red.or.pred =pred, 0, $pred",
+    *each("mov.u32 =b32, %{r}", r=("laneid", "lanemask_eq", "lanemask_lt", "lanemask_le", "lanemask_gt", "lanemask_ge")),
+    "movmatrix.sync.aligned.m8n8.trans.b16 =b32, $b32",
+    *(mma(f"m16n8k{8 * n}", f"f32.{t}.{t}.f32", ("=wf32", 4), (f"$w{t}x2", 2 * n), (f"$w{t}x2", n), ("$wf32", 4)) for t in ("f16", "bf16") for n in (1, 2)),
+    mma("m16n8k16", "f16.f16.f16.f16", ("=f16x2", 2), ("$wf16x2", 4), ("$wf16x2", 2), ("$wf16x2", 2)),
+    *(mma(f"m16n8k{4 * n}", "f32.tf32.tf32.f32", ("=wf32", 4), ("$wf32", 2 * n), ("$wf32", n), ("$wf32", 4)) for n in (1, 2)),
+    *(mma(f"m16n8k{16 * n}", "s32.s8.u8.s32", ("=b32", 4), ("$b32", 2 * n), ("$b32", n), ("$b32", 4)) for n in (1, 2)),
+    mma("m8n8k16", "satfinite.s32.s8.s8.s32", ("=b32", 2), ("$b32", 1), ("$b32", 1), ("$b32", 2)),
+    mma("m8n8k4", "f64.f64.f64.f64", ("=f64", 2), ("$wf64", 1), ("$wf64", 1), ("$wf64", 2)),
+    *(mma(f"m16n8k{4 * n}", "f64.f64.f64.f64", ("=f64", 4), ("$wf64", 2 * n), ("$wf64", n), ("$wf64", 4)) for n in (1, 2, 4)),
+]  # fmt: skip
+
+GROUPS = {"integers": INTEGER_CASES, "floats": FLOAT_CASES, "conversions": CONVERSION_CASES, "memory": MEMORY_CASES, "warps": WARP_CASES}  # fmt: skip
+
+
+def width(kind):
+    kind = NARROW.get(kind, kind)
+    return 32 if kind == "pred" or "x2" in kind else int(kind.lstrip("busf"))
+
+
+def draw(rng, kind):
+    """The bits of one input. Half are edge cases. Only random() is stable across Python versions."""
+    pick = lambda options: options[int(rng.random() * len(options))]  # noqa: E731
+    if kind.endswith("x2"):
+        return draw(rng, kind[:-2]) << 16 | draw(rng, kind[:-2])
+    if kind in ("count", "lane", "few", "pred"):
+        return pick(range({"count": 70, "lane": 32, "few": 5, "pred": 2}[kind]))
+    bits = int(rng.random() * 2**32) << 32 | int(rng.random() * 2**32)
+    if kind.lstrip("w") not in FLOAT_TYPES:
+        top = 2 ** (width(kind) - 1)
+        return pick([bits] * 8 + [bits >> pick(range(64)), 0, 1, 2, -1, -2, top, top - 1]) % (2 * top)
+    dtype = FLOAT_TYPES[kind.lstrip("w")]
+    info, size = ml_dtypes.finfo(dtype), np.dtype(dtype).itemsize
+    edges = [
+        0,
+        1,
+        0.5,
+        1.5,
+        2.5,
+        np.inf,
+        np.nan,
+        info.max,
+        info.tiny,
+        info.smallest_subnormal,
+        1 + float(info.eps),
+        32768,
+    ]
+    ordinary = (1 + rng.random()) * 2.0 ** pick(range(-14, 15))
+    if kind[0] != "w" and rng.random() < 0.25:
+        return bits % 256**size
+    value = pick(range(5)) if kind[0] == "w" else float(pick([ordinary] * len(edges) + edges))
+    return int.from_bytes(np.array(value * pick([1, -1]), dtype).tobytes(), "little")
+
+
+def build(case):
+    """The PTX, the inputs, and the type of each result."""
+    rng, loads, stores, inputs, results = random.Random(case), [], [], [], []
+
+    def register(found):
+        kind, is_input = found[2], found[1] == "$"
+        name, bits = f"r{len(inputs) + len(results)}", width(kind)
+        row = f"[{'source' if is_input else 'target'}+{8 * THREADS * len(inputs if is_input else results)}]"
+        loads.append(f".reg .{'pred' if kind == 'pred' else f'b{bits}'} {name};")
+        if is_input:
+            inputs.append([draw(rng, kind) for _ in range(THREADS)])
+            loads.append(
+                f"ld.b32 t, {row}; setp.ne.u32 {name}, t, 0;"
+                if kind == "pred"
+                else f"ld.b{bits} {name}, {row};"
+            )
+        else:
+            results.append(kind)
+            stores.append(
+                f"selp.u32 t, 1, 0, {name}; st.b32 {row}, t;"
+                if kind == "pred"
+                else f"st.b{bits} {row}, {name};"
+            )
+        return name
+
+    body = re.sub(r"([=$])(\w+)", register, case)
+    ptx = f""".version 8.5
+.target sm_90
+.address_size 64
+.visible .entry run(.param .u64 inputs, .param .u64 results) {{
+.shared .align 16 .b8 tile[{16 * THREADS}];
+.reg .b64 source, target, x64; .reg .b32 t, u, x32, y; .reg .b16 x16; .reg .pred p;
+ld.param.u64 source, [inputs]; ld.param.u64 target, [results]; mov.u32 t, %tid.x;
+mad.wide.u32 source, t, 8, source; mad.wide.u32 target, t, 8, target;
+{" ".join(loads)}
+{body};
+{" ".join(stores)}
+ret;
+}}"""
+    return ptx, np.array(inputs or [[0]], np.uint64), results
+
+
+def answers(case, on_gpu=False):
+    """A row for each result, with every NaN made the same, since PTX leaves a NaN's payload open."""
+    ptx, inputs, kinds = build(case)
+    results = np.zeros((len(kinds), THREADS), np.uint64)
+    if on_gpu:
+        gpu.launch(ptx.encode(), "run", 1, THREADS, [inputs, results])
+    else:
+        report = ht.check.run_kernel(ptx, "run", 1, THREADS, [inputs, results])
+        assert report.verdict == "clean", report
+    for row, kind in zip(results, kinds, strict=True):
+        if dtype := FLOAT_TYPES.get(kind.removesuffix("x2")):
+            values = row.view(dtype)
+            with np.errstate(invalid="ignore"):
+                values[np.isnan(values)] = np.nan
+    return results
+
+
+def digest(results):
+    return hashlib.sha256(results.tobytes()).hexdigest()[:12]
+
+
+if __name__ == "__main__":
+    recorded = {
+        name: " ".join(digest(answers(case, on_gpu=True)) for case in cases) for name, cases in GROUPS.items()
+    }
+    RECORD.write_text(json.dumps(recorded, indent=1) + "\n")
