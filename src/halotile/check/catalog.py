@@ -44,6 +44,7 @@ class Label:
     element: Element = BYTE
     shape: tuple[int, ...] = ()
     origin: Line = NOWHERE  # Where host code allocated it.
+    hint: str = ""  # Why part of it may have no value.
 
 
 class Geometry(NamedTuple):

@@ -4,7 +4,7 @@ import math
 
 from halotile.check.catalog import Triple
 from halotile.check.module import Kernel
-from halotile.runtime.gpus import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, WARP, Gpu
+from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, WARP, Gpu
 
 
 def refusal(kernel: Kernel, grid: Triple, block: Triple, shared: int, shared_limit: int) -> str:
@@ -26,7 +26,7 @@ def refusal(kernel: Kernel, grid: Triple, block: Triple, shared: int, shared_lim
         return (
             f"a block needs {kernel.static_shared + shared:,} bytes of shared memory "
             f"({shared:,} of them dynamic), and the limit is {shared_limit:,}"
-        )
+        ) + " unless cudaFuncSetAttribute raises it" * (shared_limit == DEFAULT_SHARED_PER_BLOCK)
     return ""
 
 

@@ -107,6 +107,7 @@ class Memory:
         native.library().object_free(self._machine, buffer.slot)
         if forget:
             del self.by_slot[buffer.slot], self._catalog.labels[buffer.label_number]
+            self._by_host_address = [other for other in self._by_host_address if other is not buffer]
 
     def find(self, address: int) -> Buffer | None:
         """The buffer that a pointer was derived from, even if it has left its bounds."""
@@ -114,4 +115,4 @@ class Memory:
             return self.by_slot.get(addresses.global_slot(address))  # type: ignore[arg-type]
         index = bisect.bisect(self._by_host_address, address, key=lambda buffer: buffer.address)
         before = self._by_host_address[index - 1] if index else None
-        return before if before and address <= before.address + before.size else None
+        return before if before and address < before.address + before.size else None

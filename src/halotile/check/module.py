@@ -3,6 +3,7 @@
 import functools
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -122,14 +123,13 @@ class Module:
         in_function = re.fullmatch(r"_ZZ.*E\d+([A-Za-z_]\w*?)(_\d)?", variable.name)
         return Label(in_function[1] if in_function else plain_name(variable.name), space)
 
-    def variable(self, name: str) -> Buffer:
+    def variable(self, name: str, allocate: Callable[[int, Label], Buffer] | None = None) -> Buffer:
         if name not in self.variables:
             variable = self.ptx.variables[name]
             writable = variable.space != "const"
+            allocate = allocate or functools.partial(self._memory.allocate, written=True, writable=writable)
             label = self.label(variable, "global" if writable else "constant")
-            self.variables[name] = self._memory.allocate(
-                variable.size, label, written=True, writable=writable
-            )
+            self.variables[name] = allocate(variable.size, label)
             initial = b"".join(self._initial_item(variable, item) for item in syntax.items(variable.initial))
             self.variables[name].data[: len(initial)] = np.frombuffer(initial, np.uint8)
         return self.variables[name]

@@ -61,7 +61,9 @@ class Session:
     def __init__(self, machine: Machine, limits: Limits) -> None:
         self.machine, self.limits = machine, limits
         self.launches = self.instructions = 0
+        self.last_launch = NOWHERE
         self.output = bytearray()
+        self.device_output = self.output  # Where kernels print. A host program passes that on itself.
         self._findings: dict[object, Finding] = {}
         self._drawn: dict[Label, Coverage] = {}
 
@@ -82,31 +84,14 @@ class Session:
         machine, kernel = self.machine, call.kernel
         self.launches += 1
         arguments = self._name_arguments(call)
-        limit = call.shared_limit or machine.gpu.shared_per_block
-        reason = launch_rules.refusal(kernel, call.grid, call.block, call.shared, limit)
-        threads, blocks = math.prod(call.block), math.prod(call.grid)
-        resident = (
-            0
-            if reason
-            else machine.gpu.sms
-            * launch_rules.blocks_per_sm(machine.gpu, threads, kernel.static_shared + call.shared)
-        )
-        if not reason and call.cooperative and blocks > resident:
-            reason = f"a cooperative grid must fit on the GPU at once, and only {resident:,} of {blocks:,} blocks do"
-        if reason:
-            where = call.where if call.where.line else kernel.where
-            self.add(
-                machine.wording.at(
-                    "launch-config", where, f"{kernel.name} can't be launched: {reason}", kernel=kernel.name
-                )
-            )
+        self.last_launch = call.where if call.where.line else kernel.where
+        if reason := self._refusal(call):
+            cause = f"{kernel.name} can't be launched: {reason}"
+            self.add(machine.wording.at("launch-config", self.last_launch, cause, kernel=kernel.name))
             for buffer in arguments:
                 buffer.hint = f"the launch of {kernel.name} was refused"
             return "refused"
-        if (
-            "explicitcluster" in kernel.function.directives
-            or "reqnctapercluster" in kernel.function.directives
-        ):
+        if {"explicitcluster", "reqnctapercluster"} & set(kernel.function.directives):
             raise UnjudgedError(
                 f"{kernel.name} runs in clusters, which the checker lacks; use compute-sanitizer"
             )
@@ -119,7 +104,7 @@ class Session:
             call.grid,
             call.block,
             call.shared,
-            resident,
+            self._resident_blocks(call),
             machine.gpu.sms,
             number,
             workspace and workspace.address,
@@ -129,7 +114,7 @@ class Session:
         )
         progress = native.Progress()
         try:
-            self._run(call, progress)
+            status = self._run(call, progress)
         finally:
             self.limits.clear_line()
             observations = _observations(progress)
@@ -139,9 +124,22 @@ class Session:
             buffers = {buffer.label: buffer for buffer in arguments}
             for finding, label in findings_of(observations, machine.wording, grid_hint, kernel.where):
                 self.add(finding, buffers.get(label))
-        return self._outcome(observations, kernel)
+        return self._why_stopped(observations, kernel) if status == "STOPPED" else "finished"
 
-    def _run(self, call: Call, progress: Any) -> None:
+    def _resident_blocks(self, call: Call) -> int:
+        gpu, shared = self.machine.gpu, call.kernel.static_shared + call.shared
+        return gpu.sms * launch_rules.blocks_per_sm(gpu, math.prod(call.block), shared)
+
+    def _refusal(self, call: Call) -> str:
+        limit = call.shared_limit or self.machine.gpu.shared_per_block
+        if reason := launch_rules.refusal(call.kernel, call.grid, call.block, call.shared, limit):
+            return reason
+        blocks, resident = math.prod(call.grid), self._resident_blocks(call)
+        if call.cooperative and blocks > resident:
+            return f"a cooperative grid must fit on the GPU at once, and {resident:,} of {blocks:,} blocks do"
+        return ""
+
+    def _run(self, call: Call, progress: Any) -> str:
         machine, name, blocks = self.machine, call.kernel.name, math.prod(call.grid)
         machine.api.launch_continue(machine.handle, 0, progress)
         status = "RUNNING"
@@ -149,18 +147,17 @@ class Session:
             before = progress.instructions
             status = encoding.name("Status", machine.api.launch_continue(machine.handle, _SLICE, progress))
             self.instructions += progress.instructions - before
-            self.print(ctypes.string_at(progress.output.items, progress.output.count))
+            printed = ctypes.string_at(progress.output.items, progress.output.count)
+            self.device_output += printed[: MAX_OUTPUT - len(self.device_output)]
             done = f"{progress.blocks_finished:,} of {blocks:,} blocks"
             if status == "OUT_OF_MEMORY":
                 raise UnjudgedError(f"this machine ran out of memory in {name}; check a smaller case")
             if status == "RUNNING":
                 self.limits.enforce(f"in {name}, with {done} finished")
                 self.limits.show(f"{name}: {done}")
-        self._stopped = status == "STOPPED"
+        return status
 
-    def _outcome(self, observations: list[Any], kernel: Kernel) -> str:
-        if not self._stopped:
-            return "finished"
+    def _why_stopped(self, observations: list[Any], kernel: Kernel) -> str:
         last, catalog = observations[-1], self.machine.catalog
         event = encoding.name("Event", last.event)
         where = catalog.sites.items[last.actor.site] if last.actor.site else kernel.where
@@ -183,7 +180,7 @@ class Session:
         for index, (region, declared) in enumerate(
             zip(call.kernel.layout, call.kernel.declared, strict=True)
         ):
-            for buffer, is_whole in self._pointers_in(
+            for buffer, is_whole in self.pointers_in(
                 call.parameters[region.offset : region.offset + region.size]
             ):
                 if buffer not in found and is_whole and declared and declared.target:
@@ -193,7 +190,7 @@ class Session:
                 found.append(buffer)
         return found
 
-    def _pointers_in(self, parameter: bytes) -> Iterator[tuple[Buffer, bool]]:
+    def pointers_in(self, parameter: bytes) -> Iterator[tuple[Buffer, bool]]:
         for start in range(0, len(parameter) - 7, 8):
             if buffer := self.machine.memory.find(int.from_bytes(parameter[start : start + 8], "little")):
                 yield buffer, len(parameter) == 8

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from halotile.cli import bench, demo, info
+from halotile.cli import bench, check, demo, info
 from halotile.errors import HalotileError
 
 app = typer.Typer(
@@ -13,6 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+app.command(cls=check.CheckCommand)(check.check)
 for command in (bench.bench, info.info, demo.demo):
     app.command()(command)
 

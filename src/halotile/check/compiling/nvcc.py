@@ -23,6 +23,15 @@ _ENTRY = "halotile_entry"
 _MAX_LOG_LINES = 30
 # What pasted code takes for granted.
 _USUAL_HEADERS = ("cassert", "cfloat", "climits", "cmath", "cstdint", "cstdio")
+# The stand-in for torch/extension.h serves for all of these.
+_TORCH_HEADERS = (
+    *(f"torch/{name}.h" for name in ("all", "library", "python", "script", "torch", "types")),
+    *(f"ATen/{name}.h" for name in ("ATen", "AccumulateType", "Dispatch", "OpMathType", "Tensor", "ceil_div")),
+    *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "Exceptions")),
+    *(f"c10/cuda/{name}.h" for name in ("CUDAException", "CUDAGuard", "CUDAStream")),
+    *(f"c10/util/{name}.h" for name in ("BFloat16", "Exception", "Half", "Optional")),
+    "pybind11/pybind11.h",
+)
 
 
 class Toolkit(NamedTuple):
@@ -51,6 +60,9 @@ class Workshop:
         self._local_includes: dict[str, list[str]] = {}
         (folder / "defines.h").write_text(options.as_header)
         (folder / "ours").symlink_to(HEADERS)
+        for header in _TORCH_HEADERS:
+            (folder / "forwards" / header).parent.mkdir(parents=True, exist_ok=True)
+            (folder / "forwards" / header).write_text("#include <torch/extension.h>\n")
 
     def _alias(self, name: str, real: str) -> str:
         self._aliases |= dict.fromkeys((name, str(self.folder / name)), real)
@@ -71,7 +83,7 @@ class Workshop:
         return name
 
     def compiled(self, ptx: str = "", log: str = "") -> Compiled:
-        libraries = (str(toolkit().root), str(self.folder / "ours"))
+        libraries = (str(toolkit().root), str(self.folder))
         plain = Compiled(ptx, "", self._texts, libraries, self._aliases)
         return dataclasses.replace(plain, remarks=remarks_in(log, plain))
 
@@ -82,21 +94,12 @@ class Workshop:
     def nvcc(self, name: str, arguments: Sequence[str], prelude: str = "") -> str:
         """Compile one copy. Returns the log."""
         (self.folder / "prelude.h").write_text(prelude)
-        folders = [*self._local_includes[name], *self._includes, "ours"]
-        command = [
-            str(toolkit().nvcc),
-            name,
-            "-G",
-            "-std=c++17",
-            f"-arch={self._gpu.arch.replace('sm', 'compute')}",
-        ]
-        command += [
-            "--expt-relaxed-constexpr",
-            "--extended-lambda",
-            "-diag-warn=175",
-            *(f"-I{folder}" for folder in folders),
-        ]
-        command += ["-include", "defines.h", "-include", "prelude.h", *arguments]
+        folders = [*self._local_includes[name], "ours", "forwards", *self._includes]
+        command = [str(toolkit().nvcc), name, "-G", f"-arch={self._gpu.arch.replace('sm', 'compute')}"]
+        command += ["-std=c++17"] * (not name.endswith(".c"))
+        command += ["--expt-relaxed-constexpr", "--extended-lambda", "-diag-warn=175"]
+        command += [*(f"-I{folder}" for folder in folders), "-include", "defines.h", "-include", "prelude.h"]
+        command += arguments
         code, log = self.run(command)
         if code and re.search(
             r"\b(concept|requires|consteval|constinit)\b|<(span|ranges|concepts|bit)>", log
@@ -113,7 +116,11 @@ class Workshop:
             "|".join(rf"{re.escape(name)}\b" for name in known), lambda found: self._aliases[found[0]], log
         )
         if missing := re.search(r"fatal error: (\S+): No such file", log):
-            return f"{summary}: the header {missing[1]} is missing. If it is yours, name its folder with -I or include_dirs. The checker has no CUDA library but cuRAND's device header, CUB and Thrust"
+            return (
+                f"{summary}: the header {missing[1]} is missing. If it is yours, name its folder with -I or "
+                "include_dirs. The checker has CUB, Thrust and cuRAND's device header, but no cuBLAS, cuDNN "
+                "or cuFFT; replace such calls, or check the kernels alone with ht.check.run_kernel"
+            )
         lines = [line for line in log.splitlines() if line.strip()]
         first = next((n for n, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
         return f"{summary}; fix the first error and check again:\n" + "\n".join(

@@ -8,7 +8,7 @@ import re
 from halotile.check.compiling import nvcc
 from halotile.check.compiling.source import HEADERS, Compiled, Options, Source, remarks_in
 from halotile.check.limits import Limits
-from halotile.errors import ArgumentValueError, UnavailableError, UnjudgedError
+from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError, UnjudgedError
 from halotile.runtime import nvrtc
 from halotile.runtime.gpus import Gpu
 from halotile.runtime.sources import KernelSource
@@ -52,10 +52,17 @@ def implied_lines(text: str) -> str:
     return "\n".join([*lines, *(line for pattern, line in _IMPLIED.items() if re.search(pattern, code)), ""])
 
 
+def check_name(name: object, what: str) -> None:
+    """It goes into generated source, so it must be a name and nothing more."""
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"name={name!r} must be a string")
+    if not re.fullmatch(r"[\w:]+(<[\w :,<>*&+\-()]*>)?", name):
+        raise ArgumentValueError(f"name={name!r} must name {what}")
+
+
 def compile_kernel(source: Source, name: str, gpu: Gpu, options: Options, limits: Limits) -> Compiled:
     """NVRTC is quick and needs no toolkit. nvcc also takes the host code that may be pasted along."""
-    if not re.fullmatch(r"[\w:]+(<[\w\s:,<>*&+\-()]*>)?", name):
-        raise ArgumentValueError(f"name={name!r} must name a kernel, such as 'add' or 'add<float, 4>'")
+    check_name(name, "a kernel, such as 'add' or 'add<float, 4>'")
     try:
         return _with_nvrtc(source, name, gpu, options)
     except nvrtc.CompileError as error:

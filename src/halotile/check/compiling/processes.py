@@ -12,8 +12,11 @@ from halotile.check.limits import Limits
 
 @contextlib.contextmanager
 def child(command: Sequence[str | os.PathLike[str]], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """A process in a group of its own. The whole group is killed on the way out, however that comes."""
-    with subprocess.Popen(command, process_group=0, **options) as process:
+    """A process whose whole group is killed on the way out, however that comes.
+
+    It gets a session of its own, since a mere group would be stopped on reading from the terminal.
+    """
+    with subprocess.Popen(command, start_new_session=True, **options) as process:
         try:
             yield process
         finally:

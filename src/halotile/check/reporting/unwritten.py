@@ -74,7 +74,7 @@ def findings_in(part: Part, wording: Wording, where: Line, action: str) -> list[
         if len(label.shape) > 1 and np.prod(label.shape) * size == buffer.size:
             cause += f", at {tuple(map(int, np.unravel_index(index, label.shape)))}"
         is_tail = (last - first) // size + 1 == never and last + size == buffer.size
-        hint = buffer.hint or (_tail_hint(wording, total, never, size, buffer.was_written) if is_tail else "")
+        hint = buffer.hint or label.hint or (_tail_hint(wording, total, never, size, buffer.was_written) if is_tail else "")
         findings.append(
             wording.at("unwritten-output", where, cause, hint=hint, buffer=label.name, element=index)
         )

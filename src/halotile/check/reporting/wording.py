@@ -117,6 +117,7 @@ class Wording:
                 hint = "a local variable is private to each thread, and starts with no value"
             case _:
                 cause = f"{who} reads {element}, in {label.space} memory, which nothing wrote"
+                hint = label.hint
         return self.by(
             "uninitialized-read", seen, f"{cause}; {use}", "the value is used", **{"hint": hint, **fields}
         )

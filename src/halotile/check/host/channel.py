@@ -1,0 +1,184 @@
+"""The checked program as a child process: its requests, its memory and its output. See standin/channel.h."""
+
+import contextlib
+import mmap
+import os
+import select
+import socket
+import struct
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.check.compiling import processes
+from halotile.check.limits import Limits, resident_bytes
+from halotile.errors import UnjudgedError
+
+MAX_PRINTED = 64 << 20
+_WINDOW = 4 << 20
+_REQUEST = struct.Struct("16s32Q40Q")
+_ORDER = struct.Struct("5Q")
+_DONE, _READ, _WRITE, _PRINT, _MAP, _UNMAP = range(6)
+
+Bytes = NDArray[np.uint8]
+Listener = Callable[[bytes], None]
+
+
+class Request(NamedTuple):
+    name: str
+    values: tuple[int, ...]
+    frames: tuple[int, ...]
+
+
+class ProgramEndedError(Exception):
+    """The program exited or crashed. ``crash`` is its last word, if it had one."""
+
+    def __init__(self, crash: Request | None = None) -> None:
+        self.crash = crash
+
+
+class SharedMemory(NamedTuple):
+    there: int  # The program's address.
+    here: Bytes
+    mapping: mmap.mmap
+
+
+class Channel:
+    def __init__(
+        self,
+        process: "subprocess.Popen[bytes]",
+        connection: socket.socket,
+        arena: int,
+        limits: Limits,
+        listeners: tuple[Listener, Listener],
+    ) -> None:
+        assert process.stdout
+        assert process.stderr
+        self.process, self._connection, self._arena, self._limits = process, connection, arena, limits
+        self._window = np.frombuffer(mmap.mmap(arena, _WINDOW), np.uint8)
+        self._arena_size, self._printed = _WINDOW, 0
+        self._pipes = dict(zip((process.stdout.fileno(), process.stderr.fileno()), listeners, strict=True))
+        self._poll = select.poll()
+        for descriptor in (connection.fileno(), *self._pipes):
+            self._poll.register(descriptor, select.POLLIN)
+
+    def receive(self) -> Request:
+        """The next request. Meanwhile output is passed on and the limits are enforced."""
+        while True:
+            has_exited = self.process.poll() is not None
+            ready = [descriptor for descriptor, _ in self._poll.poll(0 if has_exited else 20)]
+            for descriptor in self._pipes.keys() & ready:
+                self._drain(descriptor)
+            self._limits.enforce("in host code", resident_bytes(self.process.pid))
+            if self._connection.fileno() in ready and (request := self._read_request()):
+                if request.name == "crash":
+                    raise ProgramEndedError(request)
+                return request
+            if has_exited and not ready:
+                raise ProgramEndedError
+
+    def _read_request(self) -> Request | None:
+        with contextlib.suppress(ConnectionError):
+            if len(message := self._connection.recv(_REQUEST.size)) == _REQUEST.size:
+                name, *words = _REQUEST.unpack(message)
+                return Request(name.rstrip(b"\0").decode("latin1"), tuple(words[:32]), tuple(words[32:]))
+        self._poll.unregister(self._connection)
+        return None
+
+    def _drain(self, descriptor: int) -> None:
+        if not (data := os.read(descriptor, 1 << 20)):
+            self._poll.unregister(descriptor)
+        self._limits.clear_line()
+        self._pipes[descriptor](data)
+        self._printed += len(data)
+        if self._printed > MAX_PRINTED:
+            raise UnjudgedError(
+                f"the program printed over {MAX_PRINTED >> 20} MB; look for an endless loop, or print less"
+            )
+
+    def _send(self, *words: int) -> None:
+        with contextlib.suppress(ConnectionError):
+            self._connection.send(_ORDER.pack(*(*words, 0, 0, 0, 0)[:5]), socket.MSG_NOSIGNAL)
+
+    def _order(self, *words: int) -> int:
+        self._send(*words)
+        return self.receive().values[0]
+
+    def reply(self, error: int, *values: int) -> None:
+        self._send(_DONE, error, *values)
+
+    def _pieces(self, address: int, table: Bytes, pitch: int) -> Iterator[tuple[Bytes, Bytes, tuple[int, ...]]]:
+        """Parts of the rows that fit the window: each with its place there, and in the program."""
+        rows, width = table.shape
+        step = max(_WINDOW // max(width, 1), 1)
+        for row in range(0, rows, step):
+            for start in range(0, width, _WINDOW):
+                piece = table[row : row + step, start : start + _WINDOW]
+                place = ((address + row * pitch + start) % 2**64, piece.shape[1], len(piece), pitch)
+                yield piece, self._window[: piece.size].reshape(piece.shape), place
+
+    def read_into(self, table: Bytes, address: int, pitch: int = 0) -> None:
+        for piece, window, place in self._pieces(address, table, pitch):
+            self._order(_READ, *place)
+            piece[...] = window
+
+    def write_from(self, table: Bytes, address: int, pitch: int = 0) -> None:
+        for piece, window, place in self._pieces(address, table, pitch):
+            window[...] = piece
+            self._order(_WRITE, *place)
+
+    def read(self, address: int, size: int) -> bytes:
+        table = np.empty((1, size), np.uint8)
+        self.read_into(table, address)
+        return table.tobytes()
+
+    def write(self, address: int, data: bytes) -> None:
+        self.write_from(np.frombuffer(data, np.uint8)[None], address)
+
+    def print(self, text: bytes) -> None:
+        """Through the program's own stdout, to keep the order."""
+        self._window[: len(text)] = np.frombuffer(text, np.uint8)
+        self._order(_PRINT, len(text))
+
+    def share(self, size: int) -> SharedMemory:
+        offset = self._arena_size
+        self._arena_size += -(-size // mmap.PAGESIZE) * mmap.PAGESIZE
+        os.ftruncate(self._arena, self._arena_size)
+        mapping = mmap.mmap(self._arena, size, offset=offset)
+        return SharedMemory(self._order(_MAP, offset, size), np.frombuffer(mapping, np.uint8), mapping)
+
+    def release(self, memory: SharedMemory) -> None:
+        self._order(_UNMAP, memory.there, memory.here.size)
+        with contextlib.suppress(OSError):
+            memory.mapping.madvise(mmap.MADV_REMOVE)
+
+
+@contextlib.contextmanager
+def start(
+    executable: Path,
+    arguments: Sequence[str],
+    stdin: int | None,
+    limits: Limits,
+    listeners: tuple[Listener, Listener],
+) -> Iterator[Channel]:
+    with contextlib.ExitStack() as stack:
+        ours, theirs = map(stack.enter_context, socket.socketpair(type=socket.SOCK_SEQPACKET))
+        arena = os.memfd_create("halotile")
+        stack.callback(os.close, arena)
+        os.ftruncate(arena, _WINDOW)
+        process = stack.enter_context(
+            processes.child(
+                [executable, *arguments],
+                stdin=stdin,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=(theirs.fileno(), arena),
+                env={**os.environ, "HALOTILE_CHANNEL": f"{theirs.fileno()} {arena}"},
+            )
+        )
+        theirs.close()
+        yield Channel(process, ours, arena, limits, listeners)

@@ -1,0 +1,49 @@
+"""Checking a whole program."""
+
+import os
+import subprocess
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+
+from halotile.check.compiling import nvcc
+from halotile.check.compiling.source import Defines, Options, PathLike, source_of
+from halotile.check.host import build, server
+from halotile.check.limits import DEFAULT_MEMORY, DEFAULT_TIMEOUT, Limits
+from halotile.check.reporting.report import Report
+from halotile.check.session import Machine, Session
+from halotile.errors import UnjudgedError
+from halotile.runtime.gpus import find_gpu
+
+
+def check_program(
+    files: Sequence[PathLike],
+    arguments: Sequence[str] = (),
+    *,
+    gpu: str = "h100",
+    timeout: float | None = DEFAULT_TIMEOUT,
+    include_dirs: Iterable[PathLike] = (),
+    defines: Defines = (),
+    memory_limit: int | None = DEFAULT_MEMORY,
+    progress: bool = True,
+    pass_input: bool = False,
+    on_output: Callable[[bytes], None] = lambda data: None,
+    on_errors: Callable[[bytes], None] = lambda data: None,
+) -> Report:
+    """What ``halotile check`` does. A run that can't be judged gives a report too."""
+    limits, target, options = Limits(timeout, memory_limit, progress), find_gpu(gpu), Options.of(include_dirs, defines)
+    sources = [source_of(Path(os.fspath(file)), "") for file in files]
+    session = Session(Machine(target), limits)
+
+    def keep_output(data: bytes) -> None:
+        session.print(data)
+        on_output(data)
+
+    stdin = None if pass_input else subprocess.DEVNULL
+    try:
+        with nvcc.workshop(target, options, limits) as shop:
+            built = build.build(shop, sources)
+            with server.serving(shop, built, session, arguments, stdin, (keep_output, on_errors)) as running:
+                code = running.run()
+    except UnjudgedError as error:
+        return session.report(str(error))
+    return session.report(server.verdict_reason(running, code), program_exit_code=code)

@@ -1,0 +1,97 @@
+"""``halotile check``."""
+
+import codecs
+import json
+import signal
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+from rich.console import Console
+from typer.core import TyperCommand
+
+from halotile import plotting
+from halotile.check.limits import DEFAULT_MEMORY, DEFAULT_TIMEOUT
+from halotile.check.program import check_program
+from halotile.check.reporting.report import Report
+from halotile.check.reporting.terminal import printable
+from halotile.check.session import MAX_OUTPUT
+from halotile.errors import HalotileError
+
+_EXIT_CODES = {"clean": 0, "faults": 1, "unjudged": 2}
+
+
+class CheckCommand(TyperCommand):
+    """Keeps what follows ``--`` for the program. The parser alone would take it for more files."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        split = args.index("--") if "--" in args else len(args)
+        ctx.meta["program_arguments"] = args[split + 1 :]
+        return super().parse_args(ctx, args[:split])
+
+
+def check(
+    context: typer.Context,
+    files: Annotated[list[Path], typer.Argument(help="The program's sources. Its arguments follow --.")],
+    gpu: Annotated[str, typer.Option(help="Whose limits and architecture to use.")] = "h100",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the report as JSON.")] = False,
+    plot: Annotated[Path | None, typer.Option(help="Draw the faulty buffer into this image.")] = None,
+    timeout: Annotated[float, typer.Option(help="Seconds, compile included.")] = DEFAULT_TIMEOUT,
+    memory_limit: Annotated[float, typer.Option(help="GiB.", min=0.01, max=1e6)] = DEFAULT_MEMORY / 2**30,
+    include_dirs: Annotated[list[Path] | None, typer.Option("-I", help="A folder of headers.")] = None,
+    defines: Annotated[list[str] | None, typer.Option("-D", help="NAME or NAME=VALUE.")] = None,
+) -> None:
+    """Run a CUDA program with no GPU, and name its faults. Its host code runs natively.
+
+    Exits with 0 if it is clean, 1 if it has faults, and 2 if it could not be judged.
+    """
+    for number in (signal.SIGTERM, signal.SIGHUP):  # Unwinding is what kills the children.
+        signal.signal(number, lambda caught, _: sys.exit(128 + caught))
+    output = _Echo(sys.stdout)
+    ignore: Callable[[bytes], None] = lambda data: None  # noqa: E731
+    try:
+        if plot:
+            plotting.check_target(plot)
+        report = check_program(
+            files,
+            context.meta["program_arguments"],
+            gpu=gpu,
+            timeout=timeout,
+            include_dirs=include_dirs or (),
+            defines=defines or (),
+            memory_limit=int(memory_limit * 2**30),
+            pass_input=True,
+            on_output=ignore if as_json else output.write,
+            on_errors=_Echo(sys.stderr).write,
+        )
+    except HalotileError as error:
+        report, plot = Report("unjudged", [], str(error)), None
+    if as_json:
+        print(json.dumps(report.as_json(), indent=1))
+    else:
+        output.finish()
+        Console(highlight=False, soft_wrap=True).print(report)
+    if plot:
+        report.plot(plot)
+    raise typer.Exit(_EXIT_CODES[report.verdict])
+
+
+class _Echo:
+    """Passes the program's output on, up to a limit."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._room, self._ending = stream, MAX_OUTPUT, ""
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+    def write(self, data: bytes) -> None:
+        if self._room > 0 and data:
+            text = printable(self._decoder.decode(data[: self._room]).replace("\r", ""))
+            self._room -= len(data)
+            text += "" if self._room > 0 else "\n[the rest of the output is not shown]\n"
+            print(text, end="", file=self._stream, flush=True)
+            self._ending = "\n" if text.endswith("\n") else "\n\n"
+
+    def finish(self) -> None:
+        print(end=self._ending, file=self._stream)
