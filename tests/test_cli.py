@@ -35,6 +35,7 @@ def test_demo_draws_and_measures(tmp_path):
     assert (tmp_path / "halotile-demo.png").read_bytes().startswith(PNG)
     assert 0 < float(output.split("against float64:")[1].split()[0]) < 1e-3
     assert "times as long" in output
+    assert "error: race in smooth" in output
 
 
 @pytest.mark.gpu

@@ -19,6 +19,7 @@ assert ht.depthwise_conv1d([[1.0, 2.0]], [[3.0, 4.0]]).item() == 11
 conv = "halotile::Conv<float, float, float, false>"
 kernel = sources.packaged_kernel("ops/depthwise/kernels/general.cuh", "general", conv, True, 128)
 assert nvrtc.compile_source(kernel, ["-arch=sm_90"], "CUBIN")[0].code
+assert ht.check.run_kernel("__global__ void f() { assert(0); }", "f", 1, 1).verdict == "faults"
 """
 
 
@@ -29,7 +30,9 @@ def run(*command, cwd):
 
 def data_files(package):
     return {
-        path.relative_to(package) for path in package.rglob("*") if path.is_file() and path.suffix != ".pyc"
+        path.relative_to(package)
+        for path in package.rglob("*")
+        if path.is_file() and path.suffix not in (".pyc", ".so")
     }
 
 
@@ -38,7 +41,7 @@ def test_installed_copy_runs(tmp_path, source):
     pytest.importorskip("hatchling")
     project, site = tmp_path / "project", tmp_path / "site"
     shutil.copytree(ROOT / "src", project / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
+    for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore", "hatch_build.py"):
         shutil.copy(ROOT / name, project)
     if source == "wheel":
         run(sys.executable, "-m", "build", "--no-isolation", cwd=project)

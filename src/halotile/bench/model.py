@@ -13,13 +13,16 @@ class WrongResultError(HalotileError):
 
 @dataclass(frozen=True)
 class Target:
-    """At most ``ratio`` times the floor, or at least ``ratio`` times as fast as the best peer."""
+    """At most ``ratio`` times the floor, or at least ``ratio`` times as fast as the best peer.
+
+    Against "seconds", ``ratio`` is the most seconds.
+    """
 
     ratio: float
-    against: Literal["floor", "peer"] = "floor"
+    against: Literal["floor", "peer", "seconds"] = "floor"
 
     def __str__(self) -> str:
-        return f"{self.ratio:g}x floor" if self.against == "floor" else f"{self.ratio:g}x faster"
+        return f"{self.ratio:g}" + {"floor": "x floor", "peer": "x faster", "seconds": " s"}[self.against]
 
 
 @dataclass
@@ -32,6 +35,7 @@ class Result:
     error: float | None = None  # The largest error over the reference's largest magnitude.
     peers: dict[str, float] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)  # Peers that could not take part, with the reason.
+    memory: int | None = None  # Peak bytes, for a row that measures them.
 
     @property
     def best_peer(self) -> tuple[str, float] | None:
@@ -42,7 +46,7 @@ class Result:
             return self.halotile <= target.ratio * self.floor
         if target and target.against == "peer" and self.best_peer:
             return self.halotile * target.ratio <= self.best_peer[1]
-        return None
+        return self.halotile <= target.ratio * 1e6 if target and target.against == "seconds" else None
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,8 @@ def _time(microseconds: float | None) -> str:
 
 def summary(result: Result) -> str:
     times = {"halotile": result.halotile, "floor": result.floor, "calls": result.calls, **result.peers}
-    return ", ".join(f"{name} {_time(time)}" for name, time in times.items() if time) + " us"
+    memory = "" if result.memory is None else f"; {result.memory / 1e6:,.1f} MB"
+    return ", ".join(f"{name} {_time(time)}" for name, time in times.items() if time) + f" us{memory}"
 
 
 def table(measured: Sequence[Measured]) -> Table:

@@ -13,7 +13,7 @@ from halotile.bench.model import Row
 from halotile.errors import ArgumentValueError, UnavailableError
 from halotile.runtime import cuda, nvrtc
 
-GROUPS = ("depthwise",)
+GROUPS = ("depthwise", "check")
 _PACKAGES = ("numpy", "torch", "causal-conv1d", "fla-core")
 
 

@@ -57,7 +57,8 @@ def array_argument(given: Any, name: str, what: str, target: Element | None) -> 
         raise ArgumentValueError(f"{what} is a read-only Output; pass a writable array")
     if target and not can_point_at(target, element_of(array.dtype)):
         raise ArgumentTypeError(
-            f"{what} points at {target.name}, and got an array of {array.dtype}; convert it with astype, or reinterpret it with view"
+            f"{what} points at {target.name}, and got an array of {array.dtype}; "
+            "convert it with astype, or reinterpret it with view"
         )
     return Array(name, array, isinstance(given, Output))
 

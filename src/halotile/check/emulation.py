@@ -161,7 +161,10 @@ class EmulatedDevice:
         missing = _shadow(buffer, view, view.form).min(axis=-1, initial=255) < 255
         if missing.any():
             first = tuple(map(int, np.argwhere(missing)[0]))
-            cause = f"{missing.sum():,} elements of {buffer.label.name} got no defined value; the first is {first}"
+            cause = (
+                f"{missing.sum():,} elements of {buffer.label.name} got no defined value; "
+                f"the first is {first}"
+            )
             session.add(self._machine.wording.at("unwritten-output", where, cause, buffer=buffer.label.name))
         elif np.count_nonzero(buffer.defined) > view.form.size * view.form.dtype.size:
             cause = f"memory between the elements of {buffer.label.name} was written"

@@ -60,7 +60,10 @@ def run_function(
         errors[:] = (errors + data)[-2000:]
 
     # The user's own main(), if there is one, steps aside.
-    prelude = f"{nvcc.usual_includes(text.text)}{pasted.implied_lines(text.text)}#define main halotile_unused_main\n"
+    prelude = (
+        f"{nvcc.usual_includes(text.text)}{pasted.implied_lines(text.text)}#define main "
+        "halotile_unused_main\n"
+    )
     suffix = f"#undef main\n#include <halotile/call.h>\nint main() {{ halotile::call({name}); }}"
     try:
         with nvcc.workshop(target, options, limits) as shop:
@@ -84,7 +87,9 @@ def run_function(
 
     if call.has_returned and not running.context.sticky:
         for array, buffer, offset in call.placed.values():
-            session.inspect(Part(buffer, offset, array.values.nbytes, in_full=array.is_output), session.last_launch)
+            session.inspect(
+                Part(buffer, offset, array.values.nbytes, in_full=array.is_output), session.last_launch
+            )
             if buffer.was_written:
                 session.draw(buffer)
     return session.report(result=call.results[0] if call.results else None)

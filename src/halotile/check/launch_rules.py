@@ -4,7 +4,14 @@ import math
 
 from halotile.check.catalog import Triple
 from halotile.check.module import Kernel
-from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, WARP, Gpu
+from halotile.runtime.gpus import (
+    DEFAULT_SHARED_PER_BLOCK,
+    MAX_BLOCK,
+    MAX_GRID,
+    MAX_THREADS_PER_BLOCK,
+    WARP,
+    Gpu,
+)
 
 
 def refusal(kernel: Kernel, grid: Triple, block: Triple, shared: int, shared_limit: int) -> str:

@@ -15,7 +15,7 @@ from halotile.errors import UnjudgedError
 
 
 def bytes_at(address: int, size: int) -> NDArray[np.uint8]:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address or 1), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * size).from_address(address or 1)), np.uint8)
 
 
 class Buffer:
@@ -83,7 +83,7 @@ class Memory:
         host_address: int = 0,
         phase: int = 0,
     ) -> Buffer:
-        """``borrowed`` is storage to use in place. ``host_address`` is where the program sees it, if it can."""
+        """``borrowed`` is storage to use in place. ``host_address`` is where the program sees it."""
         flags = number("ObjectFlag.WRITABLE") * writable | number("ObjectFlag.TRACKED") * tracked
         label_number = self._catalog.add_label(label)
         slot = native.library().object_create(

@@ -140,7 +140,7 @@ class Module:
             value = self.address_of(found[2]) + int(found[3] or 0) >> 4 * (len(found[1] or "FF") - 2)
         else:
             value = syntax.literal(item, 8 * variable.item_size if variable.type in ("f32", "f64") else 0)
-        return (value % 256**variable.item_size).to_bytes(variable.item_size, "little")
+        return (value % (1 << 8 * variable.item_size)).to_bytes(variable.item_size, "little")
 
     def site(self, location: str) -> int:
         for file, line in re.findall(r"(?:^|inlined_at)\s*(\d+)\s+(\d+)", location):
@@ -183,7 +183,8 @@ class _Linker:
             end = offset + variable.size
 
         routines: list[Routine] = []
-        for self._module, function in self._functions:  # Which grows meanwhile.
+        for owner, function in self._functions:  # Which grows meanwhile.
+            self._module = owner
             routines.append(lower(function, layout, self, self._module))
             routines[-1].address = self._module.function_addresses[function.name]
             flow.simplify(routines[-1], self.constants)

@@ -30,7 +30,11 @@ def check_program(
     on_errors: Callable[[bytes], None] = lambda data: None,
 ) -> Report:
     """What ``halotile check`` does. A run that can't be judged gives a report too."""
-    limits, target, options = Limits(timeout, memory_limit, progress), find_gpu(gpu), Options.of(include_dirs, defines)
+    limits, target, options = (
+        Limits(timeout, memory_limit, progress),
+        find_gpu(gpu),
+        Options.of(include_dirs, defines),
+    )
     sources = [source_of(Path(os.fspath(file)), "") for file in files]
     session = Session(Machine(target), limits)
 

@@ -37,7 +37,13 @@ def bench(
     measured = []
     for index, (name, row) in enumerate(rows, 1):
         progress.print(f"[{index}/{len(rows)}] {row.name}: {row.description}")
-        measured.append(Measured(name, row, row.measure()))
+        try:
+            measured.append(Measured(name, row, row.measure()))
+        except UnavailableError as error:
+            if len(rows) == 1:
+                raise
+            progress.print(f"    skipped: {error}")
+            continue
         progress.print(f"    {report.summary(measured[-1].result)}")
 
     machine = suite.machine(with_gpu=any(row.device == "gpu" for _, row in rows))

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import typer
+from rich.console import Console
 
 import halotile as ht
 from halotile import plotting
@@ -24,7 +25,7 @@ _CPU_LAYER = depthwise.CPU_LAYERS["cpu-k31-bld"]
 def demo(
     plot: Annotated[Path, typer.Option(help="Where to draw the recording.")] = Path("halotile-demo.png"),
 ) -> None:
-    """Filter a real recording, then time a model-sized layer on the best device present."""
+    """Filter a real recording, time a model-sized layer on the best device present, and find a fault."""
     plotting.check_target(plot)
     _filter_recording(plot)
     print(f"Low-passed {_EEG_CHANNELS} channels of EEG at {_CUTOFF} Hz with {_TAPS} taps: see {plot}\n")
@@ -35,6 +36,20 @@ def demo(
     print(f"  {'halotile':<18}{result.halotile / 1e3:9.3f} ms")
     for name, time in result.peers.items():
         print(f"  {name:<18}{time / 1e3:9.3f} ms, {time / result.halotile:.2f} times as long")
+
+    print("\nA hand-written kernel with a missing barrier, checked on the CPU:\n")
+    try:
+        Console(highlight=False).print(_find_a_fault())
+    except ht.UnavailableError as error:
+        print(f"Skipped: {error}")
+
+
+def _find_a_fault() -> "ht.check.Report":
+    x = np.arange(64, dtype=np.float32)
+    source = (Path(__file__).parent / "demo.cu").read_text()
+    return ht.check.run_kernel(
+        source, "smooth", grid=1, block=64, args=[x, ht.check.Output(np.empty_like(x))]
+    )
 
 
 def _filter_recording(path: Path) -> None:

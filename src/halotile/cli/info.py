@@ -6,6 +6,8 @@ from importlib import metadata, util
 
 import halotile as ht
 from halotile.bench.suite import cpu_name
+from halotile.check.compiling import nvcc
+from halotile.check.machine import native
 from halotile.runtime import cache, cuda, nvrtc
 from halotile.runtime.gpus import OLDEST_CAPABILITY
 
@@ -17,6 +19,7 @@ def info() -> None:
         "CPU": _cpu,
         "GPU": _gpus,
         "compiler": _compiler,
+        "checker": _checker,
         "cache": _cache,
         "frameworks": _frameworks,
         "plots": _plots,
@@ -48,6 +51,11 @@ def _gpus() -> Iterator[str]:
 def _compiler() -> Iterator[str]:
     found = nvrtc.compiler()
     yield "NVRTC {}.{} at {}".format(*found.version, found.library)
+
+
+def _checker() -> Iterator[str]:
+    native.library()
+    yield f"nvcc at {nvcc.toolkit().nvcc}, with {native.host_compiler()[0]}"
 
 
 def _cache() -> Iterator[str]:

@@ -33,7 +33,7 @@ class Operation(Generic[Options]):
         self._names = names
         self._optional = optional
         self._planner = planner
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Any, Plan] = {}
         self._shortcuts: dict[Hashable, tuple[Callable[[Any], tuple[Any, int]], Runner, int]] = {}
 
     def call(self, arrays: Sequence[Any], options: Options, out: Any) -> Any:
@@ -139,7 +139,7 @@ class Operation(Generic[Options]):
                 )
 
 
-def _remember(table: dict[Hashable, Value], key: Hashable, value: Value) -> Value:
+def _remember(table: dict[Any, Value], key: object, value: Value) -> Value:
     if len(table) >= _MAX_PLANS:
         table.clear()
     table[key] = value

@@ -26,7 +26,10 @@ _USUAL_HEADERS = ("cassert", "cfloat", "climits", "cmath", "cstdint", "cstdio")
 # The stand-in for torch/extension.h serves for all of these.
 _TORCH_HEADERS = (
     *(f"torch/{name}.h" for name in ("all", "library", "python", "script", "torch", "types")),
-    *(f"ATen/{name}.h" for name in ("ATen", "AccumulateType", "Dispatch", "OpMathType", "Tensor", "ceil_div")),
+    *(
+        f"ATen/{name}.h"
+        for name in ("ATen", "AccumulateType", "Dispatch", "OpMathType", "Tensor", "ceil_div")
+    ),
     *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "Exceptions")),
     *(f"c10/cuda/{name}.h" for name in ("CUDAException", "CUDAGuard", "CUDAStream")),
     *(f"c10/util/{name}.h" for name in ("BFloat16", "Exception", "Half", "Optional")),

@@ -31,10 +31,11 @@ _IMPLIED = {
     r"\b__pipeline_": "#include <cuda_pipeline_primitives.h>",
 }
 # NVRTC has what kernels use of these built in.
+_C_HEADERS = ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")
 _BUILT_IN = (
-    *(form.format(name) for name in ("assert", "float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string") for form in ("{}.h", "c{}")),
+    *(form.format(name) for name in _C_HEADERS for form in ("{}.h", "c{}")),
     *("cuda.h", "cuda_runtime.h", "device_launch_parameters.h"),
-)  # fmt: skip
+)
 
 
 def implied_lines(text: str) -> str:
@@ -68,17 +69,19 @@ def compile_kernel(source: Source, name: str, gpu: Gpu, options: Options, limits
     except nvrtc.CompileError as error:
         log = error.log
     if "__nv_name_map" in log and not re.search(
-        rf"^(?!__nv_name_map).*\(\d+\): (catastrophic )?error", log, re.MULTILINE
+        r"^(?!__nv_name_map).*\(\d+\): (catastrophic )?error", log, re.MULTILINE
     ):
         kernels = re.findall(r"__global__[^;{]*?\b(?!__launch_bounds__)(\w+)\s*\(", source.text)
         raise ArgumentValueError(
-            f"name={name!r} is not one kernel of the source, which has {', '.join(dict.fromkeys(kernels)) or 'none'}; "
+            f"name={name!r} is not one kernel of the source, "
+            f"which has {', '.join(dict.fromkeys(kernels)) or 'none'}; "
             "give a template's arguments, as in 'add<float>', and any namespace"
         )
     with contextlib.suppress(UnavailableError):
         return nvcc.compile_kernel(source, implied_lines(source.text), name, gpu, options, limits)
     raise UnjudgedError(
-        f"{source.name} does not compile (host code and the standard library need nvcc: {nvcc.INSTALL_HINT}):\n{log}"
+        f"{source.name} does not compile (host code and the standard library need nvcc: "
+        f"{nvcc.INSTALL_HINT}):\n{log}"
     )
 
 

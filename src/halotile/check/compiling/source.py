@@ -144,18 +144,23 @@ def source_of(given: object, default_name: str) -> Source:
 
 def diagnostics(log: str, compiled: Compiled) -> list[tuple[str, int, int, str, str]]:
     """The file, line, number, message and source text of each warning in the user's code."""
-    found = ((compiled.user_file(path), *rest) for path, *rest in _DIAGNOSTIC.findall(log))
-    return [(file, int(line), int(code), message, text) for file, line, code, message, text in found if file]
+    return [
+        (file, int(line), int(code), message, text)
+        for path, line, code, message, text in _DIAGNOSTIC.findall(log)
+        if (file := compiled.user_file(path))
+    ]
 
 
 def remarks_in(log: str, compiled: Compiled) -> tuple[Remark, ...]:
-    """Even unoptimised, the compiler folds arithmetic on an unset variable, and a constant index past an end."""
+    """Even unoptimised, the compiler folds arithmetic on an unset variable, and a bad constant index."""
     remarks = []
     for file, line, code, message, text in diagnostics(log, compiled):
         name = re.search(r'"(\w+)"', message)
         if code == 549 and name:
             # A plain copy of it survives, and may be harmless, so the machine judges that.
-            operated = rf"\b{name[1]}\s*([-+*/%&|^<>!?\]]|==)|[-+*/%|^<>!\[]=?\s*{name[1]}\b|(if|while)\s*\(\s*{name[1]}\b"
+            operated = (
+                rf"\b{name[1]}\s*([-+*/%&|^<>!?\]]|==)|([-+*/%|^<>!\[]=?|(if|while)\s*\()\s*{name[1]}\b"
+            )
             if re.search(operated, text) and not re.search(rf"\b{name[1]}\s*[\[.]", text):
                 remarks.append(
                     Remark(file, line, "uninitialized-read", f"{name[1]} is used before it is set")

@@ -32,13 +32,17 @@ class Allocations:
 
     def _label(self) -> Label:
         named, where = _ALLOCATED_NAME.search(self._context.source), self._context.where
-        return Label((named[1] or named[2]) if named else f"the buffer of line {where.line}", "global", origin=where)
+        return Label(
+            (named[1] or named[2]) if named else f"the buffer of line {where.line}", "global", origin=where
+        )
 
     def allocate(self, storage: int, size: int, width: int, pitch: int) -> int:
         context, gpu = self._context, self._context.machine.gpu
         context.check_size(size)
         if size > gpu.memory - self._used:
-            context.refusal = f"line {context.where.line} asked for {size:,} bytes, more than the {gpu.name} has left"
+            context.refusal = (
+                f"line {context.where.line} asked for {size:,} bytes, more than the {gpu.name} has left"
+            )
             raise CallFailedError(Code.MEMORY_ALLOCATION)
         if not size:
             return 0
@@ -58,7 +62,12 @@ class Allocations:
         if not shared.there:
             raise CallFailedError(Code.MEMORY_ALLOCATION)
         buffer = self._memory.allocate(
-            size, label, written=True, tracked=False, borrowed=shared.here.ctypes.data, host_address=shared.there
+            size,
+            label,
+            written=True,
+            tracked=False,
+            borrowed=shared.here.ctypes.data,
+            host_address=shared.there,
         )
         self._shared[buffer] = shared
         return buffer

@@ -26,7 +26,7 @@ _LIBRARIES = {
     "cu[A-Z]": "the CUDA driver API",
 }
 _UNSUPPORTED = """extern "C" long standin_ask(const char*, const char*, long, long, long, long);
-#define MISSING(name) extern "C" long name() { return standin_ask("missing", #name, sizeof #name - 1, 0, 0, 0); }
+#define MISSING(f) extern "C" long f() { return standin_ask("missing", #f, sizeof #f - 1, 0, 0, 0); }
 """
 
 
@@ -55,7 +55,7 @@ def _compile_standin(shop: nvcc.Workshop) -> bytes:
     (shop.folder / "standin").symlink_to(_STANDIN)
 
     def compile_it() -> bytes:
-        command = [toolkit.nvcc, "-c", "-O1", "-std=c++17", "standin/runtime.cpp", "-o", "fresh.o"]
+        command = [str(toolkit.nvcc), "-c", "-O1", "-std=c++17", "standin/runtime.cpp", "-o", "fresh.o"]
         code, log = shop.run(command)
         if code:
             raise UnavailableError(f"nvcc can't compile host code here; it needs a g++ that it knows:\n{log}")

@@ -111,7 +111,9 @@ class Channel:
     def reply(self, error: int, *values: int) -> None:
         self._send(_DONE, error, *values)
 
-    def _pieces(self, address: int, table: Bytes, pitch: int) -> Iterator[tuple[Bytes, Bytes, tuple[int, ...]]]:
+    def _pieces(
+        self, address: int, table: Bytes, pitch: int
+    ) -> Iterator[tuple[Bytes, Bytes, tuple[int, ...]]]:
         """Parts of the rows that fit the window: each with its place there, and in the program."""
         rows, width = table.shape
         step = max(_WINDOW // max(width, 1), 1)

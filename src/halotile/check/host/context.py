@@ -56,7 +56,9 @@ class Context:
     def check_size(self, size: int) -> None:
         if size >= 2**64 - 2**31:
             cause = f"the size here is {size - 2**64:,}: a 32-bit result that wrapped, or a negative count"
-            raise self.fault("index-overflow", cause, hint="compute sizes in size_t, from the first factor on")
+            raise self.fault(
+                "index-overflow", cause, hint="compute sizes in size_t, from the first factor on"
+            )
 
     def text(self, address: int, size: int) -> str:
         return self.channel.read(address, size).decode(errors="replace")

@@ -30,7 +30,8 @@ class Copies:
         self.short_downloads: dict[Label, Finding | None] = {}
 
     def copy(
-        self, to: int, to_pitch: int, to_heap: int, start: int, pitch: int, heap: int, width: int, rows: int, kind: int
+        self, to: int, to_pitch: int, to_heap: int, start: int, pitch: int, heap: int,
+        width: int, rows: int, kind: int,
     ) -> None:  # fmt: skip
         context, channel = self._context, self._context.channel
         if kind >= len(_KINDS):
@@ -58,8 +59,13 @@ class Copies:
                 channel.write_from(staged, to, to_pitch)
         except ProgramEndedError as ended:
             if ended.crash:
-                cause = f"the copy of {width * rows:,} bytes crashes on the host's side, at address {ended.crash.values[1]:#x}"
-                context.find("bad-copy", cause, hint="allocate the host's buffer, with at least that many bytes")
+                cause = (
+                    f"the copy of {width * rows:,} bytes crashes on the host's side, "
+                    f"at address {ended.crash.values[1]:#x}"
+                )
+                context.find(
+                    "bad-copy", cause, hint="allocate the host's buffer, with at least that many bytes"
+                )
             raise ProgramEndedError from None
 
     def fill(self, address: int, pitch: int, value: int, width: int, rows: int) -> None:
@@ -79,7 +85,11 @@ class Copies:
         for side, on_device in claims.items():
             if on_device and side.address and side.buffer is None:
                 other = target if side is source else source
-                hint = "the arguments go destination first, then source" if other.buffer and not claims[other] else ""
+                hint = (
+                    "the arguments go destination first, then source"
+                    if other.buffer and not claims[other]
+                    else ""
+                )
                 cause = f"the copy is cudaMemcpy{_KINDS[kind]}, but its {side.role} is not device memory"
                 raise self._context.fault("bad-copy", cause, hint=hint)
         for side, on_device in claims.items():
@@ -92,14 +102,18 @@ class Copies:
         context, buffer = self._context, side.buffer
         context.check_size(width)
         if width > side.pitch:
-            cause = f"{call} has rows of {width:,} bytes, wider than its {side.role}'s pitch of {side.pitch:,}"
+            cause = (
+                f"{call} has rows of {width:,} bytes, wider than its {side.role}'s pitch of {side.pitch:,}"
+            )
             raise context.fault("bad-copy", cause, Code.INVALID_PITCH, hint="a pitch counts bytes")
         if not side.address:
             hint = context.refusal or "it was never allocated, or allocated with a size of 0"
             raise context.fault("bad-copy", f"the {side.role} of {call} is a null pointer", hint=hint)
         name = buffer.label.name if buffer else "a block of host memory"
         if buffer and buffer.is_freed:
-            raise context.fault("bad-copy", f"the {side.role} of {call} is {name}, which has been freed", buffer=name)
+            raise context.fault(
+                "bad-copy", f"the {side.role} of {call} is {name}, which has been freed", buffer=name
+            )
         span = (rows - 1) * side.pitch + width
         offset, size = (side.address - buffer.address, buffer.size) if buffer else (0, side.heap_size or span)
         if offset < 0 or offset + span > size:
@@ -108,14 +122,20 @@ class Copies:
             hint, origin = "", buffer.label.origin if buffer else None
             allocation = context.machine.catalog.source(origin) if origin else ""
             if span / size in _ELEMENT_SIZES and "sizeof" not in allocation:
-                hint = f"that is exactly {span // size} times too many: was a count of elements given for bytes?"
+                hint = (
+                    f"that is exactly {span // size} times too many: was a count of elements given for bytes?"
+                )
             other = context.machine.wording.place("it is allocated", origin) if origin else None
             raise context.fault("bad-copy", cause, hint=hint, other=other, buffer=name if buffer else None)
         return Part(buffer, offset, width, rows, side.pitch if rows > 1 else 0) if buffer else None
 
     def _covers_a_fraction(self, part: Part) -> bool:
         whole_rows = part.offset == 0 and part.rows == 1
-        return whole_rows and part.buffer.size / part.width in _ELEMENT_SIZES and "sizeof" not in self._context.source
+        return (
+            whole_rows
+            and part.buffer.size / part.width in _ELEMENT_SIZES
+            and "sizeof" not in self._context.source
+        )
 
     def _mark_filled(self, part: Part) -> None:
         buffer = part.buffer
@@ -135,14 +155,19 @@ class Copies:
         is_short = self._covers_a_fraction(part) and part.buffer.size == part.width * label.element.size
         suspicion = None
         if is_short and label not in self.short_downloads and target.heap_size in (0, part.buffer.size):
-            cause = f"only {part.width:,} bytes of {label.name} are ever copied back, and it has {part.width:,} elements"
+            cause = (
+                f"only {part.width:,} bytes of {label.name} are ever copied back, "
+                f"and it has {part.width:,} elements"
+            )
             hint = "a count of elements seems to be given for bytes; multiply by the element's size"
             suspicion = context.machine.wording.at("bad-copy", context.where, cause, "warning", hint=hint)
         self.short_downloads[label] = suspicion
 
         width, pitch = self._allocations.pitches.get(part.buffer, (0, 0))
         if pitch and part.rows == 1 and part.offset % pitch == part.width % pitch == 0:
-            part = part._replace(width=width, rows=part.width // pitch, pitch=pitch)  # Padding needs no value.
+            part = part._replace(
+                width=width, rows=part.width // pitch, pitch=pitch
+            )  # Padding needs no value.
         context.session.inspect(part, context.where, "this copies memory back, but ")
 
 

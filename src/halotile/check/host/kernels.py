@@ -76,7 +76,9 @@ class Kernels:
     def occupancy(self, stub: int, threads: int, shared: int) -> int:
         if not 0 < threads <= MAX_THREADS_PER_BLOCK:
             return 0
-        return launch_rules.blocks_per_sm(self._context.machine.gpu, threads, self._find(stub).static_shared + shared)
+        return launch_rules.blocks_per_sm(
+            self._context.machine.gpu, threads, self._find(stub).static_shared + shared
+        )
 
     def allow_shared(self, stub: int, size: int) -> None:
         kernel = self._find(stub)
@@ -97,7 +99,9 @@ class Kernels:
 
         gx, gy, gz, bx, by, bz = extents[:6]
         limit = self._allowed_shared.get(kernel, DEFAULT_SHARED_PER_BLOCK)
-        call = Call(kernel, (gx, gy, gz), (bx, by, bz), parameters, shared, limit, context.where, bool(cooperative))
+        call = Call(
+            kernel, (gx, gy, gz), (bx, by, bz), parameters, shared, limit, context.where, bool(cooperative)
+        )
         outcome = context.session.launch(call)
         for mirror in mirrors:
             if mirror.was_written:

@@ -94,8 +94,14 @@ class Server:
                 return  # Its way of passing the kernel's death on.
             cause = _SIGNALS[signal.Signals(number)]
         elif buffer := next(filter(None, map(context.memory.find, (address, *registers))), None):
-            cause = f"touches {buffer.label.name}, which " + ("has been freed" if buffer.is_freed else "is device memory")
-            hint = "" if buffer.is_freed else "copy it to the host with cudaMemcpy, or allocate it as managed memory"
+            cause = f"touches {buffer.label.name}, which " + (
+                "has been freed" if buffer.is_freed else "is device memory"
+            )
+            hint = (
+                ""
+                if buffer.is_freed
+                else "copy it to the host with cudaMemcpy, or allocate it as managed memory"
+            )
         else:
             cause = f"touches address {address:#x}, which is not mapped"
             if address < 1 << 16:
@@ -104,15 +110,25 @@ class Server:
 
     def gpu(self, address: int) -> None:
         gpu = self.context.machine.gpu
-        facts = (*gpu.capability, gpu.sms, gpu.threads_per_sm, gpu.blocks_per_sm, gpu.shared_per_sm, gpu.memory)
-        self.context.channel.write(address, struct.pack("7Q64s", *facts, f"NVIDIA {gpu.name} (emulated)".encode()))
+        facts = (
+            *gpu.capability,
+            gpu.sms,
+            gpu.threads_per_sm,
+            gpu.blocks_per_sm,
+            gpu.shared_per_sm,
+            gpu.memory,
+        )
+        self.context.channel.write(
+            address, struct.pack("7Q64s", *facts, f"NVIDIA {gpu.name} (emulated)".encode())
+        )
 
     def heap_limit(self, size: int) -> None:
         self.context.machine.set_heap_limit(size)
 
     def missing(self, name: int, length: int) -> None:
         raise UnjudgedError(
-            f"line {self.context.where.line} uses {self.context.text(name, length)}, which the checker lacks; "
+            f"line {self.context.where.line} uses {self.context.text(name, length)}, "
+            "which the checker lacks; "
             "avoid it, or use compute-sanitizer on a GPU"
         )
 

@@ -39,7 +39,11 @@ class _Tensor(NamedTuple):
 
     @property
     def stored(self) -> NDArray[Any]:
-        return self.over(self.buffer.data, self.dtype.storage) if self.buffer else np.empty(self.shape, self.dtype.storage)
+        return (
+            self.over(self.buffer.data, self.dtype.storage)
+            if self.buffer
+            else np.empty(self.shape, self.dtype.storage)
+        )
 
     @property
     def defined(self) -> NDArray[Any] | None:
@@ -86,7 +90,9 @@ class FunctionCall:
         elif manner == _INTEGERS and isinstance(given, list | tuple):
             raw = b"".join(arguments.scalar_argument(item, what, element) for item in given)
         else:
-            raise ArgumentTypeError(f"{what} must be {'a string' if manner == _TEXT else 'a list of integers'}")
+            raise ArgumentTypeError(
+                f"{what} must be {'a string' if manner == _TEXT else 'a list of integers'}"
+            )
         if address:
             self._context.channel.write(address, raw)
         return len(raw)
@@ -100,7 +106,9 @@ class FunctionCall:
         address, array = self._address(index), self.placed[index].array.values
         numbers = [number for number, name in _SCALAR_TYPES.items() if name == array.dtype.name]
         if not numbers:
-            raise ArgumentTypeError(f"args[{index}] is a tensor; give it one of {', '.join(_SCALAR_TYPES.values())}")
+            raise ArgumentTypeError(
+                f"args[{index}] is a tensor; give it one of {', '.join(_SCALAR_TYPES.values())}"
+            )
         if array.ndim > _MAX_AXES:
             raise ArgumentValueError(f"args[{index}] has {array.ndim} axes, and the limit is {_MAX_AXES}")
         padding = [0] * (_MAX_AXES - array.ndim)
@@ -111,12 +119,20 @@ class FunctionCall:
         address, number, axes, *rest = _LAYOUT.unpack(self._context.channel.read(layout, _LAYOUT.size))
         shape, strides = tuple(rest[:axes]), tuple(rest[_MAX_AXES:][:axes])
         buffer = self._context.memory.find(address) if all(shape) else None
-        tensor = _Tensor(buffer, address - buffer.address if buffer else 0, dtypes.BY_NAME[_SCALAR_TYPES[number]], shape, strides)
+        tensor = _Tensor(
+            buffer,
+            address - buffer.address if buffer else 0,
+            dtypes.BY_NAME[_SCALAR_TYPES[number]],
+            shape,
+            strides,
+        )
         try:
             if tensor.stored.size and not buffer:
                 raise ValueError
         except (ValueError, TypeError):
-            raise UnjudgedError(f"a tensor of shape {shape} reaches outside its memory; check from_blob") from None
+            raise UnjudgedError(
+                f"a tensor of shape {shape} reaches outside its memory; check from_blob"
+            ) from None
         return tensor
 
     def describe(self, layout: int) -> None:
@@ -135,7 +151,9 @@ class FunctionCall:
 
     def result_value(self, family: int, size: int, address: int) -> None:
         code = {"float": "f", "int": "i", "bool": "b"}.get(_FAMILIES[family], "u")
-        self.results.append(np.frombuffer(self._context.channel.read(address, size), f"{code}{size}")[0].item())
+        self.results.append(
+            np.frombuffer(self._context.channel.read(address, size), f"{code}{size}")[0].item()
+        )
 
     def result_tensor(self, layout: int) -> None:
         if not layout:
@@ -143,7 +161,10 @@ class FunctionCall:
             return
         tensor = self._tensor(layout)
         self._inspect(tensor)
-        self.results.append(np.array(dtypes.decode(tensor.stored, tensor.dtype)))
+        try:
+            self.results.append(tensor.stored.copy().view(tensor.dtype.name))
+        except TypeError:  # NumPy knows bfloat16 only once ml_dtypes is loaded.
+            self.results.append(dtypes.decode(tensor.stored, tensor.dtype))
 
     def result_group(self, count: int, is_tuple: int) -> None:
         group = [self.results.pop() for _ in range(count)][::-1]
@@ -160,10 +181,13 @@ class FunctionCall:
                 width *= extent
             elif stride and extent > 1:
                 outer.append((stride, extent))
-        if (missing := np.argwhere(defined != -1)[:1]).size or (defined.ndim == 0 and defined != -1):
+        for missing in np.argwhere(np.atleast_1d(defined) != -1)[:1]:
             # A view with gaps is judged by the rows around its first missing element.
-            at = int(missing[0] @ np.array(defined.strides, int))
-            start = sum(at % above // stride * stride for (stride, _), above in _with_next(outer)[1:])
+            start = sum(
+                i * stride
+                for i, stride in zip(missing.tolist(), defined.strides, strict=False)
+                if stride in dict(outer[1:])
+            )
             pitch, rows = outer[0] if outer else (0, 1)
             part = Part(buffer, tensor.offset + start, width, rows, pitch, in_full=True)
             where = buffer.label.origin if buffer.label.origin.line else context.session.last_launch
@@ -172,8 +196,3 @@ class FunctionCall:
     def returned(self, message: int, length: int) -> None:
         self.has_returned = True
         self.failure = self._context.text(message, length) if message else ""
-
-
-def _with_next(axes: list[tuple[int, int]]) -> list[tuple[tuple[int, int], int]]:
-    """Each axis with the stride of the next slower one."""
-    return list(zip(axes, [*(stride for stride, _ in axes[1:]), 2**63], strict=False))

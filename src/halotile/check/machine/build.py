@@ -1,4 +1,4 @@
-"""Compiling the machine. The package's build hook runs this file on its own, so it imports nothing of ours."""
+"""Compiling the machine. The build hook runs this file on its own, so it imports nothing of ours."""
 
 import hashlib
 import os

@@ -32,7 +32,8 @@ class Program:
         self._zero = constants.operand(0)
         self._lists: list[int] = []
         code: list[bytes] = []
-        functions, regions = [], []
+        functions = []
+        regions: list[Region] = []
         for routine in routines:
             unset = self._add_list([register * _CELL.size for register in routine.unset])
             slots = self._add_list(_slot_words(routine.parameters + routine.results))
@@ -44,7 +45,7 @@ class Program:
                 )
             )  # fmt: skip
             regions += routine.locals
-            positions, ops = {}, []
+            positions, ops = {}, list[Op]()
             for op in routine.code:
                 if op.name == "LABEL":
                     positions[op.immediate] = len(code) + len(ops)

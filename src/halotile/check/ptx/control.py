@@ -1,5 +1,7 @@
 """Translating branches and calls."""
 
+from typing import Any
+
 from halotile.check.ptx import syntax
 from halotile.check.ptx.builder import Builder, Register
 from halotile.check.ptx.code import SINK
@@ -42,7 +44,12 @@ def call(b: Builder, i: Instruction) -> None:
     results = list(map(b.slot, syntax.members(i.operands.pop(0)))) if i.operands[0][0] == "(" else []
     name, *rest = i.operands
     arguments = list(map(b.slot, syntax.members(rest[0]))) if rest and rest[0][0] == "(" else []
-    fields = {"arguments": arguments, "results": results, "count": len(arguments), "mode": len(results)}
+    fields: dict[str, Any] = {
+        "arguments": arguments,
+        "results": results,
+        "count": len(arguments),
+        "mode": len(results),
+    }
     if isinstance(pointer := b.find(name), Register):
         b.surroundings.callee(None)
         b.emit("CALL", "U64", SINK, pointer.operand, immediate=-1, **fields)

@@ -145,7 +145,7 @@ def _mark_flag_reads(routine: Routine) -> None:
     loads = [op for op in routine.code if op.name == "LOAD" and "VOLATILE" in op.flags]
     if not loads:
         return
-    made_from = defaultdict(list)
+    made_from: dict[int, list[int]] = defaultdict(list)
     for op in routine.code:
         for register in op.definitions() if op.name != "LOAD" else ():
             made_from[register] += op.uses()

@@ -35,7 +35,7 @@ class Formula(NamedTuple):
 
 class Guard(NamedTuple):
     axis: int
-    index: Formula
+    position: Formula
     bound: Formula
 
 

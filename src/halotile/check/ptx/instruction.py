@@ -22,7 +22,9 @@ class Instruction:
             raise UnsupportedError(text[:60])
         self.guard = "".join((found[1] or "").split())
         self.spelling = found[2]
-        self.opcode, *self.modifiers = self.spelling.split(".")
+        parts = self.spelling.split(".")
+        self.opcode: str = parts[0]
+        self.modifiers: list[str] = parts[1:]
         self.operands = syntax.operands(found[3])
         self.flags: set[str] = set()
 

@@ -40,8 +40,10 @@ def about_grid(kernel: Kernel, grid: Triple, block: Triple, parameters: bytes) -
             if other in mutual or all(guarded.number != other for guarded in axes):
                 mine, theirs = "xyz"[axis.number], "xyz"[other]
                 return GridHint(
-                    f"the grid's {' and '.join(sorted(mine + theirs))} axes look swapped: {kernel.name} tests its "
-                    f"{mine} index against {axis.described}, which takes {axis.needed:,} blocks, but the grid "
+                    f"the grid's {' and '.join(sorted(mine + theirs))} axes look swapped: "
+                    f"{kernel.name} tests its "
+                    f"{mine} index against {axis.described}, which takes {axis.needed:,} blocks, "
+                    "but the grid "
                     f"{grid} has {grid[axis.number]:,} along {mine} and {grid[other]:,} along {theirs}",
                     is_swap=True,
                 )
@@ -98,7 +100,8 @@ def _rounded_down_without_guard(kernel: Kernel, parameters: bytes, blocks: int, 
 
 def rounded_down(count: int, threads: int) -> str:
     return (
-        f"the block count looks rounded down: blocks of {threads} threads cover {count - count % threads:,} of "
+        "the block count looks rounded down: "
+        f"blocks of {threads} threads cover {count - count % threads:,} of "
         f"{count:,}; use (n + {threads - 1}) / {threads}, and test the index in the kernel"
     )
 
@@ -109,7 +112,8 @@ def about_vector_index(label: Label, size: int, highest: int) -> str:
     if element.lanes > 1 and max(1.25 * size, size + element.size) <= highest < element.lanes * size:
         unit = "halves" if element.lane_size == 2 and "float" in element.family else "single values"
         return (
-            f"{label.name} points at {element.name}, which holds {element.lanes} values, but seems to be indexed "
+            f"{label.name} points at {element.name}, which holds {element.lanes} values, "
+            "but seems to be indexed "
             f"in {unit}; divide the sizes and offsets by {element.lanes}"
         )
     return ""

@@ -105,7 +105,10 @@ def _bad_access(event: str, seen: Any, w: Wording) -> Finding:
                 hint = _bytes_hint(label, seen.object_size, seen.highest)
             return w.by("out-of-bounds", seen, cause, hint=hint)
         case "MISALIGNED":
-            cause = f"{access} as {seen.size} bytes, at an address that is {address % seen.size} past a multiple of {seen.size}"
+            cause = (
+                f"{access} as {seen.size} bytes, "
+                f"at an address that is {address % seen.size} past a multiple of {seen.size}"
+            )
             return w.by("misaligned", seen, cause)
         case "INDEX_OVERFLOW":
             cause = f"a 32-bit result wraps here and reaches an address: {access}"
@@ -133,7 +136,10 @@ def _bad_access(event: str, seen: Any, w: Wording) -> Finding:
 
 def _bytes_hint(label: Label, size: int, highest: int) -> str:
     if label.element.size > 1 and highest // label.element.size == size - 1:
-        return f"{label.name} has {size:,} bytes and is used as {size:,} elements; multiply its size by {label.element.size}"
+        return (
+            f"{label.name} has {size:,} bytes and is used as {size:,} elements; "
+            f"multiply its size by {label.element.size}"
+        )
     return ""
 
 
@@ -149,20 +155,29 @@ def _race(event: str, seen: Any, w: Wording) -> Finding:
     )
     between = {"blocks": "between blocks", "warps": "within a block", "lanes": "within a warp"}[scope]
     cause = (
-        f"{w.who(second)} {_verb(second)} {element}, in {label.space} memory, and {w.who(first)} {_verb(first)} it "
+        f"{w.who(second)} {_verb(second)} {element}, in {label.space} memory, "
+        f"and {w.who(first)} {_verb(first)} it "
         f"at line {w.line(first).line}, with nothing to order them ({between})"
     )
     hint = {
-        "blocks": "blocks can't wait for each other; use an atomic, give each its own element, or split the kernel",
+        "blocks": (
+            "blocks can't wait for each other; use an atomic, give each its own element, or split the kernel"
+        ),
         "warps": "put __syncthreads() between them, or use an atomic",
-        "lanes": "put __syncthreads() between them, or use an atomic; lanes need not run in step, so even one warp needs __syncwarp()",
+        "lanes": (
+            "put __syncthreads() between them, or use an atomic; lanes need not run in step, "
+            "so even one warp needs __syncwarp()"
+        ),
     }[scope]
     if scope == "blocks" and (first.manner | second.manner) & encoding.number("Manner.IN_BLOCK_SCOPE"):
         hint = "an atomic with block scope does not protect against other blocks"
     if event == "SAME_VALUE_RACE":
         cause, hint = f"{cause}; the write does not change the value, so this is harmless on real GPUs", ""
     elif event == "UNFENCED_ACQUIRE":
-        hint = "the flag or lock is read with no fence after it, so a cached value may be used; add __threadfence()"
+        hint = (
+            "the flag or lock is read with no fence after it, so a cached value may be used; "
+            "add __threadfence()"
+        )
     return w.by(
         "race", seen, cause, "the other access", hint=hint, severity="error" if event == "RACE" else "warning"
     )
@@ -172,7 +187,10 @@ def _divergence(event: str, seen: Any, w: Wording) -> Finding:
     who, other, kind = w.who(seen.actor), w.who(seen.other), "barrier-divergence"
     line = w.line(seen.other).line
     if event == "EXIT_BEFORE_BARRIER":
-        cause = f"{who} waits at a barrier that {other} exits without reaching; real GPUs count such threads as arrived"
+        cause = (
+            f"{who} waits at a barrier that {other} exits without reaching; "
+            "real GPUs count such threads as arrived"
+        )
         return w.by(kind, seen, cause, "the exit", severity="warning")
     if event == "NOT_IN_MASK":
         return w.by(kind, seen, f"{who} is not in the mask {seen.value % 2**32:#010x} that it passes")

@@ -53,7 +53,7 @@ def _shrink(table: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """A cell shows the worst of the rows that it stands for, so that one missed element stays visible."""
     starts = np.arange(0, len(table), -(-len(table) // _MAX_CELLS))
     badness = np.array([3, 1, 2, 0], np.uint8)  # Its own inverse.
-    return badness[np.maximum.reduceat(badness[table], starts)]  # type: ignore[no-any-return]
+    return badness[np.maximum.reduceat(badness[table], starts)]
 
 
 def draw(buffers: Sequence[Coverage]) -> Any:

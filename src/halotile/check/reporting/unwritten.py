@@ -70,11 +70,18 @@ def findings_in(part: Part, wording: Wording, where: Line, action: str) -> list[
             if size == 1 and (label.element.size > 1 or label.element.family == "unknown")
             else "element"
         )
-        cause = f"{action}{never:,} of {total:,} {unit}s of {label.name} were never written; the first is {unit} {index:,}"
+        cause = (
+            f"{action}{never:,} of {total:,} {unit}s of {label.name} were never written; "
+            f"the first is {unit} {index:,}"
+        )
         if len(label.shape) > 1 and np.prod(label.shape) * size == buffer.size:
             cause += f", at {tuple(map(int, np.unravel_index(index, label.shape)))}"
         is_tail = (last - first) // size + 1 == never and last + size == buffer.size
-        hint = buffer.hint or label.hint or (_tail_hint(wording, total, never, size, buffer.was_written) if is_tail else "")
+        hint = (
+            buffer.hint
+            or label.hint
+            or (_tail_hint(wording, total, never, size, buffer.was_written) if is_tail else "")
+        )
         findings.append(
             wording.at("unwritten-output", where, cause, hint=hint, buffer=label.name, element=index)
         )

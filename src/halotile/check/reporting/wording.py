@@ -30,6 +30,10 @@ def element_name(label: Label, offset: int, size: int) -> str:
         and math.prod(label.shape) * label.element.size == size
     ):
         row, rest = divmod(index, math.prod(label.shape[1:]))
+        if row < 0 and len(label.shape) == 2 and 2 * rest > label.shape[1]:
+            return (
+                f"{label.name}[{row + 1}][{rest - label.shape[1]}]"  # A halo's [-1][-1], as it was written.
+            )
         return label.name + "".join(f"[{i}]" for i in (row, *np.unravel_index(rest, label.shape[1:])))
     if not label.shape and label.space != "global" and size == label.element.size and not index:
         return label.name
@@ -111,7 +115,10 @@ class Wording:
             case "ABSENT_LANE":
                 cause = f"{who} shuffles from lane {seen.offset}, which has exited or is not in the mask"
             case "PENDING_COPY":
-                cause = f"{who} starts an asynchronous copy to {element}, which is read before the copy is waited for"
+                cause = (
+                    f"{who} starts an asynchronous copy to {element}, "
+                    "which is read before the copy is waited for"
+                )
             case _ if label.space == "local":
                 cause = f"{who} reads {element}, which it never wrote"
                 hint = "a local variable is private to each thread, and starts with no value"
