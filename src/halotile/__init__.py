@@ -19,7 +19,7 @@ from halotile.ops.depthwise import depthwise_conv1d
 from halotile.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
-    from halotile import check
+    from halotile import check, signal
     from halotile.check.emulation import emulate
 
 __version__ = "0.1.0"
@@ -37,6 +37,7 @@ __all__ = [
     "emulate",
     "get_num_threads",
     "set_num_threads",
+    "signal",
 ]
 
 

@@ -142,7 +142,7 @@ class CudaDevice:
         if function is None:
             # No lock, so that a fork can't inherit a held one. Two threads at worst both compile.
             function = self._functions.setdefault(launch.kernel, self._load(launch.kernel))
-        if launch.shared > DEFAULT_SHARED_PER_BLOCK:
+        if launch.shared > DEFAULT_SHARED_PER_BLOCK // 2:  # The default covers static memory too.
             self._allow_all_shared_memory(function)
         return _BoundLaunch(self, function, launch).run
 

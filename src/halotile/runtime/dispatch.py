@@ -7,6 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import cuda
 from halotile.runtime.device import EMULATOR, Device, Runner
+from halotile.runtime.dtypes import UINT8
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
 from halotile.runtime.view import CPU, ArrayView, Form, device_name, overlap, overlaps_itself
 
@@ -19,7 +20,8 @@ Forms = tuple[Form | None, ...]
 
 class Plan(NamedTuple):
     result: Form
-    run: Runner  # Takes the inputs, then the result.
+    run: Runner  # Takes the inputs, the result, then any scratch memory.
+    scratch: int = 0  # Bytes.
 
 
 # (options, the inputs' forms, the destination's form if there is one, the device or None for the CPU)
@@ -50,7 +52,7 @@ class Operation(Generic[Options]):
             run(pointers, 0 if ordinal == CPU else framework.stream(ordinal))
             return result
         result, plan = self._checked_call(framework, arrays, options, out)
-        if pointers and (allocator := framework.allocator(plan.result, arrays[0])):
+        if pointers and not plan.scratch and (allocator := framework.allocator(plan.result, arrays[0])):
             _remember(self._shortcuts, tuple(key), (allocator, plan.run, plan.result.device))
         return result
 
@@ -75,12 +77,14 @@ class Operation(Generic[Options]):
             self._check_overlap(views, target)
             FRAMEWORK_OF_TYPE[type(out)].mark_written(out)
 
-        pointers = [view.pointer if view else 0 for view in (*views, target)]
-        ordinal = plan.result.device
+        ordinal, scratch = plan.result.device, {}
+        if plan.scratch:  # The framework's allocator keeps it out of use until our stream is past it.
+            _, scratch["scratch"] = framework.empty(Form((plan.scratch,), (1,), UINT8, ordinal), arrays[0])
+        pointers = [view.pointer if view else 0 for view in (*views, target, *scratch.values())]
         if ordinal == CPU:
             emulator = EMULATOR.get()
             inputs = {name: view for name, view in zip(self._names, views, strict=True) if view}
-            with emulator.watch(inputs, {"out": target}, {}) if emulator else contextlib.nullcontext():
+            with emulator.watch(inputs, {"out": target}, scratch) if emulator else contextlib.nullcontext():
                 plan.run(pointers, 0)
             return result, plan
         stream = framework.stream(ordinal)
@@ -156,6 +160,11 @@ def check_destination(out: Form, expected: Form) -> None:
         raise ArgumentValueError(
             f"out has shape {out.shape}; pass one of the result's shape, {expected.shape}"
         )
+
+
+def check_size(result: Form, fix: str) -> None:
+    if result.size * result.dtype.size > 2**48:
+        raise ArgumentValueError(f"the result would have shape {result.shape}, over 2**48 bytes; {fix}")
 
 
 def do_nothing(pointers: Sequence[int], stream: int) -> None:

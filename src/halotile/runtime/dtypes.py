@@ -1,10 +1,13 @@
 """Element types, named the same way for every framework."""
 
+import contextlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from halotile.errors import ArgumentTypeError
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +23,14 @@ class DType:
         return self.name
 
     @property
+    def is_complex(self) -> bool:
+        return self.name.startswith("complex")
+
+    @property
+    def is_inexact(self) -> bool:
+        return self.is_complex or "float" in self.name
+
+    @property
     def storage(self) -> np.dtype[Any]:
         """The NumPy type that holds the bits. NumPy has no bfloat16 of its own."""
         return np.dtype("uint16" if self is BFLOAT16 else self.name)
@@ -30,24 +41,49 @@ BFLOAT16 = DType("bfloat16", 2, 4, "__nv_bfloat16")
 FLOAT32 = DType("float32", 4, 2, "float")
 FLOAT64 = DType("float64", 8, 2, "double")
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+BOOL = DType("bool", 1, 6, "bool")
+UINT8 = DType("uint8", 1, 1, "unsigned char")
+INT32 = DType("int32", 4, 0, "int")
+INT64 = DType("int64", 8, 0, "long long")
+COMPLEX64 = DType("complex64", 8, 5, "halotile::Complex<float>")
+COMPLEX128 = DType("complex128", 16, 5, "halotile::Complex<double>")
 
 BY_NAME = {
     dtype.name: dtype
     for dtype in (
         *FLOATS,
-        DType("bool", 1, 6, "bool"),
+        *(BOOL, UINT8, INT32, INT64, COMPLEX64, COMPLEX128),
         DType("int8", 1, 0, "signed char"),
         DType("int16", 2, 0, "short"),
-        DType("int32", 4, 0, "int"),
-        DType("int64", 8, 0, "long long"),
-        DType("uint8", 1, 1, "unsigned char"),
         DType("uint16", 2, 1, "unsigned short"),
         DType("uint32", 4, 1, "unsigned"),
         DType("uint64", 8, 1, "unsigned long long"),
-        DType("complex64", 8, 5, "float2"),
-        DType("complex128", 16, 5, "double2"),
     )
 }
+
+
+def named(given: Any, name: str = "dtype") -> DType:
+    """From a name, or from any framework's object for a type."""
+    spelled = str(given).removeprefix("torch.")
+    with contextlib.suppress(TypeError, ValueError, SyntaxError):
+        spelled = spelled if spelled in BY_NAME else np.dtype(given).name
+    if spelled not in BY_NAME:
+        raise ArgumentTypeError(f"{name}={given!r} is not one of {', '.join(BY_NAME)}")
+    return BY_NAME[spelled]
+
+
+def promote_like_numpy(a: DType, b: DType) -> DType:
+    if BFLOAT16 in (a, b):
+        other = b if a is BFLOAT16 else a
+        return BFLOAT16 if other is BFLOAT16 or other.size == 1 else promote_like_numpy(FLOAT32, other)
+    return BY_NAME[np.promote_types(a.storage, b.storage).name]
+
+
+def promote_like_torch(a: DType, b: DType) -> DType:
+    """An integer never widens a float. JAX agrees."""
+    if a.is_inexact != b.is_inexact:
+        return a if a.is_inexact else b
+    return promote_like_numpy(a, b)
 
 
 def decode(stored: NDArray[Any], dtype: DType) -> NDArray[Any]:

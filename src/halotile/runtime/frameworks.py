@@ -23,6 +23,7 @@ class Framework:
     # True where the framework has a stream that orders later uses of a result after our kernels.
     asynchronous = False
     immutable = False
+    promote = staticmethod(dtypes.promote_like_numpy)
 
     def view(self, array: Any, name: str) -> ArrayView:
         return dlpack.read(array, name)[0]
@@ -117,6 +118,7 @@ class _NumPy(Framework):
 
 class _Torch(Framework):
     name = "torch"
+    promote = staticmethod(dtypes.promote_like_torch)
     asynchronous = True
 
     def __init__(self) -> None:
@@ -144,8 +146,8 @@ class _Torch(Framework):
             self._refuse_tracing(array, name)
         if not (array.is_cuda or array.is_cpu):
             raise ArgumentValueError(f"{name} is on the device {array.device}; move it to the CPU or CUDA")
-        if array.is_neg():
-            array = array.resolve_neg()
+        if array.is_neg() or array.is_conj():
+            array = array.resolve_neg().resolve_conj()
         if array.dtype not in self._dtypes:
             raise _unsupported(name, array.dtype)
         try:
@@ -193,7 +195,7 @@ class _Torch(Framework):
                 if a is None:
                     pointer = 0
                     key.append(None)
-                elif type(a) in self._plain_types and (pointer := a.data_ptr()) and not a.is_neg():
+                elif type(a) in self._plain_types and (pointer := a.data_ptr()) and not (a.is_neg() or a.is_conj()):
                     key += (
                         a.shape,
                         a.stride(),
@@ -222,8 +224,8 @@ class _Torch(Framework):
         return allocate
 
     def destination(self, array: Any, name: str) -> ArrayView:
-        if array.is_neg():
-            raise ArgumentValueError(f"{name} is a lazily negated view; pass {name}.resolve_neg()")
+        if array.is_neg() or array.is_conj():
+            raise ArgumentValueError(f"{name} is a lazily negated or conjugated view; pass {name}.clone()")
         if array.is_inference() and not self._torch.is_inference_mode_enabled():
             raise ArgumentValueError(f"{name} was made in inference mode and is read-only; pass a clone")
         return self.view(array, name)
@@ -272,6 +274,7 @@ class _CuPy(Framework):
 
 class _Jax(Framework):
     name = "JAX"
+    promote = staticmethod(dtypes.promote_like_torch)
     immutable = True
 
     def __init__(self) -> None:
@@ -288,6 +291,8 @@ class _Jax(Framework):
         return super().view(array.block_until_ready(), name)
 
     def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        if self._jax.dtypes.canonicalize_dtype(form.dtype.name).name != form.dtype.name:
+            raise ArgumentTypeError(f"the result is {form.dtype}; enable jax_enable_x64, or use 32-bit floats")
         # Nobody else has seen this array yet, so filling it in does not break JAX's immutability.
         with self._jax.ensure_compile_time_eval():
             array = self._jax.numpy.empty(form.shape, form.dtype.name, device=like.device)

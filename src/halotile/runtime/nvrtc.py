@@ -1,5 +1,6 @@
 """Compiling CUDA source with NVRTC, which needs no driver and no GPU."""
 
+import dataclasses
 import functools
 import hashlib
 import os
@@ -62,34 +63,42 @@ def compiler() -> Compiler:
 def compile_cached(source: KernelSource, arch: str, output: Literal["CUBIN", "PTX"] = "CUBIN") -> Binary:
     """Optimised code for one exact architecture, through the disk cache."""
     options = (f"--gpu-architecture={arch}", "--std=c++17", "--generate-line-info")
+    entries = source.unit or (source.entry,)
+    whole = dataclasses.replace(source, entry=entries[0])
 
     def build() -> bytes:
-        binary, _ = compile_source(source, options, output)
-        return binary.symbol.encode() + b"\0" + binary.code
+        symbols, code, _ = _compile(whole, options, output)
+        return " ".join(symbols).encode() + b"\0" + code
 
-    symbol, _, code = cache.fetch((source, options, output, compiler().fingerprint), build).partition(b"\0")
-    return Binary(symbol.decode(), code)
+    symbols, _, code = cache.fetch((whole, options, output, compiler().fingerprint), build).partition(b"\0")
+    return Binary(symbols.decode().split()[entries.index(source.entry)], code)
 
 
 def compile_source(
     source: KernelSource, options: Sequence[str], output: Literal["CUBIN", "PTX"]
 ) -> tuple[Binary, str]:
     """The compiled code and the compiler's log."""
-    api = compiler().api
+    symbols, code, log = _compile(source, options, output)
+    return Binary(symbols[source.unit.index(source.entry) if source.unit else 0], code), log
+
+
+def _compile(source: KernelSource, options: Sequence[str], output: str) -> tuple[list[str], bytes, str]:
+    api, entries = compiler().api, [entry.encode() for entry in source.unit or [source.entry]]
     names = [name.encode() for name, _ in source.headers]
     texts = [text.encode() for _, text in source.headers]
     program = _result(
         api.nvrtcCreateProgram(source.text.encode(), source.file.encode(), len(names), texts, names)
     )
     try:
-        _result(api.nvrtcAddNameExpression(program, source.entry.encode()))
+        for entry in entries:
+            _result(api.nvrtcAddNameExpression(program, entry))
         flags = [os.fsencode(flag) for flag in (*options, f"--include-path={compiler().include_dir}")]
         (status,) = api.nvrtcCompileProgram(program, len(flags), flags)
         log = _fetch(program, "ProgramLog").rstrip(b"\0").decode(errors="replace")
         if status:
             raise CompileError(f"NVRTC could not compile {source.entry} in {source.file}:", log)
-        symbol = _result(api.nvrtcGetLoweredName(program, source.entry.encode())).decode()
-        return Binary(symbol, _fetch(program, output)), log
+        symbols = [_result(api.nvrtcGetLoweredName(program, entry)).decode() for entry in entries]
+        return symbols, _fetch(program, output), log
     finally:
         api.nvrtcDestroyProgram(program)
 

@@ -14,12 +14,20 @@ class KernelSource:
     text: str
     entry: str  # A C++ expression that names the kernel, with its template arguments.
     headers: tuple[tuple[str, str], ...] = ()  # (name, text)
+    unit: tuple[str, ...] = ()  # The entries that compile together, if this is one of several.
+
+
+def packaged_kernels(file: str, *instances: tuple[object, ...]) -> list[KernelSource]:
+    """Templates of a ``.cuh`` file, each a name and its arguments. Paths start at the package's root."""
+    entries = []
+    for name, *arguments in instances:
+        spelled = (str(value).lower() if isinstance(value, bool) else str(value) for value in arguments)
+        entries.append(f"halotile::{name}<{', '.join(spelled)}>")
+    return [KernelSource(file, _read(file), entry, _headers(file), tuple(entries)) for entry in entries]
 
 
 def packaged_kernel(file: str, name: str, *arguments: object) -> KernelSource:
-    """An instance of a kernel template in a ``.cuh`` file. Paths start at the package's root."""
-    spelled = (str(value).lower() if isinstance(value, bool) else str(value) for value in arguments)
-    return KernelSource(file, _read(file), f"halotile::{name}<{', '.join(spelled)}>", _headers(file))
+    return packaged_kernels(file, (name, *arguments))[0]
 
 
 @functools.cache

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -96,6 +96,17 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
         strides[axis] = step
         step *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def merge_axes(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
+    """Each axis is an extent and its stride in several arrays, slowest first. Neighbours join where all allow."""
+    merged: list[tuple[int, ...]] = []
+    for extent, *strides in axes:
+        if merged and merged[-1][1:] == tuple(extent * stride for stride in strides):
+            merged[-1] = (merged[-1][0] * extent, *strides)
+        elif extent != 1:
+            merged.append((extent, *strides))
+    return merged
 
 
 def device_name(device: int) -> str:

@@ -13,6 +13,10 @@ def round_up(value: int, step: int) -> int:
     return ceil_div(value, step) * step
 
 
+def int64_fields(names: str) -> tuple[tuple[str, type[ctypes.c_int64]], ...]:
+    return tuple((name, ctypes.c_int64) for name in names.split())
+
+
 class Divisor(ctypes.Structure):
     """Constants that turn a division into a multiplication (Granlund and Montgomery, 1994)."""
 

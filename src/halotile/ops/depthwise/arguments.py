@@ -3,8 +3,9 @@
 import ctypes
 import math
 
-from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, ceil_div
+from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, int64_fields
 from halotile.ops.depthwise.problem import POSITION, Problem
+from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.sources import KernelSource, packaged_kernel
 
@@ -12,13 +13,10 @@ POINTERS = 4  # x, weight, bias and y.
 
 
 class Geometry(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_int64)
-        for names in (
-            "batch channels length out_length taps multiplier stride dilation left",
-            "x_batch x_channel x_step y_batch y_channel y_step w_channel w_tap bias_channel x_low x_high",
-        )
-        for name in names.split()
+    _fields_ = (
+        *int64_fields("batch channels length out_length taps multiplier stride dilation left"),
+        *int64_fields("x_batch x_channel x_step y_batch y_channel y_step w_channel w_tap bias_channel"),
+        *int64_fields("x_low x_high"),
     )
 
     def __init__(self, p: Problem) -> None:
@@ -64,5 +62,5 @@ def tiled_launch(
     if max(count, p.y.shape[1]) >= DIVISOR_LIMIT:
         return None
     tiling = Tiling(count, *map(Divisor, (*axes, p.multiplier)))
-    grid = (ceil_div(count, pieces_per_block), 1, 1)
+    grid = grids.covering(count, pieces_per_block)
     return Launch(source, grid, (threads, 1, 1), POINTERS, (Geometry(p), tiling), shared)

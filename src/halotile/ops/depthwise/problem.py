@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime.dispatch import check_destination
+from halotile.runtime.dispatch import check_destination, check_size
 from halotile.runtime.dtypes import FLOATS
 from halotile.runtime.view import Form, dense_strides
 
 MAX_STEP = 2**40  # For stride, dilation and padding: far past any use, and safe in 64-bit index arithmetic.
-MAX_RESULT_BYTES = 2**48
 
 Padding = int | tuple[int, int] | str
 Options = tuple[int, Padding, int, str | None, str]  # stride, padding, dilation, activation, layout
@@ -93,10 +92,7 @@ def describe(options: Options, forms: Sequence[Form | None], out: Form | None) -
     out_length = max((length + left + right - span) // stride + 1, 0)
     shape = (*x.shape[:-2], *((filters, out_length) if layout == "BDL" else (out_length, filters)))
     result = Form(shape, dense_strides(shape, x.memory_order), x.dtype, x.device)
-    if result.size * x.dtype.size > MAX_RESULT_BYTES:
-        raise ArgumentValueError(
-            f"the result would have shape {shape}, over 2**48 bytes; check padding={padding!r}"
-        )
+    check_size(result, f"check padding={padding!r}")
     if out:
         check_destination(out, result)
         result = out

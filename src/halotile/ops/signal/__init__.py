@@ -1,0 +1,111 @@
+"""1-D correlation and convolution."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.ops.signal import cpu, gpu
+from halotile.ops.signal.problem import MAX_LAG, Options, describe, lag_range
+from halotile.runtime import dtypes
+from halotile.runtime.device import Device
+from halotile.runtime.dispatch import Operation, Plan, do_nothing
+from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
+from halotile.runtime.view import Form
+
+Mode = Literal["full", "same", "valid"]
+Method = Literal["auto", "direct", "fft"]
+
+
+def correlate(
+    in1: Any,
+    in2: Any,
+    mode: Mode = "full",
+    method: Method = "auto",
+    *,
+    axis: int | None = None,
+    lags: Sequence[int] | None = None,
+    normalize: bool = False,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Cross-correlate, like ``scipy.signal.correlate``: lag l is the sum of ``in1[n + l] * conj(in2[n])``.
+
+    Args:
+        in1: A NumPy, torch, CuPy, JAX or DLPack array of floats, complex numbers, integers or booleans.
+        in2: Another, on the same device. Either may be the longer.
+        mode: All lags with any overlap, as many as ``in1`` has samples, or those with a complete overlap.
+        method: ``"auto"`` takes the quickest, and is as safe from NaNs and spikes as ``"direct"``.
+        axis: Where the samples lie. The other axes broadcast, and a 1-D input lies along this one.
+        lags: ``(lo, hi)``, both included, in place of ``mode``.
+        normalize: Give Pearson's coefficient between the shorter input and each window of the longer.
+        dtype: The type to compute in and to return. Integers give exact int64 by default.
+        out: Where to write: an array of the result's shape and dtype that overlaps no input.
+
+    Returns:
+        ``out``, or a new array with the framework and device of ``in1``.
+    """
+    if lags is not None:
+        if not isinstance(lags, tuple | list | np.ndarray) or np.shape(lags) != (2,):
+            raise ArgumentTypeError(f"lags={lags!r} must be a pair (lo, hi)")
+        lags = _integer("lags[0]", lags[0]), _integer("lags[1]", lags[1])
+    if not isinstance(normalize, bool | np.bool_):
+        raise ArgumentTypeError(f"normalize={normalize!r} must be True or False")
+    return _call(in1, in2, False, mode, method, axis, lags, bool(normalize), dtype, out)
+
+
+def convolve(
+    in1: Any,
+    in2: Any,
+    mode: Mode = "full",
+    method: Method = "auto",
+    *,
+    axis: int | None = None,
+    dtype: Any = None,
+    out: Any = None,
+) -> Any:
+    """Convolve, like ``scipy.signal.convolve``. The arguments are those of ``correlate``."""
+    return _call(in1, in2, True, mode, method, axis, None, False, dtype, out)
+
+
+def correlation_lags(in1_len: int, in2_len: int, mode: Mode = "full") -> NDArray[np.int64]:
+    """The lag of each output of ``correlate``."""
+    lengths = _integer("in1_len", in1_len), _integer("in2_len", in2_len)
+    if not all(0 < length <= MAX_LAG for length in lengths):
+        raise ArgumentValueError(f"the lengths {lengths} must each be from 1 to 2**48")
+    first, count = lag_range(*lengths, mode)
+    return np.arange(first, first + count, dtype=np.int64)
+
+
+def _integer(name: str, value: Any) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name}={value!r} must be an integer") from None
+
+
+def _call(
+    in1: Any, in2: Any, flips: bool, mode: str, method: str, axis: int | None,
+    lags: Any, normalize: bool, dtype: Any, out: Any,
+) -> Any:  # fmt: skip
+    if not (isinstance(mode, str) and isinstance(method, str)):
+        raise ArgumentTypeError(f"mode={mode!r} and method={method!r} must be strings")
+    axis = None if axis is None else _integer("axis", axis)
+    chosen = None if dtype is None else dtypes.named(dtype)
+    options = Options(flips, mode, method, axis, lags, normalize, chosen, FRAMEWORK_OF_TYPE[type(in1)].promote)
+    return _OPERATION.call((in1, in2), options, out)
+
+
+def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, device: Device | None) -> Plan:
+    assert forms[0]
+    assert forms[1]
+    problem, result = describe(options, forms[0], forms[1], out)
+    if result.size == 0:
+        return Plan(result, do_nothing)
+    return gpu.choose_steps(problem, device.gpu).plan(result, device) if device else Plan(result, cpu.prepare(problem))
+
+
+_OPERATION = Operation(("in1", "in2"), _plan)

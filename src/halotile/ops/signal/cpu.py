@@ -1,0 +1,97 @@
+"""Correlation on the CPU: blocks of rows and outputs, on all threads, by a direct sum or an FFT."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from halotile.ops.signal import cpu_direct, cpu_fft
+from halotile.ops.signal.cpu_rows import Array, Rows
+from halotile.ops.signal.problem import Problem, exact_limit
+from halotile.runtime import dtypes
+from halotile.runtime.device import Runner
+from halotile.runtime.threads import parallel_for
+
+_BLOCK_OUTPUTS = 1 << 17  # With its inputs and transforms, a block stays in an L2 or L3 cache.
+
+
+def prepare(problem: Problem) -> Runner:
+    return functools.partial(_run, problem)
+
+
+def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
+    addresses = pointers[p.is_swapped], pointers[not p.is_swapped], pointers[2]
+    x, h, y = (Rows(p, name, address) for name, address in zip("xhy", addresses, strict=True))
+    taps, count, total = p.h.length, p.y.length, p.sum.storage
+    size = _fft_size(p, x, h)
+    if size and p.sum is dtypes.INT64:
+        total = np.dtype(np.float64)
+    step = size - taps + 1 if size else 1
+    width = min(max(_BLOCK_OUTPUTS // step, 1) * step, count)
+    height = max(_BLOCK_OUTPUTS // (width + taps), 1)
+    across = -(-count // width)
+
+    @functools.lru_cache(maxsize=4)
+    def filter_for(rows: range) -> tuple[Array, cpu_fft.Filter | None]:
+        values = h.read(rows, 0, taps, total)
+        values = _centred(values) if p.normalize else values
+        return values, cpu_fft.Filter(values, size) if size else None
+
+    def run_block(index: int) -> None:
+        top, left = index // across * height, index % across * width
+        rows, outputs = range(top, min(top + height, p.rows)), min(width, count - left)
+        lag = p.first + left
+        with np.errstate(all="ignore"):
+            samples = x.read(rows, lag, outputs + taps - 1, total)
+            values, transformed = filter_for(range(1) if p.filters == 1 else rows)
+            present = range(max(-lag, 0), min(p.x.length - lag, samples.shape[1]))
+            if transformed:
+                sums = transformed.apply(samples, present, is_exact=p.sum is dtypes.INT64)
+            else:
+                sums = cpu_direct.sums(samples, values, present, y.in_place(rows, left, outputs, total))
+            y.write(rows, left, _coefficients(sums, samples, taps) if p.normalize else sums)
+
+    if p.filters == 1:
+        with np.errstate(all="ignore"):
+            filter_for(range(1))
+    parallel_for(-(-p.rows // height) * across, run_block)
+
+
+def _fft_size(p: Problem, x: Rows, h: Rows) -> int:
+    """0 for the direct sum."""
+    if p.method == "direct" or (p.method == "auto" and p.rows * p.terms < 1e5):
+        return 0
+    size = cpu_fft.best_size(p.h.length, p.y.length)
+    transforms = p.rows * -(-p.y.length // (size - p.h.length + 1)) + p.filters / 2
+    nanoseconds = transforms * size * math.log2(size) * cpu_fft.NANOSECONDS_PER_POINT_AND_LEVEL + 2e5
+    if p.method == "auto" and cpu_direct.nanoseconds(p) <= nanoseconds:
+        return 0
+    if p.sum is dtypes.INT64 and x.largest() * h.largest() > exact_limit(size, p.h.length):
+        return 0
+    return size
+
+
+def _centred(filters: Array) -> Array:
+    shifted = filters - filters[:, :1]
+    shifted -= shifted.mean(axis=1, keepdims=True)
+    norm = np.linalg.norm(shifted, axis=1, keepdims=True)
+    return shifted / np.where(norm == 0, np.inf, norm)
+
+
+def _coefficients(sums: Array, samples: Array, taps: int) -> Any:
+    """As in kernels/pearson.cuh, a window's moments are about one of its samples, and over its own alone."""
+    rows, outputs = sums.shape
+    run = min(taps, outputs)
+    runs = -(-outputs // run)
+    padded = np.pad(samples, [(0, 0), (0, runs * run - outputs)])
+    spans = np.lib.stride_tricks.sliding_window_view(padded, run + taps - 1, axis=1)[:, ::run]
+    shifted = spans - spans[..., run - 1 : run]
+
+    def over_windows(terms: Array) -> Any:
+        left = np.cumsum(terms[..., :run][..., ::-1], axis=-1)[..., ::-1]
+        return (left + np.cumsum(terms[..., run - 1 :], axis=-1)[..., -run:]).reshape(rows, -1)[:, :outputs]
+
+    norm = np.sqrt(abs(over_windows(abs(shifted) ** 2) - abs(over_windows(shifted)) ** 2 / taps))
+    return np.where(norm == 0, 0, sums / np.maximum(norm, abs(sums)))

@@ -1,0 +1,70 @@
+"""The direct sums: their launches, and their times as measured on an H100."""
+
+import ctypes
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import ceil_div, int64_fields, round_up
+from halotile.ops.signal.arguments import Job
+from halotile.plan import grids
+from halotile.runtime import dtypes
+from halotile.runtime.gpus import WARP
+from halotile.runtime.view import VECTOR_BYTES
+
+LAUNCH_MICROSECONDS = 2.5
+_WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS = 20, 2, 128
+_RUNS, _LAGS, _WARPS, _ADDING_THREADS = 5, 8, 4, 256
+_WARPS_TO_FILL_AN_SM = 32
+_PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 4e6}
+# Against float32's.
+_PRODUCT_COST = {dtypes.FLOAT32: 1, dtypes.FLOAT64: 2.5, dtypes.INT64: 8, dtypes.COMPLEX64: 4, dtypes.COMPLEX128: 10}
+
+
+class _Split(ctypes.Structure):
+    _fields_ = int64_fields("tiles parts taps_per_part offset")
+
+
+class Direct(NamedTuple):
+    microseconds: float
+    kernel: str
+    tiles: int
+    taps_per_part: int = 0
+
+    def add_to(self, job: Job) -> None:
+        p = job.problem
+        if self.kernel == "window":
+            (window,) = job.kernels("window", ("window", _WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS))
+            job.launch(window, grids.covering(p.rows * self.tiles), _WINDOW_THREADS, self.tiles)
+            return
+        main = (self.kernel, _RUNS if self.kernel == "sliding" else _LAGS, _WARPS)
+        kernel, add_parts = job.kernels("direct", main, ("add_parts", _ADDING_THREADS))
+        parts, outputs = ceil_div(p.h.length, self.taps_per_part), p.rows * p.y.length
+        offset = job.steps.reserve(parts * outputs * p.sum.size) if parts > 1 else 0
+        split = _Split(self.tiles, parts, self.taps_per_part, offset)
+        job.launch(kernel, grids.covering(p.rows * self.tiles * parts, _WARPS), _WARPS * WARP, split)
+        if parts > 1:
+            per_block = 1 if parts > outputs // 16 and parts > WARP else _ADDING_THREADS
+            split = _Split(per_block, parts, 0, offset)
+            job.launch(add_parts, grids.covering(outputs, per_block), _ADDING_THREADS, split)
+
+
+def quickest(job: Job) -> Direct:
+    p, vector = job.problem, VECTOR_BYTES // job.problem.sum.size
+    is_plain = p.x.dtype is p.y.dtype is p.sum and p.sum in dtypes.FLOATS and p.x.step == p.y.step == 1
+    if is_plain and p.h.length <= _WINDOW_DEPTH - vector + 1:
+        return Direct(0, "window", ceil_div(p.y.length + vector - 1, _WINDOW_UNROLL * _WINDOW_THREADS * vector))
+    return min(_split(job, "sliding", WARP * _RUNS * vector, 128), _split(job, "dot", _LAGS, 256))
+
+
+def _split(job: Job, kernel: str, tile: int, grain: int) -> Direct:
+    p, full = job.problem, job.gpu.sms * _WARPS_TO_FILL_AN_SM
+    taps, count = p.h.length, p.y.length
+    tiles = ceil_div(count, tile)
+    affordable = job.scratch_budget // 2 // (p.rows * count * p.sum.size)
+    taps_per_part = round_up(ceil_div(taps, max(min(full // (p.rows * tiles), affordable), 1)), grain)
+    parts = ceil_div(taps, taps_per_part)
+    # A lane's overhead counts as some more taps, and a GPU that is not full takes as long as a half-full one.
+    depth = p.terms / count + (16 if kernel == "sliding" else 256)
+    products = p.rows * (tiles * tile if kernel == "sliding" else count) * depth
+    products *= max(full / 2 / (p.rows * tiles * parts), 1)
+    arithmetic = products * _PRODUCT_COST[p.sum] / _PRODUCTS_PER_MICROSECOND[kernel]
+    return Direct(arithmetic + LAUNCH_MICROSECONDS * (1 + (parts > 1)), kernel, tiles, taps_per_part)

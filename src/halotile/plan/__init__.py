@@ -1,0 +1,1 @@
+"""Launch planning, which needs no GPU."""

@@ -1,0 +1,46 @@
+"""Work that takes several launches, and the scratch memory that they share."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from halotile.runtime.device import Device, Launch
+from halotile.runtime.dispatch import Plan
+from halotile.runtime.view import Form
+
+_ALIGNMENT = 256
+
+
+class Pointer(NamedTuple):
+    """So many bytes into one of the call's arrays: the inputs, the result, then the scratch memory."""
+
+    array: int
+    offset: int = 0
+
+    def moved(self, distance: int) -> "Pointer":
+        return Pointer(self.array, self.offset + distance)
+
+
+class Steps:
+    def __init__(self, arrays: int) -> None:
+        self.scratch = Pointer(arrays)
+        self.reserved = 0
+        self.launches: list[tuple[Launch, tuple[Pointer, ...]]] = []
+
+    def reserve(self, size: int) -> int:
+        """The offset of that many new bytes of scratch memory."""
+        offset = -(-self.reserved // _ALIGNMENT) * _ALIGNMENT
+        self.reserved = offset + size
+        return offset
+
+    def add(self, launch: Launch, *pointers: Pointer) -> None:
+        self.launches.append((launch, pointers))
+
+    def plan(self, result: Form, device: Device) -> Plan:
+        bound = [(device.compile(launch), pointers) for launch, pointers in self.launches]
+
+        def run(addresses: Sequence[int], stream: int) -> None:
+            addresses = [*addresses, 0]  # In place of scratch memory, where there is none.
+            for runner, pointers in bound:
+                runner([addresses[array] + offset for array, offset in pointers], stream)
+
+        return Plan(result, run, self.reserved)
