@@ -78,6 +78,16 @@ def test_host_faults_have_the_hosts_line(tmp_path):
         assert (found[line].kind, words in found[line].message) == (kind, True), report
 
 
+def test_unwritten_value_copied_into_managed_memory(tmp_path):
+    body = """cudaMallocManaged(&host, 32); leak<<<1, 8>>>(host);"""
+    path = program(tmp_path, body)
+    path.write_text(
+        "__global__ void leak(float* y) { __shared__ float s[8]; y[threadIdx.x] = s[threadIdx.x]; }\n"
+        + path.read_text()
+    )
+    assert [(f.kind, f.line) for f in check_program([path]).findings] == [("uninitialized-read", 1)]
+
+
 def test_copy_to_an_unset_host_pointer(tmp_path):
     report = check_program([program(tmp_path, "cudaMemcpy((void*)64, device, 32, cudaMemcpyDeviceToHost);")])
     assert [(f.kind, f.line) for f in report.findings] == [("bad-copy", 5)]

@@ -30,7 +30,10 @@ def call(device, function, a, b, **options):
 
 @each_method
 def test_small_examples(device, method):
-    for x, h, expected in (([1, 2, 3, 4, 5], [1, 0, -1], [-2, -2, -2]), ([1, 2, 3, 4], [0.5, 0.5], [1.5, 2.5, 3.5])):
+    for x, h, expected in (
+        ([1, 2, 3, 4, 5], [1, 0, -1], [-2, -2, -2]),
+        ([1, 2, 3, 4], [0.5, 0.5], [1.5, 2.5, 3.5]),
+    ):
         result = call(device, ht.signal.correlate, np.float32(x), np.float32(h), mode="valid", method=method)
         assert result.dtype == np.float32
         assert (abs(result - expected) < 1e-5).all()
@@ -96,7 +99,9 @@ def test_offset_is_no_worse_than_a_direct_float32_sum(device):
 def test_long_filters_in_partitions_and_rounds(device, length, taps, lags):
     x, h = noise(length), noise(taps)
     lo, hi = lags or (-taps - 5, length + 5)
-    result = signal.run(device, ht.signal.correlate, x, h, (hi - lo + 1,), x.dtype, lags=(lo, hi), method="fft")
+    result = signal.run(
+        device, ht.signal.correlate, x, h, (hi - lo + 1,), x.dtype, lags=(lo, hi), method="fft"
+    )
     expected = signal.at_lags(scipy.signal.correlate(signal.wide(x), signal.wide(h)), taps, lo, hi)
     assert (abs(result - expected) <= 1e-5 * np.sqrt(taps) * (expected != 0)).all()
 
@@ -159,7 +164,9 @@ def test_normalize_gives_pearson(device, taps, dtype, method):
     x[taps : 2 * taps + 9] = 0.1
     x[-5] = 6e4 if dtype == "float16" else 1e12
     expected = pearson(x, h)
-    result = signal.run(device, ht.signal.correlate, x, h, expected.shape, dtype, normalize=True, method=method)
+    result = signal.run(
+        device, ht.signal.correlate, x, h, expected.shape, dtype, normalize=True, method=method
+    )
     assert (abs(result - expected) <= (1e-3 if dtype == "float16" else 1e-6) * (expected != 0)).all()
     assert abs(result[taps - 1]) > 0.999
 
@@ -204,5 +211,7 @@ def test_agrees_with_scipy(device, lengths, name, mode, method, step):
     step = step if device.negative_strides else abs(step)
     a, b = noise(lengths[0], steps=[step], offset=lengths[1] % 4), noise(lengths[1], seed=1)
     expected = getattr(scipy.signal, name)(signal.wide(a), signal.wide(b), mode, "direct")
-    result = signal.run(device, getattr(ht.signal, name), a, b, expected.shape, a.dtype, mode=mode, method=method)
+    result = signal.run(
+        device, getattr(ht.signal, name), a, b, expected.shape, a.dtype, mode=mode, method=method
+    )
     assert (abs(result - expected) < 1e-4).all()

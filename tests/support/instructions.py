@@ -70,6 +70,7 @@ INTEGER_CASES = [
     *each("bfind{m}.{t} =b32, ${t}", m=("", ".shiftamt"), t=INTEGERS[2:]),
     *each("bfe.{t} ={t}, ${t}, $count, $count", t=INTEGERS[2:]),
     *each("bfi.{t} ={t}, ${t}, ${t}, $count, $count", t=("b32", "b64")),
+    *each("bmsk.{m}.b32 =b32, $count, $count; szext.{m}.{t} =b32, $b32, $count", m=("clamp", "wrap"), t=("u32", "s32")),
     "prmt.b32 =b32, $b32, $b32, $b32",
     "sub.s32 t, $few, 2; fns.b32 =b32, $b32, $lane, t",
     *each("{o}.{a}.{b} =b32, $b32, $b32, $b32", o=("dp4a", "dp2a.lo", "dp2a.hi"), a=("u32", "s32"), b=("u32", "s32")),

@@ -54,14 +54,18 @@ def run(backend, function, a, b, shape, dtype, placement=None, **options):
 def check(backend, a, b, lags=None, placement=None, **options):
     lo, hi = lags or (1 - len(b), len(a) - 1)
     dtype = np.result_type(a, b)
-    actual = run(backend, ht.signal.correlate, a, b, (hi - lo + 1,), dtype, placement, lags=(lo, hi), **options)
+    actual = run(
+        backend, ht.signal.correlate, a, b, (hi - lo + 1,), dtype, placement, lags=(lo, hi), **options
+    )
     expected, bound = (at_lags(values, len(b), lo, hi) for values in (full(a, b), allowed_error(a, b, dtype)))
     if dtype.kind == "c":
         assert (np.isfinite(actual) == np.isfinite(expected)).all()
         assert (abs(actual - expected) <= bound)[np.isfinite(expected)].all()
     else:
         with np.errstate(invalid="ignore"):
-            arrays.assert_within(actual, expected, bound + (dtype.itemsize == 2) * arrays.ulp(expected, dtype))
+            arrays.assert_within(
+                actual, expected, bound + (dtype.itemsize == 2) * arrays.ulp(expected, dtype)
+            )
     return actual
 
 

@@ -82,18 +82,13 @@ def _checked_peers(
     factories: dict[str, PeerFactory], layer: Layer, operands: Callable[[], Any], result: Result
 ) -> Iterator[tuple[str, Peer]]:
     for name, factory in factories.items():
-        try:
+        with result.trying(name):
             x, weight, bias = operands()
             peer = factory(layer, weight, bias)
             actual = peer.run(x)[:1].double()
             expected = formula(peer.computes, x[:1].double(), weight.double(), bias.double())
             if not (actual - expected).abs().max() <= _PEER_TOLERANCE * expected.abs().max():
                 raise WrongResultError("gave a wrong result")
-        except ImportError:
-            result.skipped[name] = "not installed"
-        except Exception as error:  # Whatever a peer refuses or trips over, the other rows still count.
-            result.skipped[name] = (str(error).strip() or repr(error)).splitlines()[0][:200]
-        else:
             yield name, peer
 
 

@@ -1,6 +1,7 @@
 """What a benchmark row is, and what measuring one gives."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +10,11 @@ from halotile.errors import HalotileError
 
 class WrongResultError(HalotileError):
     """A result failed its check against float64, so its time would mean nothing."""
+
+
+def relative_error(actual: Any, expected: Any) -> float:
+    """The largest error over the reference's largest magnitude. NaN if any element is."""
+    return float(abs(actual - expected).max() / abs(expected).max())
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,16 @@ class Result:
     @property
     def best_peer(self) -> tuple[str, float] | None:
         return min(self.peers.items(), key=lambda peer: peer[1], default=None)
+
+    @contextlib.contextmanager
+    def trying(self, peer: str) -> Iterator[None]:
+        """Whatever a peer refuses or trips over, the rest of the row still counts."""
+        try:
+            yield
+        except ImportError:
+            self.skipped[peer] = "not installed"
+        except Exception as error:
+            self.skipped[peer] = (str(error).strip() or repr(error)).splitlines()[0][:200]
 
     def meets(self, target: Target | None) -> bool | None:
         if target and target.against == "floor" and self.floor:

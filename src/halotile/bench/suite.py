@@ -13,8 +13,8 @@ from halotile.bench.model import Row
 from halotile.errors import ArgumentValueError, UnavailableError
 from halotile.runtime import cuda, nvrtc
 
-GROUPS = ("depthwise", "check")
-_PACKAGES = ("numpy", "torch", "causal-conv1d", "fla-core")
+GROUPS = ("depthwise", "signal", "check")
+_PACKAGES = ("numpy", "scipy", "torch", "cupy-cuda13x", "cupy-cuda12x", "causal-conv1d", "fla-core")
 
 
 def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:

@@ -45,6 +45,17 @@ def time_calls(calls: Sequence[Call]) -> float:
     return _time_events(lambda: _run(calls, rounds)) / (rounds * len(calls))
 
 
+def extra_memory(call: Call) -> int:
+    """The most GPU memory that a call takes beyond its result."""
+    import torch
+
+    torch.cuda.reset_peak_memory_stats()
+    result = call()
+    extra = torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()
+    del result
+    return int(extra)
+
+
 def time_host(calls: Sequence[Call], repeats: int = 500) -> list[float]:
     """The host's time for each of several different tiny calls. They take turns, so drift hits all alike."""
     import torch

@@ -192,6 +192,9 @@ class _Linker:
         flow.mark_first_guesses(routines)
         for routine in routines:
             flow.pack_registers(routine)
+        flow.mark_choices(
+            routines, [not (f.is_kernel or f.name.startswith("_Z")) for _, f in self._functions]
+        )
         program = Program(routines, self._shared, layout, self.constants)
         sites = (module.site(text) for kind, text, _ in kernel.statements() if kind == "loc")
         site = next(filter(None, sites), 0) or module.ptx_site(kernel.line)

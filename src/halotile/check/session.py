@@ -122,7 +122,9 @@ class Session:
             for buffer in arguments:
                 buffer.hint = grid_hint.text
             buffers = {buffer.label: buffer for buffer in arguments}
-            for finding, label in findings_of(observations, machine.wording, grid_hint, kernel.where):
+            for finding, label in findings_of(
+                observations, machine.wording, grid_hint, kernel.where if kernel.where.line else call.where
+            ):
                 self.add(finding, buffers.get(label))
         return self._why_stopped(observations, kernel) if status == "STOPPED" else "finished"
 

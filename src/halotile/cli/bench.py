@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 
 from halotile import plotting
-from halotile.bench import report, suite
+from halotile.bench import report, signal, suite
 from halotile.bench.model import Measured
 from halotile.errors import UnavailableError
 
@@ -59,4 +59,6 @@ def bench(
         if missing:
             console.print(f"Peers not installed: {', '.join(sorted(missing))}")
     if plot:
-        report.plot(measured, machine.get("gpu", machine["cpu"]), plot)
+        (signal.plot if group == "signal" else report.plot)(
+            measured, machine.get("gpu", machine["cpu"]), plot
+        )

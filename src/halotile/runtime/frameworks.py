@@ -195,7 +195,11 @@ class _Torch(Framework):
                 if a is None:
                     pointer = 0
                     key.append(None)
-                elif type(a) in self._plain_types and (pointer := a.data_ptr()) and not (a.is_neg() or a.is_conj()):
+                elif (
+                    type(a) in self._plain_types
+                    and (pointer := a.data_ptr())
+                    and not (a.is_neg() or a.is_conj())
+                ):
                     key += (
                         a.shape,
                         a.stride(),
@@ -292,7 +296,9 @@ class _Jax(Framework):
 
     def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
         if self._jax.dtypes.canonicalize_dtype(form.dtype.name).name != form.dtype.name:
-            raise ArgumentTypeError(f"the result is {form.dtype}; enable jax_enable_x64, or use 32-bit floats")
+            raise ArgumentTypeError(
+                f"the result is {form.dtype}; enable jax_enable_x64, or use 32-bit floats"
+            )
         # Nobody else has seen this array yet, so filling it in does not break JAX's immutability.
         with self._jax.ensure_compile_time_eval():
             array = self._jax.numpy.empty(form.shape, form.dtype.name, device=like.device)

@@ -99,7 +99,7 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 
 def merge_axes(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """Each axis is an extent and its stride in several arrays, slowest first. Neighbours join where all allow."""
+    """Each axis is an extent and its stride in several arrays, slowest first. Neighbours may join."""
     merged: list[tuple[int, ...]] = []
     for extent, *strides in axes:
         if merged and merged[-1][1:] == tuple(extent * stride for stride in strides):

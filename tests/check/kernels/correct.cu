@@ -300,3 +300,21 @@ __global__ void tiled_transpose(const int* in, int* out, int n) {
   int value = tile[x][y];  // Unwritten at the edges, where it is not stored.
   if (column + y < n && row + x < n) out[(column + y) * n + row + x] = value;
 }
+
+// Idle threads compute on values that nothing wrote, through branches, and store nothing.
+__global__ void idle_branches_copy(const int* x, int* y, int n) {
+  __shared__ float staged[128];
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) staged[threadIdx.x] = x[i];
+  const float value = staged[threadIdx.x], kept = value > 0 ? value : 0, wave = sinf(value);
+  if (i < n) y[i] = __dp4a(0, 1, int(kept)) + (wave > 2);
+}
+
+// The last block to arrive resets the counter with a plain store.
+__device__ unsigned arrivals;
+__global__ void counter_reset_copy(const int* x, int* y, int n) {
+  const int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n) y[i] = x[i];
+  __threadfence();
+  if (threadIdx.x == 0 && atomicInc(&arrivals, gridDim.x) == gridDim.x - 1) arrivals = 0;
+}

@@ -19,6 +19,7 @@ from halotile.errors import UnavailableError, UnjudgedError
 from halotile.runtime.gpus import Gpu
 
 INSTALL_HINT = "install halotile with its extra [check], or put nvcc on PATH"
+DOT_PRODUCTS = r"\b__dp[24]a"
 _ENTRY = "halotile_entry"
 _MAX_LOG_LINES = 30
 # What pasted code takes for granted.
@@ -33,7 +34,7 @@ _TORCH_HEADERS = (
     *(f"ATen/cuda/{name}.h" for name in ("CUDAContext", "Exceptions")),
     *(f"c10/cuda/{name}.h" for name in ("CUDAException", "CUDAGuard", "CUDAStream")),
     *(f"c10/util/{name}.h" for name in ("BFloat16", "Exception", "Half", "Optional")),
-    "pybind11/pybind11.h",
+    *("ATen/cuda/Atomic.cuh", "THC/THCAtomics.cuh", "pybind11/pybind11.h"),
 )
 
 
@@ -124,6 +125,17 @@ class Workshop:
                 "include_dirs. The checker has CUB, Thrust and cuRAND's device header, but no cuBLAS, cuDNN "
                 "or cuFFT; replace such calls, or check the kernels alone with ht.check.run_kernel"
             )
+        if unknown := re.search(
+            r'generated\.h\(\d+\): error: (identifier|no instance of function template) "([\w:]+)"', log
+        ):
+            if unknown[1] == "identifier":
+                return f"the source has no function {unknown[2]}; check the name and its namespace"
+            return "the name is not one function; give a template's arguments, or rename an overload"
+        if re.search(
+            r'error: (namespace "(torch|at|c10)\S*"|class "(at|c10)::.*") has no member|are: .*at::Tensor',
+            log,
+        ):
+            summary += " with the stand-in for torch, which has no arithmetic and only part of the API"
         lines = [line for line in log.splitlines() if line.strip()]
         first = next((n for n, line in enumerate(lines) if re.search(r"\berror\b", line)), 0)
         return f"{summary}; fix the first error and check again:\n" + "\n".join(

@@ -28,6 +28,7 @@ _IMPLIED = {
     r"\bcg::|\bcooperative_groups\b": "#include <cooperative_groups.h>",
     r"\A(?![\s\S]*namespace\s+cg\b)[\s\S]*\bcg::": "namespace cg = cooperative_groups;",
     r"\bcg::reduce\b": "#include <cooperative_groups/reduce.h>",
+    nvcc.DOT_PRODUCTS: "#include <halotile/dot_products.h>",
     r"\b__pipeline_": "#include <cuda_pipeline_primitives.h>",
 }
 # NVRTC has what kernels use of these built in.
@@ -100,7 +101,7 @@ def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options) -> Compil
     toolkit = _toolkit_folders()
     prelude = options.as_header + (HEADERS / "nvrtc_basics.h").read_text() + implied_lines(source.text)
     headers = ((_PRELUDE, prelude), *((header, "") for header in _BUILT_IN))
-    folders = (*filter(None, [source.folder]), *options.include_dirs, *toolkit)
+    folders = (*filter(None, [source.folder]), *options.include_dirs, *toolkit, HEADERS)
     flags = [f"--gpu-architecture={gpu.arch.replace('sm', 'compute')}", "--std=c++17", "--device-debug"]
     flags += [
         "--diag-warn=175",

@@ -2,11 +2,13 @@
 
 import enum
 import re
+from collections.abc import Iterable
 
 from halotile.check.catalog import Label
 from halotile.check.host.channel import SharedMemory
 from halotile.check.host.context import CallFailedError, Code, Context
 from halotile.check.memory import Buffer
+from halotile.check.reporting.unwritten import Part
 
 
 class Storage(enum.IntEnum):
@@ -65,12 +67,18 @@ class Allocations:
             size,
             label,
             written=True,
-            tracked=False,
             borrowed=shared.here.ctypes.data,
             host_address=shared.there,
         )
         self._shared[buffer] = shared
         return buffer
+
+    def hand_to_host(self, buffers: Iterable[Buffer]) -> None:
+        """After a launch. The host may now read its shared memory, and write it, unseen."""
+        for buffer in self._shared.keys() & buffers:
+            if buffer.was_written and buffer.defined is not None:
+                self._context.session.inspect(Part(buffer, 0, buffer.size), self._context.where)
+                buffer.defined[:] = 255
 
     def register(self, address: int, size: int) -> None:
         """The machine gets a mirror, which is brought up to date around the launches that can reach it."""

@@ -41,6 +41,8 @@ def build(shop: nvcc.Workshop, sources: Sequence[Source], prelude: str = "", suf
     openmp = ["-fopenmp"] * any(re.search(r"#\s*pragma\s+omp|<omp\.h>", s.text) for s in sources)
     flags = ["-c", "-g", "--no-compress", *(f"-Xcompiler={flag}" for flag in openmp)]
     flags += ["-rdc=true"] * (kinds.count(".cu") > 1)
+    if any(re.search(nvcc.DOT_PRODUCTS, source.text) for source in sources):
+        prelude += "#ifdef __CUDACC__\n#include <halotile/dot_products.h>\n#endif\n"
     copies = [shop.add(source, suffix, kind) for source, kind in zip(sources, kinds, strict=True)]
     with ThreadPoolExecutor(1) as pool:
         standin = pool.submit(_compile_standin, shop)

@@ -42,7 +42,7 @@ class Copies:
         source = _Side("source", start, pitch, self._allocations.holder(start), heap)
         self._check_direction(target, source, kind)
         written, read = (self._part(side, width, rows, "the copy") for side in (target, source))
-        if read and not (written and written.buffer.defined is not None):
+        if read and not (written and not self._allocations.is_on_host_too(written.buffer)):
             self._inspect_download(read, target)
         try:
             if read and written:
@@ -123,7 +123,8 @@ class Copies:
             allocation = context.machine.catalog.source(origin) if origin else ""
             if span / size in _ELEMENT_SIZES and "sizeof" not in allocation:
                 hint = (
-                    f"that is exactly {span // size} times too many: was a count of elements given for bytes?"
+                    f"it has exactly 1/{span // size} of that: "
+                    "was it allocated with elements given for bytes?"
                 )
             other = context.machine.wording.place("it is allocated", origin) if origin else None
             raise context.fault("bad-copy", cause, hint=hint, other=other, buffer=name if buffer else None)

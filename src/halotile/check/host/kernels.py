@@ -106,6 +106,7 @@ class Kernels:
         for mirror in mirrors:
             if mirror.was_written:
                 channel.write_from(mirror.data[None], mirror.address)
+        self._allocations.hand_to_host(given)
         if outcome == "refused":
             if kernel.static_shared + shared > limit:
                 raise CallFailedError(Code.INVALID_VALUE)

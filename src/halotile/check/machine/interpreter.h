@@ -84,6 +84,15 @@ inline void compute(Machine& machine, Thread& thread, const Instruction& in) {
   machine.cell(thread, in.d) = result;
 }
 
+// The list holds where the paths meet if they only choose values, or 0; then how many values, and their cells.
+[[gnu::noinline]] inline i32 branch_on_undefined(Machine& machine, Thread& thread, const Instruction& in, Cell condition) {
+  const i32* list = machine.list(in);
+  if (!list[0]) return machine.observe_use(Event::UNDEFINED_BRANCH, thread, in, condition), 0;
+  const Cell unknown{0, machine.origin_of(thread, in, condition) | COMPUTED, 0, ~0ull};
+  for (i32 i = 0; i < list[1]; i++) machine.cell(thread, list[2 + i]) = unknown;
+  return list[0];
+}
+
 // Everything but the shortcuts. `thread.pc` is already past the instruction.
 inline void execute(Machine& machine, Thread& thread, const Instruction& in) {
   if (in.op < Op::BRANCH) return compute(machine, thread, in);
@@ -186,7 +195,10 @@ inline bool run_thread(Machine& machine, Thread& thread) {
       case WRITE: store(machine, thread, in); continue;
       case JUMP_IF:
       case JUMP_UNLESS:
-        if (a.origin) machine.observe_use(Event::UNDEFINED_BRANCH, thread, in, a);
+        if (const i32 meeting = a.origin ? branch_on_undefined(machine, thread, in, a) : 0) {
+          next = code + meeting;
+          continue;
+        }
         if ((a.bits & 1) != (in.shortcut == JUMP_IF)) continue;
         [[fallthrough]];
       case JUMP:

@@ -73,6 +73,10 @@ class Program:
         immediate, targets = op.immediate, [positions[label] for label in op.targets]
         if op.name == "BRANCH_TABLE":
             immediate, words = len(targets), targets
+        elif len(targets) == 2:  # See flow.mark_choices.
+            immediate, words = targets[0], [targets[1], len(op.writes), *(r * _CELL.size for r in op.writes)]
+        elif op.name in ("BRANCH_IF", "BRANCH_UNLESS"):
+            immediate, words = targets[0], [0]
         elif op.name == "CALL":
             words = _slot_words(op.arguments + op.results)
         else:

@@ -36,9 +36,26 @@ inline bool may_be_concurrent(const Machine& machine, const Thread& thread, cons
   return both & IS_STRONG && !(both & WRITES) && !in_step;
 }
 
+// Whether the earlier access is itself a write to a flag that this thread has seen, as when the last block
+// to arrive resets the counter.
+inline bool was_observed(const Machine& machine, const Thread& thread, const Access& access, const Stamp& earlier) {
+  const auto log = machine.releases.find(earlier.block);
+  if (!(earlier.manner & IS_STRONG) || log == machine.releases.end()) return false;
+  for (const u32 scope : {0u, earlier.block}) {
+    const auto flag = machine.flags.find({access.object.address + access.offset, scope});
+    if (flag == machine.flags.end()) continue;
+    for (const Release& release : log->second) {
+      if (release.flag != flag->second.number || release.time < earlier.time) continue;
+      const auto knows = [&](const Knowledge& known) { return known_releases(known, release.flag) >= release.sequence; };
+      if (knows(thread.known) || std::any_of(thread.unfenced.begin(), thread.unfenced.end(), knows)) return true;
+    }
+  }
+  return false;
+}
+
 [[gnu::noinline]] inline void judge_pair(Machine& machine, const Thread& thread, const Access& access, const Stamp& earlier) {
   if (!((access.manner | earlier.manner) & WRITES) || may_be_concurrent(machine, thread, access, earlier)) return;
-  if (synchronised_before(machine, earlier, thread)) return;
+  if (synchronised_before(machine, earlier, thread) || was_observed(machine, thread, access, earlier)) return;
   const bool unfenced = std::any_of(thread.unfenced.rbegin(), thread.unfenced.rend(), [&](const Knowledge& known) { return released_to(machine, earlier, known); });
   if (unfenced && access.manner & (IS_STRONG | IS_VOLATILE)) return;  // Such an access bypasses the L1 cache.
   Observation seen{};

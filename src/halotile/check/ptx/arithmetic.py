@@ -41,6 +41,22 @@ def invert(b: Builder, i: Instruction) -> None:
         b.emit("SETP", kind, d, a, b.constant(0), mode="Compare.EQ")
 
 
+def _bit_count(b: Builder, i: Instruction, text: str, wraps: bool) -> int:
+    return b.compute("AND" if wraps else "MIN", "U32", b.value(text, "U32"), b.constant(31 if wraps else 32))
+
+
+@translates("bmsk", "szext")
+def bit_field(b: Builder, i: Instruction) -> None:
+    wraps, kind, d = i.need("clamp", "wrap") == "wrap", i.take_type(), b.target(i.operands[0])
+    length = _bit_count(b, i, i.operands[2], wraps)
+    if i.opcode == "bmsk":
+        b.emit(
+            "BFI", "U32", d, b.constant(-1, 32), b.constant(0), _bit_count(b, i, i.operands[1], wraps), length
+        )
+    else:
+        b.emit("BFE", kind, d, b.value(i.operands[1], kind), b.constant(0), length)
+
+
 @translates("shf")
 def funnel_shift(b: Builder, i: Instruction) -> None:
     i.ignore("l", "wrap")

@@ -4,10 +4,13 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from halotile.check.machine.encoding import number
 from halotile.check.ptx import addresses
 from halotile.check.ptx.code import BRANCHES, ENDS, SINK, Constants, Op, Routine, rename_slots
 
 _REMOVABLE = ("MOV", "XOR", "CVT", "ADD", "FROM_SHARED", "LOCAL_ADDRESS", "EXTRACT")
+_HARMLESS = ("LOAD", "LOCAL_ADDRESS", "SPECIAL")
+_LONGEST_CHOICE = 1000
 _OPPOSITE = {"BRANCH_IF": "BRANCH_UNLESS", "BRANCH_UNLESS": "BRANCH_IF"}
 
 
@@ -210,3 +213,46 @@ def mark_first_guesses(routines: list[Routine]) -> None:
         for op in code[: max(n for n, op in enumerate(code) if retries(op))]:
             if op.name == "LOAD":
                 op.flags |= {"RETRY"}
+
+
+def mark_choices(routines: list[Routine], has_c_name: list[bool]) -> None:
+    """Find the branches that only choose values, as ``a > 0 ? a : 0`` and the math library's do.
+
+    If an unwritten value steers one, those values are unwritten too, and nothing is wrong until one is used.
+    Such a branch gets a second target, where its paths meet, and the registers that they set as ``writes``.
+    """
+    first_effect = number("Op.BRANCH")
+    pure: set[int] = set()
+
+    def is_pure(op: Op, in_c: bool) -> bool:
+        if op.name == "CALL":
+            return op.immediate in pure and not any(slot.size for slot in op.results)
+        if op.name == "STORE":
+            return in_c and not op.site  # The math library's, into its own table.
+        return op.name in ("LABEL", *BRANCHES, *_HARMLESS) or number(f"Op.{op.name}") < first_effect
+
+    def pure_routines() -> set[int]:
+        return {
+            n
+            for n, routine in enumerate(routines)
+            if all(op.name == "RETURN" or is_pure(op, has_c_name[n]) for op in routine.code)
+        }
+
+    while (found := pure_routines()) != pure:
+        pure = found
+    for code, in_c in zip((routine.code for routine in routines), has_c_name, strict=True):
+        labels = {op.immediate: n for n, op in enumerate(code) if op.name == "LABEL"}
+        choices = []
+        for start in (n for n, op in enumerate(code) if op.name in _OPPOSITE):
+            end, written = start + 1, set[int]()
+            for n in range(start, min(start + _LONGEST_CHOICE, len(code))):
+                if n >= end and code[n].name == "LABEL":
+                    choices.append((code[start], code[n].immediate, written))
+                    break
+                targets = [labels[target] for target in code[n].targets]
+                if not is_pure(code[n], in_c) or min(targets, default=n) < start:
+                    break
+                end = max(end, *targets, 0)
+                written.update(code[n].definitions())
+        for branch, meeting, written in choices:
+            branch.targets, branch.writes = [*branch.targets, meeting], sorted(written)

@@ -127,7 +127,11 @@ def convert_address(b: Builder, i: Instruction) -> None:
 
 @translates("isspacep")
 def test_space(b: Builder, i: Instruction) -> None:
-    space = i.need("global", "shared", "shared::cta", "local", "param").partition(":")[0].upper()
+    space = (
+        i.need("global", "shared", "shared::cta", "shared::cluster", "local", "param")
+        .partition(":")[0]
+        .upper()
+    )
     b.emit("IN_SPACE", "U64", b.target(i.operands[0]), b.value(i.operands[1], "U64"), space=space)
 
 

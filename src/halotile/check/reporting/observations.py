@@ -29,6 +29,12 @@ def findings_of(
         finding = _finding(event, seen, wording)
         if finding is None or wording.label(seen).space == "system":  # Its protocol is the driver's business.
             continue
+        if (
+            event in _USES
+            and not (seen.actor.site or seen.other.site)
+            and wording.label(seen).space != "global"
+        ):
+            continue  # CUB's own kernels compute on their spare private slots, and discard the results.
         if not finding.line:
             finding = replace(finding, **kernel_line._asdict(), source=wording.catalog.source(kernel_line))
         if grid.is_swap and finding.kind == "out-of-bounds" and not finding.hint:
@@ -164,10 +170,8 @@ def _race(event: str, seen: Any, w: Wording) -> Finding:
             "blocks can't wait for each other; use an atomic, give each its own element, or split the kernel"
         ),
         "warps": "put __syncthreads() between them, or use an atomic",
-        "lanes": (
-            "put __syncthreads() between them, or use an atomic; lanes need not run in step, "
-            "so even one warp needs __syncwarp()"
-        ),
+        "lanes": "lanes need not run in step, even with volatile; put __syncwarp() between them, "
+        "or __syncthreads() if other warps take part",
     }[scope]
     if scope == "blocks" and (first.manner | second.manner) & encoding.number("Manner.IN_BLOCK_SCOPE"):
         hint = "an atomic with block scope does not protect against other blocks"

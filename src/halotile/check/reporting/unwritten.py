@@ -82,6 +82,8 @@ def findings_in(part: Part, wording: Wording, where: Line, action: str) -> list[
             or label.hint
             or (_tail_hint(wording, total, never, size, buffer.was_written) if is_tail else "")
         )
+        if action and is_tail and never < total and not hint:
+            hint = "if the rest is spare room, take only the part that was written, or clear it first"
         findings.append(
             wording.at("unwritten-output", where, cause, hint=hint, buffer=label.name, element=index)
         )

@@ -95,7 +95,9 @@ def _call(
         raise ArgumentTypeError(f"mode={mode!r} and method={method!r} must be strings")
     axis = None if axis is None else _integer("axis", axis)
     chosen = None if dtype is None else dtypes.named(dtype)
-    options = Options(flips, mode, method, axis, lags, normalize, chosen, FRAMEWORK_OF_TYPE[type(in1)].promote)
+    options = Options(
+        flips, mode, method, axis, lags, normalize, chosen, FRAMEWORK_OF_TYPE[type(in1)].promote
+    )
     return _OPERATION.call((in1, in2), options, out)
 
 
@@ -105,7 +107,11 @@ def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, devi
     problem, result = describe(options, forms[0], forms[1], out)
     if result.size == 0:
         return Plan(result, do_nothing)
-    return gpu.choose_steps(problem, device.gpu).plan(result, device) if device else Plan(result, cpu.prepare(problem))
+    return (
+        gpu.choose_steps(problem, device.gpu).plan(result, device)
+        if device
+        else Plan(result, cpu.prepare(problem))
+    )
 
 
 _OPERATION = Operation(("in1", "in2"), _plan)

@@ -63,4 +63,6 @@ class Job:
 
     @property
     def scratch_budget(self) -> int:
-        return max(4 * self.problem.input_bytes, 1_000_000) - self.steps.reserved
+        p = self.problem
+        is_small = p.rows == 1 and p.h.length < 2048
+        return max(0 if is_small else 4 * p.input_bytes, 1_000_000) - self.steps.reserved

@@ -73,7 +73,7 @@ def _fft_size(p: Problem, x: Rows, h: Rows) -> int:
     return size
 
 
-def _centred(filters: Array) -> Array:
+def _centred(filters: Array) -> Any:
     shifted = filters - filters[:, :1]
     shifted -= shifted.mean(axis=1, keepdims=True)
     norm = np.linalg.norm(shifted, axis=1, keepdims=True)

@@ -21,7 +21,9 @@ def best_size(taps: int, outputs: int) -> int:
     # Past 2^13 points a transform leaves the inner caches, and each level costs more.
     return min(
         (*sizes, whole),
-        key=lambda n: (-(-outputs // (n - taps + 1)) + 0.5) * n * (math.log2(n) + 3 * max(math.log2(n) - 13, 0)),
+        key=lambda n: (
+            (-(-outputs // (n - taps + 1)) + 0.5) * n * (math.log2(n) + 3 * max(math.log2(n) - 13, 0))
+        ),
     )
 
 
@@ -43,7 +45,7 @@ class Filter:
         self._spectrum = self._forward(self._values.conj(), size).conj()[:, None]
         self._total = self._values.sum(axis=1, dtype=complex if is_complex else float).astype(values.dtype)
 
-    def apply(self, samples: Array, present: range, is_exact: bool) -> Array:
+    def apply(self, samples: Array, present: range, is_exact: bool) -> Any:
         taps, step = self._taps, self._size - self._taps + 1
         outputs = samples.shape[1] - taps + 1
         spare = -outputs % step

@@ -16,7 +16,13 @@ _RUNS, _LAGS, _WARPS, _ADDING_THREADS = 5, 8, 4, 256
 _WARPS_TO_FILL_AN_SM = 32
 _PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 4e6}
 # Against float32's.
-_PRODUCT_COST = {dtypes.FLOAT32: 1, dtypes.FLOAT64: 2.5, dtypes.INT64: 8, dtypes.COMPLEX64: 4, dtypes.COMPLEX128: 10}
+_PRODUCT_COST = {
+    dtypes.FLOAT32: 1,
+    dtypes.FLOAT64: 2.5,
+    dtypes.INT64: 8,
+    dtypes.COMPLEX64: 4,
+    dtypes.COMPLEX128: 10,
+}
 
 
 class _Split(ctypes.Structure):
@@ -51,7 +57,9 @@ def quickest(job: Job) -> Direct:
     p, vector = job.problem, VECTOR_BYTES // job.problem.sum.size
     is_plain = p.x.dtype is p.y.dtype is p.sum and p.sum in dtypes.FLOATS and p.x.step == p.y.step == 1
     if is_plain and p.h.length <= _WINDOW_DEPTH - vector + 1:
-        return Direct(0, "window", ceil_div(p.y.length + vector - 1, _WINDOW_UNROLL * _WINDOW_THREADS * vector))
+        return Direct(
+            0, "window", ceil_div(p.y.length + vector - 1, _WINDOW_UNROLL * _WINDOW_THREADS * vector)
+        )
     return min(_split(job, "sliding", WARP * _RUNS * vector, 128), _split(job, "dot", _LAGS, 256))
 
 

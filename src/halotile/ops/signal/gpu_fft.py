@@ -53,9 +53,15 @@ class Fused(NamedTuple):
         )
         each, sharing = self.size * _point_bytes(p) + 32, p.rows // p.filters
         held = min(max(job.scratch_budget // each, 1), p.filters)
-        offset, threads, shared = job.steps.reserve(held * each), self.size // _POINTS, _exchange_bytes(self.size)
+        offset, threads, shared = (
+            job.steps.reserve(held * each),
+            self.size // _POINTS,
+            _exchange_bytes(self.size),
+        )
         for rows in _chunks(range(p.rows), held * sharing):
-            job.launch(prepare, grids.covering(len(rows) // sharing), threads, offset, rows=rows, shared=shared)
+            job.launch(
+                prepare, grids.covering(len(rows) // sharing), threads, offset, rows=rows, shared=shared
+            )
             grid = grids.covering(len(rows) * self.tiles)
             job.launch(main, grid, threads, offset, self.tiles, rows=rows, shared=shared)
 
@@ -121,8 +127,8 @@ class Long(NamedTuple):
             # A block transforms the filter's row anew, so it takes as many segments as leave the GPU full.
             per_block = ceil_div(count, min(max(job.gpu.sms * in_rows // height, 1), count))
             ends = partition.start == 0, partition.stop == p.h.length
-            this = _Round(height.bit_length() - 1, self.size - taps + 1, transforms.start, len(transforms), filters,
-                          partition.start, len(partition), *ends, per_block, *offsets, words)  # fmt: skip
+            shape = height.bit_length() - 1, self.size - taps + 1, transforms.start, len(transforms), filters
+            this = _Round(*shape, partition.start, len(partition), *ends, per_block, *offsets, words)
             for kernel, blocks, threads, shared in (
                 (forward, (count + filters) * height // 2, _COLUMN_TILE // _POINTS, column_shared),
                 (multiply, ceil_div(count, per_block) * height, _ROW // _POINTS, row_shared),
@@ -152,7 +158,15 @@ def _long(job: Job, height_bits: int, partitions: int) -> Long:
     together = min(max((budget - least) // (size * _point_bytes(p)) + 1, 1), transforms)
     rounds = ceil_div(p.rows, rows) * partitions * ceil_div(transforms, together)
     # Tall transforms leave a block few columns, and so short runs of memory.
-    points = p.rows * partitions * (transforms + 0.5) * size * _point_bytes(p) / 8 * (1 + 2.0 ** (height_bits - 12))
+    points = (
+        p.rows
+        * partitions
+        * (transforms + 0.5)
+        * size
+        * _point_bytes(p)
+        / 8
+        * (1 + 2.0 ** (height_bits - 12))
+    )
     points += p.rows * (partitions - 1) * p.y.length / 6
     time = points / _LONG_POINTS_PER_MICROSECOND + LAUNCH_MICROSECONDS * (2 + 8 * rounds)
     return Long(time, size, partitions, transforms, rows, together)
@@ -168,7 +182,9 @@ def candidates(job: Job) -> list[Fused | Long]:
         # Partitions that fill the transform, that leave half of it, and that leave room for all outputs.
         room = (1, size // 4, size // 2, min(ceil_div(p.y.length, _segments_per_transform(p)), size // 2))
         found += [_long(job, bits, n) for n in {ceil_div(p.h.length, size - step + 1) for step in room}]
-    return [plan for plan in found if plan.scratch(p) <= job.scratch_budget] or [min(found, key=lambda plan: (plan.size, plan.microseconds))]
+    return [plan for plan in found if plan.scratch(p) <= job.scratch_budget] or [
+        min(found, key=lambda plan: (plan.size, plan.microseconds))
+    ]
 
 
 def quickest(job: Job) -> Fused | Long:

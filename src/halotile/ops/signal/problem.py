@@ -122,7 +122,8 @@ def describe(options: Options, in1: Form, in2: Form, out: Form | None) -> tuple[
         shape = np.broadcast_shapes(*((*f.shape[:axis], 1, *f.shape[axis + 1 :]) for f in (a, b)))
     except ValueError:
         raise ArgumentValueError(
-            f"in1 has shape {in1.shape} and in2 {in2.shape}; apart from axis {options.axis} they must broadcast"
+            f"in1 has shape {in1.shape} and in2 {in2.shape}; "
+            f"apart from axis {options.axis} they must broadcast"
         ) from None
     shape = (*shape[:axis], count, *shape[axis + 1 :])
     order = (a if len(in1.shape) == len(shape) else b).memory_order
@@ -163,10 +164,15 @@ def _align(axis: int | None, *forms: Form) -> tuple[int, list[Form]]:
     for name, form in zip(("in1", "in2"), forms, strict=True):
         before = axis if len(form.shape) == 1 else rank - len(form.shape)
         after = rank - before - len(form.shape)
-        shape, strides = (1,) * before + form.shape + (1,) * after, (0,) * before + form.strides + (0,) * after
+        shape, strides = (
+            (1,) * before + form.shape + (1,) * after,
+            (0,) * before + form.strides + (0,) * after,
+        )
         if shape[axis] == 0:
             raise ArgumentValueError(f"{name} has shape {form.shape}; it needs at least one sample")
-        strides = tuple(s if n > 1 else int(i == axis) for i, (n, s) in enumerate(zip(shape, strides, strict=True)))
+        strides = tuple(
+            s if n > 1 else int(i == axis) for i, (n, s) in enumerate(zip(shape, strides, strict=True))
+        )
         aligned.append(form._replace(shape=shape, strides=strides))
     return axis, aligned
 

@@ -165,6 +165,16 @@ class Tensor {
   }
   Tensor select(int64_t axis, int64_t index) const { return narrow(axis, wrap(index, size(axis)), 1).squeeze(axis); }
   Tensor operator[](int64_t index) const { return select(0, index); }
+  Tensor expand(const IntArrayRef& wanted) const {
+    if (dim() < int64_t(wanted.size())) return unsqueeze(0).expand(wanted);
+    Tensor view = *this;
+    for (size_t axis = 0; axis < wanted.size(); axis++) {
+      if (wanted[axis] == -1 || wanted[axis] == size(axis)) continue;
+      TORCH_CHECK(size(axis) == 1, "The shape ", sizes(), " can't expand to ", wanted);
+      view.layout_.sizes[axis] = wanted[axis], view.layout_.strides[axis] = 0;
+    }
+    return view;
+  }
   Tensor detach() const { return *this; }
 
   Tensor new_empty(const IntArrayRef& sizes, TensorOptions chosen = {}) const { return allocate(sizes, chosen.over(options())); }
@@ -185,6 +195,7 @@ class Tensor {
     return chosen.dtype() == dtype() && chosen.device() == device_ ? *this : allocate(sizes(), chosen).copy_(*this);
   }
   Tensor toType(ScalarType type) const { return to(type); }
+  Tensor type_as(const Tensor& other) const { return to(other.options()); }
   Tensor cpu() const { return to(kCPU); }
   Tensor cuda() const { return to(kCUDA); }
 
@@ -227,6 +238,14 @@ inline Tensor empty_like(const Tensor& like, TensorOptions options = {}) { retur
 inline Tensor full_like(const Tensor& like, double value, TensorOptions options = {}) { return empty_like(like, options).fill_(value); }
 inline Tensor zeros_like(const Tensor& like, TensorOptions options = {}) { return full_like(like, 0, options); }
 inline Tensor ones_like(const Tensor& like, TensorOptions options = {}) { return full_like(like, 1, options); }
+inline Tensor empty_strided(const IntArrayRef& sizes, const IntArrayRef& strides, TensorOptions options = {}) {
+  int64_t reach = 1;
+  for (size_t axis = 0; axis < sizes.size(); axis++) reach += (sizes[axis] - 1) * strides.at(axis);
+  return empty(std::max<int64_t>(reach, 0), options).as_strided(sizes, strides);
+}
+struct NoGradGuard {
+  NoGradGuard() {}
+};
 inline optional<Device> device_of(const Tensor& tensor) { return tensor.device(); }
 
 }  // namespace at

@@ -13,6 +13,16 @@
 #define AT_ASSERTM TORCH_CHECK
 #define AT_ERROR(...) TORCH_CHECK(false, __VA_ARGS__)
 #define TORCH_CHECK_EQ(a, b) TORCH_CHECK((a) == (b))
+#define TORCH_CHECK_NE(a, b) TORCH_CHECK((a) != (b))
+#define TORCH_CHECK_LT(a, b) TORCH_CHECK((a) < (b))
+#define TORCH_CHECK_LE(a, b) TORCH_CHECK((a) <= (b))
+#define TORCH_CHECK_GT(a, b) TORCH_CHECK((a) > (b))
+#define TORCH_CHECK_GE(a, b) TORCH_CHECK((a) >= (b))
+#define TORCH_CHECK_VALUE TORCH_CHECK
+#define TORCH_CHECK_TYPE TORCH_CHECK
+#define TORCH_CHECK_INDEX TORCH_CHECK
+#define TORCH_WARN(...) (std::cerr << c10::str(__VA_ARGS__) << "\n")
+#define TORCH_WARN_ONCE TORCH_WARN
 #define C10_CUDA_CHECK(call) \
   do { \
     const cudaError_t halotile_status = call; \
@@ -56,6 +66,15 @@
 #define AT_DISPATCH_ALL_TYPES_AND2(...) HALOTILE_DISPATCH_AND2(ALL_TYPES, __VA_ARGS__)
 #define AT_DISPATCH_REDUCED_FLOATING_TYPES(type, name, ...) \
   AT_DISPATCH_SWITCH(type, name, AT_DISPATCH_CASE(at::kHalf, __VA_ARGS__) AT_DISPATCH_CASE(at::kBFloat16, __VA_ARGS__))
+
+#ifdef __CUDACC__
+template <typename T, typename Value> __device__ T gpuAtomicAdd(T* target, Value value) { return atomicAdd(target, T(value)); }
+template <typename Bits, typename Value> __device__ c10::Narrow<Bits> gpuAtomicAdd(c10::Narrow<Bits>* target, Value value) {
+  return atomicAdd(&target->x, c10::Narrow<Bits>(value).x);
+}
+template <typename Bits, typename Value> __device__ void atomicAdd(c10::Narrow<Bits>* target, Value value) { gpuAtomicAdd(target, value); }
+#define gpuAtomicAddNoReturn gpuAtomicAdd
+#endif
 
 // Bindings become templates that nothing instantiates.
 #define HALOTILE_JOIN(a, b) a##b

@@ -1,0 +1,1 @@
+../../src/halotile/bench/kernels/solve.cu
