@@ -120,7 +120,7 @@ def test_past_32_bits_in_a_graph(taps):
     graph.replay()
     assert not y.sum().isnan()
     for start in (0, 2**31 - 10000, 2**32 - 10000):
-        expected = np.correlate(x[start:][:30000].double().cpu(), h.double().cpu())
+        expected = np.correlate(*(v.double().cpu().numpy() for v in (x[start:][:30000], h)))
         assert (abs(y[start:][: len(expected)].cpu().numpy() - expected) < 1e-3).all()
     del x, y, graph
     torch.cuda.empty_cache()

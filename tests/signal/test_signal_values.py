@@ -12,7 +12,7 @@ import halotile as ht
 
 # Lengths and options that reach each kernel.
 ALGORITHMS = {
-    "window": (2311, 15, {"method": "direct"}),
+    "window": (2311, 9, {"method": "direct"}),
     "sliding": (1501, 131, {"method": "direct"}),
     "split-sliding": (1400, 1111, {"method": "direct", "lags": (-300, 333)}),
     "dot": (20011, 19001, {"method": "direct", "lags": (-3, 7)}),

@@ -88,7 +88,8 @@ FLOAT_CASES = [
     *each("{o}.rn.{t} ={t}, ${t}, ${t}", o=("add", "sub", "mul"), t=HALVES),
     *each("fma.rn{m}.{t} ={t}, ${t}, ${t}, ${t}", m=("", ".relu"), t=HALVES),
     *each("{o}.{t} ={t}, ${t}, ${t}", o=("min", "max", "min.NaN", "max.NaN"), t=(*HALVES, "f32")),
-    *each("{o}.f64 =f64, $f64, $f64", o=("min", "max", "copysign")),
+    *each("{o}.f64 =f64, $f64, $f64", o=("min", "max")),
+    "copysign.f64 =f64, $wf64, $f64",  # A NaN's sign is left open.
     *each("{o}.{t} ={t}, ${t}", o=("abs", "neg"), t=(*HALVES, "f32", "f64")),
     *each("setp.{c}.{t} =pred, ${t}, ${t}", c=("eq", "ne", "lt", "ge", "equ", "neu", "leu", "gtu", "num", "nan"), t=FLOAT_TYPES),
     *each("setp.lt.{t} =pred|=pred, ${t}, ${t}; set.geu.{t}.{t} ={t}, ${t}, ${t}; set.ne.u32.{t} =b32, ${t}, ${t}", t=("f16x2", "bf16x2")),

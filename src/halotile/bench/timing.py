@@ -31,12 +31,12 @@ def time_graph(calls: Sequence[Call]) -> float:
 
 
 def time_copy(traffic: int) -> float:
-    """The floor: a device copy that reads and writes ``traffic`` bytes in all."""
+    """The floor: the quicker of the driver's copy and a kernel's, moving ``traffic`` bytes in all."""
     import torch
 
     size = traffic // 2 // 4096 * 4096  # The driver's copy is up to a fifth slower on a ragged size.
-    copies = range(copies_to_defeat_l2(size))
-    return time_graph([torch.randn(size // 4, device="cuda").clone for _ in copies])
+    arrays = [torch.randn(size // 4, device="cuda") for _ in range(copies_to_defeat_l2(size))]
+    return min(time_graph([getattr(array, how) for array in arrays]) for how in ("clone", "neg"))
 
 
 def time_calls(calls: Sequence[Call]) -> float:

@@ -58,21 +58,18 @@ def general(p: Problem, threads: int = 256) -> Launch:
     return Launch(source, (blocks, 1, 1), (threads, 1, 1), POINTERS, (Geometry(p),))
 
 
-def channels_window(p: Problem, width: int = 0, tile: int = 0, threads: int = 0) -> Launch | None:
+def channels_window(p: Problem) -> Launch | None:
     if p.taps > _MAX_WINDOW_TAPS or p.stride > _MAX_WINDOW_STRIDE or (p.stride > 1 and p.dilation > 1):
         return None
     size = p.x.dtype.size
     # 8 bytes a thread match 16 in bandwidth with half the registers. Its taps must fit in 36 of them.
-    if not width:
-        width = min(_channel_width(p), 8 // size)
-        while width > 1 and width * p.taps > 36:
-            width //= 2
+    width = min(_channel_width(p), 8 // size)
+    while width > 1 and width * p.taps > 36:
+        width //= 2
     # A tile about as long as the filter bounds the rereading; narrow loads need more of them in flight.
-    if not tile:
-        tile = 6 if p.taps <= 4 else 8 if p.taps <= 8 else 16 if p.taps <= 16 else 32
-        tile = max(tile, 16) if width * size < 8 else tile
-        tile = max(tile // p.stride, 2)
-    threads = threads or (256 if width * size < 4 else 128)
+    tile = 6 if p.taps <= 4 else 8 if p.taps <= 8 else 16 if p.taps <= 16 else 32
+    tile = max((max(tile, 16) if width * size < 8 else tile) // p.stride, 2)
+    threads = 256 if width * size < 4 else 128
     w = p.weight
     packed = w.misalignment == 0 and _step(w, 0, p.taps) == p.taps and _step(w, 1, 1) == 1
     _, channels, length = p.y.shape

@@ -11,10 +11,10 @@ from halotile.runtime.gpus import WARP
 from halotile.runtime.view import VECTOR_BYTES
 
 LAUNCH_MICROSECONDS = 2.5
-_WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS = 20, 2, 128
+_WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS = 12, 2, 128
 _RUNS, _LAGS, _WARPS, _ADDING_THREADS = 5, 8, 4, 256
 _WARPS_TO_FILL_AN_SM = 32
-_PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 4e6}
+_PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 3.5e6}
 # Against float32's.
 _PRODUCT_COST = {
     dtypes.FLOAT32: 1,

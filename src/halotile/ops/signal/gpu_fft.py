@@ -13,10 +13,10 @@ from halotile.plan import grids
 _POINTS = 16  # A thread's.
 _ROW, _COLUMN_TILE = 4096, 8192
 _HEIGHT_BITS = range(4, 12)
-_FUSED_BLOCKS = {12: 3, 13: 1}  # Resident ones, in float32, by the bits of the size.
+_FUSED_BLOCKS = {12: 3, 13: 2}  # Resident ones, in float32, by the bits of the size.
 _ROW_BLOCKS, _COLUMN_BLOCKS = 2, 2
-_FUSED_POINTS_PER_MICROSECOND = {12: 2.0e5, 13: 1.4e5}
-_LONG_POINTS_PER_MICROSECOND = 5.5e4
+_FUSED_POINTS_PER_MICROSECOND = {12: 2.7e5, 13: 1.7e5}
+_LONG_POINTS_PER_MICROSECOND = 5.7e4
 _STRIDING_THREADS = 256
 
 
@@ -71,6 +71,7 @@ def _fused(job: Job, bits: int) -> Fused:
     tiles = ceil_div(p.y.length, _segments_per_transform(p) * (size - p.h.length + 1))
     rounds = ceil_div(p.filters * size * _point_bytes(p), max(job.scratch_budget, 1))
     points = (p.rows * tiles + p.filters / 2) * size * (_point_bytes(p) / 8) ** 1.5
+    points *= 3 if p.h.length < 63 else 1  # Too short for the quick test of a segment.
     return Fused(points / _FUSED_POINTS_PER_MICROSECOND[bits] + 5 * LAUNCH_MICROSECONDS * rounds, size, tiles)
 
 
@@ -165,10 +166,10 @@ def _long(job: Job, height_bits: int, partitions: int) -> Long:
         * size
         * _point_bytes(p)
         / 8
-        * (1 + 2.0 ** (height_bits - 12))
+        * (1 + 2.0 ** (height_bits - 13))
     )
     points += p.rows * (partitions - 1) * p.y.length / 6
-    time = points / _LONG_POINTS_PER_MICROSECOND + LAUNCH_MICROSECONDS * (2 + 8 * rounds)
+    time = points / _LONG_POINTS_PER_MICROSECOND + LAUNCH_MICROSECONDS * (2 + 6 * rounds)
     return Long(time, size, partitions, transforms, rows, together)
 
 

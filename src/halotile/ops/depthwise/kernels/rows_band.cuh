@@ -13,13 +13,14 @@ template <bool ADJACENT, typename Core, typename T, int CAPACITY, typename Weigh
 HT_INLINE void stage(T (&row)[CAPACITY], typename Core::Band& band, const T* source, int count, int from, int to,
                      const Weight* filter, int first_entry, const Geometry& g, int lane) {
   constexpr int V = VECTOR<T>;
-  // A copy can end inside a vector but not begin there, so the vector around `from` goes one element a lane.
-  const int ragged = from % V ? from - from % V : -V;
+  // A copy can't begin inside a vector, and compute-sanitizer reports one that ends inside the tensor's last.
+  // So the vectors around `from` and `to` go one element a lane.
+  const int head = from % V ? from - from % V : -V, tail = to % V && to - to % V != head ? to - to % V : -V;
   if constexpr (ADJACENT) {
 #pragma unroll
     for (int pass = 0; pass < ceil_div(CAPACITY, WARP * V); pass++) {
-      const int i = (pass * WARP + lane) * V, elements = i < from ? 0 : max(0, min(to - i, V));
-      if (i < count && i != ragged) copy_async(row + i, source + i, elements * sizeof(T));
+      const int i = (pass * WARP + lane) * V;
+      if (i < count && i != head && i != tail) copy_async(row + i, source + i, i >= from && i < to ? 16 : 0);
     }
   } else {
 #pragma unroll 8
@@ -27,7 +28,7 @@ HT_INLINE void stage(T (&row)[CAPACITY], typename Core::Band& band, const T* sou
   }
   typename Core::Entries entries;
   entries.load(filter, g, first_entry, lane);
-  if (const int i = ragged + lane; ADJACENT && i >= 0 && lane < V) row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
+  if (const int i = (lane < V ? head : tail) + lane % V; ADJACENT && i >= 0 && lane < 2 * V) row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
   Core::write(band, entries, lane);
   wait_for_copies();
   __syncwarp();

@@ -112,7 +112,7 @@ __global__ void __launch_bounds__(WARPS* WARP) sliding(HT_CORRELATION_PARAMETERS
 
 // Few outputs. The lanes go along the taps, and each keeps a sum for up to LAGS outputs.
 template <typename C, int LAGS, int WARPS>
-__global__ void __launch_bounds__(WARPS* WARP) dot(HT_CORRELATION_PARAMETERS, const Split split) {
+__global__ void __launch_bounds__(WARPS* WARP, sizeof(typename C::Sum) == 4 ? 32 / WARPS : 1) dot(HT_CORRELATION_PARAMETERS, const Split split) {
   using Sum = typename C::Sum;
   const Piece<C> piece(split);
   if (piece.row >= g.rows || is_ruled_out<C>(scratch, g)) return;

@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(1 << (BITS - 4)) prepare_filter(HT_CORRELATION
 #pragma unroll
   for (int k = 0; k < POINTS; k++) loud |= unsigned(magnitude(v[k]) >= peak * LOUD_TAP) << k;
   // A first index goes in negated, so that all four are maxima.
-  const auto first = [&](unsigned mask) { return mask ? -(t + (__ffs(mask) - 1) * THREADS) : -(1 << BITS); };
+  const auto first = [&](unsigned mask) { return mask ? -(t + (__ffs(mask) - 1) * THREADS) : -(1 << 30); };
   const auto last = [&](unsigned mask) { return mask ? t + (31 - __clz(mask)) * THREADS : -1; };
   const int own[4] = {first(loud), last(loud), first(bad), last(bad)};
 #pragma unroll
