@@ -12,6 +12,7 @@ from halotile.errors import (
     DeviceError,
     HalotileError,
     KernelFault,
+    ScheduleError,
     UnavailableError,
     UnjudgedError,
 )
@@ -19,7 +20,7 @@ from halotile.ops.depthwise import depthwise_conv1d
 from halotile.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
-    from halotile import check, signal
+    from halotile import check, signal, te
     from halotile.check.emulation import emulate
 
 __version__ = "0.1.0"
@@ -30,6 +31,7 @@ __all__ = [
     "DeviceError",
     "HalotileError",
     "KernelFault",
+    "ScheduleError",
     "UnavailableError",
     "UnjudgedError",
     "check",
@@ -38,6 +40,7 @@ __all__ = [
     "get_num_threads",
     "set_num_threads",
     "signal",
+    "te",
 ]
 
 

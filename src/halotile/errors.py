@@ -1,6 +1,7 @@
 """The exceptions that halotile raises."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 
@@ -34,3 +35,28 @@ class KernelFault(HalotileError, RuntimeError):
     def __init__(self, message: str, findings: Sequence[Any] = ()) -> None:
         super().__init__(message)
         self.findings = list(findings)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """One concrete step at which a schedule goes wrong."""
+
+    text: str
+    stage: str  # The one being computed.
+    tensor: str
+    element: tuple[int, ...]
+    block: tuple[int, int, int]
+    thread: tuple[int, int, int]
+    loops: dict[str, int]
+    sizes: dict[str, int]
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class ScheduleError(HalotileError, ValueError):
+    """A schedule is wrong, or can't be proved right. ``witness`` is None where no single step is at fault."""
+
+    def __init__(self, message: str, repairs: Sequence[str] = (), witness: Witness | None = None) -> None:
+        super().__init__("".join([message, *(f"\n  repair: {repair}" for repair in repairs)]))
+        self.repairs, self.witness = list(repairs), witness

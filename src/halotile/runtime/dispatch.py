@@ -1,7 +1,8 @@
 """The path of every call: view the arrays, find or make the plan, get a result, run."""
 
 import contextlib
-from collections.abc import Callable, Hashable, Sequence
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
@@ -9,7 +10,7 @@ from halotile.runtime import cuda
 from halotile.runtime.device import EMULATOR, Device, Runner
 from halotile.runtime.dtypes import UINT8
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
-from halotile.runtime.view import CPU, ArrayView, Form, device_name, overlap, overlaps_itself
+from halotile.runtime.view import CPU, ArrayView, Form, device_name, overlap, overlaps_itself, same_elements
 
 _MAX_PLANS = 4096  # Lengths may differ on every call; a plan is cheap to make again, unlike its kernel.
 
@@ -31,8 +32,12 @@ Planner = Callable[[Options, Forms, Form | None, Device | None], Plan]
 class Operation(Generic[Options]):
     """Calls a planner once for each signature, so that its checks and choices cost nothing afterwards."""
 
-    def __init__(self, names: Sequence[str], planner: Planner[Options], optional: Sequence[str] = ()) -> None:
+    def __init__(
+        self, names: Sequence[str], planner: Planner[Options], optional: Sequence[str] = (), in_place: bool = False
+    ) -> None:
+        """With ``in_place``, the destination may be one of the inputs, element for element."""
         self._names = names
+        self._in_place = in_place
         self._optional = optional
         self._planner = planner
         self._plans: dict[Any, Plan] = {}
@@ -72,28 +77,14 @@ class Operation(Generic[Options]):
             if target.form != plan.result:
                 plan = self._plan(options, forms, target)
         else:
-            result, target = out, self._destination(framework, out)
+            result, target = out, _destination(framework, self._names[0], out, "out")
             plan = self._plan(options, forms, target)
-            self._check_overlap(views, target)
+            for name, view in zip(self._names, views, strict=True):
+                if view and not (self._in_place and same_elements(view, target)):
+                    _check_apart("out", target, name, view)
             FRAMEWORK_OF_TYPE[type(out)].mark_written(out)
-
-        ordinal, scratch = plan.result.device, {}
-        if plan.scratch:  # The framework's allocator keeps it out of use until our stream is past it.
-            _, scratch["scratch"] = framework.empty(Form((plan.scratch,), (1,), UINT8, ordinal), arrays[0])
-        pointers = [view.pointer if view else 0 for view in (*views, target, *scratch.values())]
-        if ordinal == CPU:
-            emulator = EMULATOR.get()
-            inputs = {name: view for name, view in zip(self._names, views, strict=True) if view}
-            with emulator.watch(inputs, {"out": target}, scratch) if emulator else contextlib.nullcontext():
-                plan.run(pointers, 0)
-            return result, plan
-        stream = framework.stream(ordinal)
-        for array in arrays[1:]:
-            if array is not None and (owner := FRAMEWORK_OF_TYPE[type(array)]).name != framework.name:
-                owner.hand_over(array, stream)
-        plan.run(pointers, stream)
-        if not framework.asynchronous:
-            cuda.get_device(ordinal).synchronize(stream)
+        inputs = dict(zip(self._names, views, strict=True))
+        _run(framework, arrays, {**inputs, "out": target}, inputs, ["out"], plan.run, plan.scratch)
         return result, plan
 
     def _plan(self, options: Options, forms: Forms, target: ArrayView | None) -> Plan:
@@ -101,46 +92,120 @@ class Operation(Generic[Options]):
         key = (options, forms, destination, EMULATOR.get())
         if plan := self._plans.get(key):
             return plan
-        ordinal = self._common_device((*forms, destination))
-        if target and overlaps_itself(target):
-            raise ArgumentValueError(
-                f"out has elements that share memory (shape {target.form.shape}, strides "
-                f"{target.form.strides}); pass an array that is not broadcast or expanded"
-            )
-        device = EMULATOR.get() if ordinal == CPU else cuda.get_device(ordinal)
+        device = _common_device([*self._names, "out"], (*forms, destination))
+        if target:
+            _check_distinct("out", target)
         return _remember(self._plans, key, self._planner(options, forms, destination, device))
 
-    def _common_device(self, forms: Forms) -> int:
-        (first, ordinal), *others = (
-            (name, form.device) for name, form in zip([*self._names, "out"], forms, strict=True) if form
-        )
-        for name, other in others:
-            if other != ordinal:
-                raise ArgumentValueError(
-                    f"{name} is on {device_name(other)} but {first} is on {device_name(ordinal)}; "
-                    "move them to one device"
-                )
-        return ordinal
 
-    def _destination(self, framework: Framework, out: Any) -> ArrayView:
-        owner = FRAMEWORK_OF_TYPE[type(out)]
-        if framework.immutable or owner.immutable:
-            raise ArgumentTypeError("out= can't be used with JAX arrays, which are immutable; use the result")
-        target = owner.destination(out, "out")
-        if owner.name != framework.name and target.form.device != CPU:
-            # Its own framework would not know to wait for our stream.
-            raise ArgumentTypeError(
-                f"out is a {owner.name} array on the GPU but {self._names[0]} is a {framework.name} array; "
-                "pass arrays of one framework on one device"
+class Procedure(Generic[Options]):
+    """Like an Operation, for work on arrays that the caller provides. Its planner gives a runner and scratch bytes."""
+
+    def __init__(
+        self,
+        names: Sequence[str],
+        planner: Callable[[Options, Forms, Device | None], tuple[Runner, int]],
+        written: Sequence[str],
+        updated: Sequence[str] = (),
+        optional: Sequence[str] = (),
+    ) -> None:
+        """``written`` arrays are filled in full, and ``updated`` ones are both read and written."""
+        self._names, self._planner, self._optional = names, planner, optional
+        self._results, self._inputs = [*written, *updated], [name for name in names if name not in written]
+        self._plans: dict[Any, tuple[Runner, int]] = {}
+
+    def call(self, arrays: Sequence[Any], options: Options) -> None:
+        framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
+        if framework.is_compiling():
+            framework.run_uncompiled(self.call, arrays, options)
+            return
+        views = {name: self._view(framework, array, name) for name, array in zip(self._names, arrays, strict=True)}
+        results = {name: view for name in self._results if (view := views[name])}
+        forms = tuple([view.form if view else None for view in views.values()])
+        if not (plan := self._plans.get(key := (options, forms, EMULATOR.get()))):
+            for name, view in results.items():
+                _check_distinct(name, view)
+            plan = _remember(self._plans, key, self._planner(options, forms, _common_device(self._names, forms)))
+        for (name, target), (other, view) in itertools.product(results.items(), views.items()):
+            if view and other != name:
+                _check_apart(name, target, other, view)
+        for name, array in zip(self._names, arrays, strict=True):
+            if name in results:
+                FRAMEWORK_OF_TYPE[type(array)].mark_written(array)
+        _run(framework, arrays, views, self._inputs, results, *plan)
+
+    def _view(self, framework: Framework, array: Any, name: str) -> ArrayView | None:
+        if array is None and name in self._optional:
+            return None
+        if name in self._results:
+            return _destination(framework, self._names[0], array, name)
+        return FRAMEWORK_OF_TYPE[type(array)].view(array, name)
+
+
+def _run(
+    framework: Framework,
+    arrays: Sequence[Any],
+    views: Mapping[str, ArrayView | None],
+    inputs: Iterable[str],
+    results: Iterable[str],
+    run: Runner,
+    scratch_bytes: int,
+) -> None:
+    ordinal, scratch = next(view for view in views.values() if view).form.device, {}
+    if scratch_bytes:  # The framework's allocator keeps it out of use until our stream is past it.
+        _, scratch["scratch"] = framework.empty(Form((scratch_bytes,), (1,), UINT8, ordinal), arrays[0])
+    pointers = [view.pointer if view else 0 for view in (*views.values(), *scratch.values())]
+    if ordinal == CPU:
+        emulator = EMULATOR.get()
+        read, written = ({name: view for name in names if (view := views[name])} for names in (inputs, results))
+        with emulator.watch(read, written, scratch) if emulator else contextlib.nullcontext():
+            run(pointers, 0)
+        return
+    stream = framework.stream(ordinal)
+    for array in arrays[1:]:
+        if array is not None and (owner := FRAMEWORK_OF_TYPE[type(array)]).name != framework.name:
+            owner.hand_over(array, stream)
+    run(pointers, stream)
+    if not framework.asynchronous:
+        cuda.get_device(ordinal).synchronize(stream)
+
+
+def _common_device(names: Sequence[str], forms: Forms) -> Device | None:
+    (first, ordinal), *others = ((name, form.device) for name, form in zip(names, forms, strict=True) if form)
+    for name, other in others:
+        if other != ordinal:
+            raise ArgumentValueError(
+                f"{name} is on {device_name(other)} but {first} is on {device_name(ordinal)}; "
+                "move them to one device"
             )
-        return target
+    return EMULATOR.get() if ordinal == CPU else cuda.get_device(ordinal)
 
-    def _check_overlap(self, views: Sequence[ArrayView | None], target: ArrayView) -> None:
-        for name, view in zip(self._names, views, strict=True):
-            if view and overlap(view, target):
-                raise ArgumentValueError(
-                    f"out shares memory with {name}; pass a separate array, or leave it out"
-                )
+
+def _destination(framework: Framework, first: str, array: Any, name: str) -> ArrayView:
+    owner = FRAMEWORK_OF_TYPE[type(array)]
+    if framework.immutable or owner.immutable:
+        raise ArgumentTypeError(f"{name}= can't be used with JAX arrays, which are immutable; use a result")
+    target = owner.destination(array, name)
+    if owner.name != framework.name and target.form.device != CPU:
+        # Its own framework would not know to wait for our stream.
+        raise ArgumentTypeError(
+            f"{name} is a {owner.name} array on the GPU but {first} is a {framework.name} array; "
+            "pass arrays of one framework on one device"
+        )
+    return target
+
+
+def _check_distinct(name: str, target: ArrayView) -> None:
+    if overlaps_itself(target):
+        raise ArgumentValueError(
+            f"{name} has elements that share memory (shape {target.form.shape}, strides "
+            f"{target.form.strides}); pass an array that is not broadcast or expanded"
+        )
+
+
+def _check_apart(name: str, target: ArrayView, other: str, view: ArrayView) -> None:
+    if overlap(view, target):
+        raise ArgumentValueError(f"{name} shares memory with {other}; pass a separate array")
 
 
 def _remember(table: dict[Any, Value], key: object, value: Value) -> Value:

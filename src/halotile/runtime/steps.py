@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from halotile.runtime.device import Device, Launch
+from halotile.runtime.device import Device, Launch, Runner
 from halotile.runtime.dispatch import Plan
 from halotile.runtime.view import Form
 
@@ -36,6 +36,9 @@ class Steps:
         self.launches.append((launch, pointers))
 
     def plan(self, result: Form, device: Device) -> Plan:
+        return Plan(result, self.bind(device), self.reserved)
+
+    def bind(self, device: Device) -> Runner:
         bound = [(device.compile(launch), pointers) for launch, pointers in self.launches]
 
         def run(addresses: Sequence[int], stream: int) -> None:
@@ -43,4 +46,4 @@ class Steps:
             for runner, pointers in bound:
                 runner([addresses[array] + offset for array, offset in pointers], stream)
 
-        return Plan(result, run, self.reserved)
+        return run

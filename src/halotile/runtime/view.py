@@ -119,6 +119,12 @@ def overlap(a: ArrayView, b: ArrayView) -> bool:
     return a_low < b_high and b_low < a_high and _share_memory(a.numpy(), b.numpy())
 
 
+def same_elements(a: ArrayView, b: ArrayView) -> bool:
+    """Whether each index names the same bytes in both, apart from axes of one element."""
+    axes = [[pair for pair in zip(v.form.shape, v.form.strides, strict=True) if pair[0] != 1] for v in (a, b)]
+    return a.pointer == b.pointer and a.form.dtype.size == b.form.dtype.size and axes[0] == axes[1]
+
+
 def overlaps_itself(view: ArrayView) -> bool:
     """Whether two indices name one element."""
     array = view.numpy()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from halotile.errors import ArgumentTypeError
-from halotile.ops.depthwise import cpu, gpu
+from halotile.ops.depthwise import cpu_small, gpu
 from halotile.ops.depthwise.problem import Options, Padding, describe
 from halotile.runtime.device import Device
 from halotile.runtime.dispatch import Operation, Plan, do_nothing
@@ -79,9 +79,13 @@ def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, devi
     problem, result = describe(options, forms, out)
     if result.size == 0:
         return Plan(result, do_nothing)
-    return Plan(
-        result, device.compile(gpu.choose_launch(problem, device.gpu)) if device else cpu.prepare(problem)
-    )
+    if device:
+        return Plan(result, device.compile(gpu.choose_launch(problem, device.gpu)))
+    if cpu_small.suits(problem):
+        return Plan(result, cpu_small.prepare(problem))
+    from halotile.ops.depthwise import cpu  # It brings the schedule compiler, which takes a moment to load.
+
+    return Plan(result, cpu.prepare(problem))
 
 
 _OPERATION = Operation(("x", "weight", "bias"), _plan, optional=("bias",))

@@ -1,108 +1,112 @@
-"""Depthwise convolution in NumPy, in blocks that stay in cache, on all threads."""
+"""Depthwise convolution on the CPU, as te programs. Sizes are given at the call, so new ones need no compile."""
 
 import functools
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-from halotile.ops.common.indexing import ceil_div
-from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Problem
+from halotile import te
+from halotile.ops.depthwise.problem import Problem
+from halotile.runtime import jit
 from halotile.runtime.device import Runner
-from halotile.runtime.dtypes import FLOAT64, decode, encode
-from halotile.runtime.threads import parallel_for
-from halotile.runtime.view import ArrayView, Form
+from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
+from halotile.te.executable import Executable
+from halotile.te.lowering import lower_program
 
-_BLOCK_ELEMENTS = 1 << 16  # Inputs, products and sums of this size fit in an L2 cache together.
-_BLOCK_CHANNELS = 256  # Where channels are innermost: leaves enough positions to outweigh the halo.
-
-Array = NDArray[Any]
+_MAX_STAGED_SPAN = {False: 4096, True: 256}  # By whether channels are last. A wider halo would swamp its tile.
+_SUMS_IN_REGISTERS = 8  # Vectors: enough to hide the latency of a multiply-add.
 
 
-def prepare(problem: Problem) -> Runner:
-    return functools.partial(_run, problem, _block_shape(problem))
+class _Kind(NamedTuple):
+    x: DType
+    weight: DType
+    bias: DType | None
+    taps: int
+    stride: int
+    dilation: int
+    multiplier: int
+    silu: bool
+    channels_last: bool
 
 
-def _block_shape(problem: Problem) -> tuple[int, int, int]:
-    batch, channels, length = problem.y.shape
-    room = max(_BLOCK_ELEMENTS // problem.stride, 1)
-    if problem.channels_last:
-        channels = min(channels, _BLOCK_CHANNELS)
-        length = min(length, max(room // channels, 1))
+def prepare(p: Problem) -> Runner:
+    types = p.x.dtype, p.weight.dtype, p.bias.dtype if p.bias else None
+    kind = _Kind(*types, p.taps, p.stride, p.dilation, p.multiplier, p.silu, p.channels_last)
+    order = (0, 2, 1) if p.channels_last else (0, 1, 2)
+    x, y = (f._replace(shape=tuple(f.shape[a] for a in order), strides=tuple(f.strides[a] for a in order)) for f in (p.x, p.y))
+    run, _ = _program(kind).bind([form for form in (x, p.weight, p.bias, y) if form], [p.left], None)
+
+    def run_without_bias(pointers: Sequence[int], stream: int) -> None:
+        run([*pointers[:2], pointers[3]], stream)
+
+    return run if p.bias else run_without_bias
+
+
+@functools.cache
+def _program(kind: _Kind) -> Executable:
+    wide = FLOAT64 if kind.x is FLOAT64 else FLOAT32
+    lanes, span = jit.vector_bytes() // wide.size, (kind.taps - 1) * kind.dilation + 1
+    # Channels by positions: what a thread holds in registers, and what it stages at once.
+    if kind.channels_last:
+        held, staged = (2 * lanes, _SUMS_IN_REGISTERS // 2), ((256, 16) if span < 8 else (64, 64 if span < 64 else 256))
     else:
-        length = min(length, room)
-        channels = min(channels, room // length)
-    return min(batch, max(room // (channels * length), 1)), channels, length
+        held, staged = (1, _SUMS_IN_REGISTERS * lanes), (1, 2048)
 
+    def arranged(b: Any, c: Any, at: Any) -> tuple[Any, ...]:
+        """Between (batch, channel, position) and the order in memory, either way."""
+        return (b, at, c) if kind.channels_last else (b, c, at)
 
-def _run(problem: Problem, block: tuple[int, int, int], pointers: Sequence[int], stream: int) -> None:
-    forms = (problem.x, problem.weight, problem.bias, problem.y)
-    x, weight, bias, y = map(_as_array, pointers, forms)
-    counts = [ceil_div(extent, size) for extent, size in zip(problem.y.shape, block, strict=True)]
+    def compute(shape: tuple[Any, ...], element: Any, name: str) -> te.Tensor:
+        return te.compute(arranged(*shape), lambda b, i, j: element(*arranged(b, i, j)), name=name)
 
-    def convolve_block(index: int) -> None:
-        corner = np.unravel_index(index, counts)
-        where = tuple(
-            slice(int(i) * size, min((int(i) + 1) * size, extent))
-            for i, size, extent in zip(corner, block, problem.y.shape, strict=True)
-        )
-        with np.errstate(all="ignore"):
-            y[where] = encode(_outputs(problem, x, weight, bias, where), problem.y.dtype)
+    batch, channels, length, outputs, left = map(te.var, ("batch", "channels", "length", "outputs", "left"))
+    filters = channels * kind.multiplier
+    x = te.placeholder(arranged(batch, channels, length), kind.x, "x")
+    weight = te.placeholder((filters, kind.taps), kind.weight, "weight")
+    bias = te.placeholder((filters,), kind.bias, "bias") if kind.bias else None
 
-    parallel_for(math.prod(counts), convolve_block)
+    # The stages between are padded to whole tiles, so that the inner loop has no guard.
+    all_filters, all_outputs = ((size + tile - 1) // tile * tile for size, tile in zip((filters, outputs), held, strict=True))
 
+    def sample(b: te.Expr, c: te.Expr, at: te.Expr) -> te.Expr:
+        inside = te.all(c < filters, at >= left, at < length + left)
+        return te.if_then_else(inside, x[arranged(b, c // kind.multiplier, at - left)].astype(wide), 0)
 
-def _as_array(pointer: int, form: Form | None) -> Any:
-    return ArrayView(pointer, form).numpy() if form else None
+    padded = compute((batch, all_filters, (all_outputs - 1) * kind.stride + span), sample, "padded")
+    taps = te.compute((kind.taps, all_filters), lambda k, c: te.if_then_else(c < filters, weight[c, k].astype(wide), 0), "taps")
+    k = te.reduce_axis((0, kind.taps), "k")
+    sums = compute(
+        (batch, all_filters, all_outputs),
+        lambda b, c, at: te.sum(padded[arranged(b, c, at * kind.stride + k * kind.dilation)] * taps[k, c], axis=k),
+        "sums",
+    )
 
+    def result(b: te.Expr, c: te.Expr, at: te.Expr) -> te.Expr:
+        total = sums[arranged(b, c, at)] + bias[c].astype(wide) if bias else sums[arranged(b, c, at)]
+        return (total / (1 + te.exp(-total)) if kind.silu else total).astype(kind.x)  # type: ignore[no-any-return]
 
-def _outputs(
-    problem: Problem, x: Array, weight: Array, bias: Array | None, where: tuple[slice, ...]
-) -> Array:
-    batch, channels, length = (part.stop - part.start for part in where)
-    sums = _zeros(problem, batch, channels, length)
-    products = np.empty_like(sums)
-    if bias is not None and problem.bias:
-        sums[...] = decode(bias[where[CHANNEL], None], problem.bias.dtype)
+    y = compute((batch, filters, outputs), result, "y")
 
-    # Taps are taken in groups, so that a long or dilated filter stages no more than a few blocks of input.
-    reach = (length - 1) * problem.stride + 1
-    group = max(_BLOCK_ELEMENTS // (batch * channels * problem.dilation), 1)
-    for first_tap in range(0, problem.taps, group):
-        taps = decode(weight[where[CHANNEL], first_tap : first_tap + group], problem.weight.dtype)
-        taps = np.ascontiguousarray(taps.T, sums.dtype)[:, :, None]
-        start = where[POSITION].start * problem.stride + first_tap * problem.dilation - problem.left
-        staged = _stage(problem, x, where, start, reach + (len(taps) - 1) * problem.dilation)
-        for k, tap in enumerate(taps):
-            offset = k * problem.dilation
-            sums += np.multiply(staged[:, :, offset : offset + reach : problem.stride], tap, out=products)
-
-    if problem.silu:
-        np.exp(np.negative(sums, out=products), out=products)
-        products += 1
-        sums /= products
-    return sums
-
-
-def _stage(problem: Problem, x: Array, where: tuple[slice, ...], start: int, count: int) -> Array:
-    """Positions from ``start`` on, in the type of the sums: a row for each filter, zeros for padding."""
-    filters = where[CHANNEL]
-    staged = _zeros(problem, where[BATCH].stop - where[BATCH].start, filters.stop - filters.start, count)
-    low, high = max(start, 0), min(start + count, x.shape[POSITION])
-    if low < high:
-        rows = (
-            filters
-            if problem.multiplier == 1
-            else np.arange(filters.start, filters.stop) // problem.multiplier
-        )
-        staged[:, :, low - start : high - start] = decode(x[where[BATCH], rows, low:high], problem.x.dtype)
-    return staged
-
-
-def _zeros(problem: Problem, batch: int, channels: int, length: int) -> Array:
-    dtype = np.float64 if problem.x.dtype is FLOAT64 else np.float32
-    if problem.channels_last:
-        return np.zeros((batch, length, channels), dtype).transpose(0, 2, 1)
-    return np.zeros((batch, channels, length), dtype)
+    s = te.create_schedule(y.op)
+    b, slow, fast = y.op.axis
+    chunk_slow, chunk_fast, slow, fast = s[y].tile(slow, fast, *arranged(0, *staged)[1:])
+    _, tile, *inner = s[y].tile(slow, fast, *arranged(0, *held)[1:])
+    for loop in (b, chunk_slow, chunk_fast):
+        s[y].parallel(loop)
+    s[sums].compute_at(s[y], tile)
+    s[sums].reorder(k, *sums.op.axis)
+    if kind.taps <= 4:
+        s[sums].unroll(k)
+    for stage, (slow, fast) in ((y, inner), (sums, sums.op.axis[1:])):
+        vectors, lane = s[stage].split(fast, lanes)
+        s[stage].unroll(slow)
+        s[stage].unroll(vectors)
+        s[stage].vectorize(lane)
+    if span * kind.stride <= _MAX_STAGED_SPAN[kind.channels_last]:
+        s[padded].compute_at(s[y], chunk_fast)
+        s[padded].vectorize(s[padded].split(padded.op.axis[2], lanes)[1])
+    else:
+        s[padded].compute_inline()
+    if not kind.channels_last:
+        s[taps].compute_at(s[y], chunk_slow)
+    arguments = [tensor for tensor in (x, weight, bias, y) if tensor]
+    return Executable(lower_program(s, [*arguments, left], "llvm", "depthwise_conv1d"))

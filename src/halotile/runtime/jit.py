@@ -1,0 +1,58 @@
+"""Compiling LLVM's text for this CPU, through the disk cache."""
+
+import ctypes
+import functools
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from halotile.runtime import cache
+
+Function = Callable[[Any], int]  # Takes a table of words. ctypes releases the GIL while it runs.
+_PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
+_LOCK = threading.Lock()
+# A child must not inherit LLVM in the middle of a compile.
+os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+
+
+@functools.cache
+def _host() -> tuple[Any, str, str]:
+    from llvmlite import binding
+
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    return binding, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+
+
+def vector_bytes() -> int:
+    features = _host()[2].split(",")
+    return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
+
+
+def _machine() -> Any:
+    llvm, cpu, features = _host()
+    return llvm.Target.from_default_triple().create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+
+
+def _compile(text: str) -> bytes:
+    llvm, machine = _host()[0], _machine()
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
+    builder.getModulePassManager().run(module, builder)
+    return bytes(machine.emit_object(module))
+
+
+def load(text: str, names: Sequence[str]) -> list[Function]:
+    with _LOCK:
+        llvm, cpu, features = _host()
+        code = cache.fetch((text, cpu, features, llvm.llvm_version_info), lambda: _compile(text))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        functions: list[Any] = [_PROTOTYPE(engine.get_function_address(name)) for name in names]
+    for function in functions:
+        function.engine = engine  # Which owns the code.
+    return functions

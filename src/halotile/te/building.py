@@ -1,0 +1,138 @@
+"""Building a schedule into a function."""
+
+import contextlib
+import operator
+import statistics
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime import cuda
+from halotile.runtime.device import EMULATOR, Device, Runner
+from halotile.runtime.dispatch import Procedure
+from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
+from halotile.runtime.view import CPU, Form, device_name
+from halotile.te import printing
+from halotile.te.executable import Executable
+from halotile.te.loops import Buffer, Program
+from halotile.te.lowering import lower_program
+from halotile.te.schedule import Schedule
+from halotile.te.tensor import BLOCKS, THREADS
+
+
+@contextlib.contextmanager
+def within_depth() -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise ArgumentValueError("an expression is nested too deeply; use te.sum, or more stages") from None
+
+
+class Function:
+    """Call it with one array for each tensor of ``args``, outputs included, and an integer for each size there."""
+
+    def __init__(self, program: Program) -> None:
+        self.name, self.target = program.name, program.target
+        self._executable, self._program = Executable(program), program
+        names = [b.name if [a.name for a in program.arrays].count(b.name) == 1 else f"{b.name} (array {n})" for n, b in enumerate(program.arrays)]
+        written = [name for name, buffer in zip(names, program.arrays, strict=True) if buffer.holds.body]
+        self._procedure = Procedure(names, self._plan, written)
+
+    @property
+    def source(self) -> str:
+        """The CUDA or LLVM text."""
+        with within_depth():
+            return self._executable.source
+
+    def _plan(self, scalars: tuple[int, ...], forms: Sequence[Form | None], device: Device | None) -> tuple[Runner, int]:
+        given = [form for form in forms if form]
+        if (self.target == "cuda" and device is None) or (self.target == "llvm" and given[0].device != CPU):
+            fix = "move them to a GPU, or call it under ht.emulate()" if self.target == "cuda" else "move them to the CPU"
+            raise ArgumentValueError(f"{self.name} is built for {self.target}, and the arrays are on {device_name(given[0].device)}; {fix}")
+        with within_depth():
+            return self._executable.bind(given, scalars, device if self.target == "cuda" else None)
+
+    def __call__(self, *args: Any) -> None:
+        declared = self._program.arguments
+        if len(args) != len(declared):
+            names = ", ".join(a.name if isinstance(a, Buffer) else a.value.name for a in declared)
+            raise ArgumentTypeError(f"{self.name} takes {len(declared)} arguments ({names}), and got {len(args)}")
+        arrays = [given for given, own in zip(args, declared, strict=True) if isinstance(own, Buffer)]
+        scalars = [_size(own.value.name, given) for given, own in zip(args, declared, strict=True) if not isinstance(own, Buffer)]
+        hidden = EMULATOR.set(None) if self.target == "llvm" else None
+        try:
+            self._procedure.call(arrays, tuple(scalars))
+        finally:
+            if hidden:
+                EMULATOR.reset(hidden)
+
+    def time(self, *args: Any) -> float:
+        """The median seconds a call, over about a fifth of a second of calls back to back."""
+        self(*args)
+        first = next(given for given, own in zip(args, self._program.arguments, strict=True) if isinstance(own, Buffer))
+        framework = FRAMEWORK_OF_TYPE[type(first)]
+        ordinal = framework.view(first, "the first array").form.device
+
+        def seconds_for(calls: int) -> float:
+            start = time.perf_counter()
+            for _ in range(calls):
+                self(*args)
+            if ordinal != CPU:
+                cuda.get_device(ordinal).synchronize(framework.stream(ordinal))
+            return (time.perf_counter() - start) / calls
+
+        seconds_for(1)
+        calls = max(min(int(0.04 / seconds_for(1)), 1000), 1)
+        return statistics.median(seconds_for(calls) for _ in range(5))
+
+    def __repr__(self) -> str:
+        return f"<{self.target} function {self.name}>"
+
+
+def _size(name: str, given: Any) -> int:
+    try:
+        if 0 <= operator.index(given) < 2**60:
+            return operator.index(given)
+    except TypeError:
+        raise ArgumentTypeError(f"{name}={given!r} must be an integer") from None
+    raise ArgumentValueError(f"{name}={given} must be from 0 to 2**60")
+
+
+def _lowered(schedule: Schedule, args: Sequence[Any], target: str | None, name: str) -> Program:
+    if target is None:
+        marks = {mark for stage in getattr(schedule, "stages", ()) for mark in stage._marks.values()}
+        target = "cuda" if marks & {*BLOCKS, *THREADS} else "llvm"
+    if target not in ("cuda", "llvm"):
+        raise ArgumentValueError(f"target={target!r} must be 'cuda' or 'llvm'")
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"name={name!r} must be a string")
+    return lower_program(schedule, args, target, name)
+
+
+def build(schedule: Schedule, args: Sequence[Any], target: str | None = None, name: str = "default_function") -> Function:
+    """Prove the schedule, and make it a function. Its code is compiled at the first call, and kept on disk.
+
+    Args:
+        schedule: From ``create_schedule``.
+        args: The inputs and outputs, and any ``var`` that no shape gives, in the order of the call.
+        target: "cuda" or "llvm". By default, "cuda" if any loop is bound to blocks or threads.
+        name: For the generated code and for messages.
+
+    Raises:
+        ScheduleError: The schedule would give a wrong result, or can't be proved not to.
+    """
+    with within_depth():
+        return Function(_lowered(schedule, args, target, name))
+
+
+class _Text(str):
+    __repr__ = str.__str__
+
+
+def lower(
+    schedule: Schedule, args: Sequence[Any], name: str = "main", simple_mode: bool = True, target: str | None = None
+) -> str:
+    """The loop program as text. It is not proved, so that a refused schedule can be read."""
+    with within_depth():
+        return _Text(printing.Printer().program(_lowered(schedule, args, target, name)))

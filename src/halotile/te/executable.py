@@ -1,0 +1,164 @@
+"""A proved program, and its code for each kind of arrays that it meets."""
+
+import ctypes
+import functools
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime import jit
+from halotile.runtime.device import Device, Launch, Runner
+from halotile.runtime.gpus import KNOWN_GPUS
+from halotile.runtime.sources import KernelSource
+from halotile.runtime.steps import Pointer, Steps
+from halotile.runtime.threads import get_num_threads, parallel_for
+from halotile.runtime.view import Form
+from halotile.te import indices, loops, nodes, printing
+from halotile.te.loops import Kernel, Program
+from halotile.te.nodes import Node
+from halotile.te.proof import limits, prove
+from halotile.te.targets import cuda_source, llvm_source
+from halotile.te.targets.addressing import Addressing, packing_of
+
+Sizes = Mapping[Node, int]
+_ROOMIEST_GPU = max(KNOWN_GPUS.values(), key=lambda gpu: gpu.shared_per_sm)
+_STEPS_PER_TASK = 1 << 16  # Below this, waking a thread costs more than it saves.
+_TASKS_PER_THREAD = 4
+
+
+class Executable:
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._solving_order = self._order_of_solving()
+        self._is_proved_for_all = prove(program, {})
+        for kernel in program.kernels if program.target == "cuda" else ():
+            limits.launch_fits(kernel, {}, _ROOMIEST_GPU)
+        private = [b for k in program.kernels for scope in ("local", "shared") for b in limits.private_buffers(k, scope)]
+        self._sizing = nodes.variables_in(*(size for buffer in private for size in buffer.shape))
+        self._prove_for = functools.lru_cache(1024)(lambda values: prove(program, dict(zip(program.sizes, values, strict=True))))
+        self._cuda, self._llvm = functools.cache(self._print_cuda), functools.cache(self._compile_llvm)
+
+    @property
+    def source(self) -> str:
+        """For gapless, aligned arrays and 32-bit indices. A size that a private buffer depends on shows as 1."""
+        count = len(self.program.arrays)
+        if self.program.target == "llvm":
+            return llvm_source.print_program(self.program, Addressing(self.program, ["dense"] * count))
+        fixed = not self.program.sizes
+        reaches = [indices.evaluate(b.strides[0], {}) for b in self.program.arrays] if fixed else []
+        bits = limits.index_bits(self.program, {}, reaches) if fixed else 32
+        return self._cuda(("dense",) * count, (True,) * count, bits, tuple((size, 1) for size in self._sizing))[0].text
+
+    def _order_of_solving(self) -> list[tuple[Node, int, int]]:
+        """For each size that is no argument: an array and an axis whose length gives it."""
+        known, order = {a for a in self.program.arguments if isinstance(a, Node)}, []
+        extents = [(e, n, axis) for n, b in enumerate(self.program.arrays) for axis, e in enumerate(b.shape)]
+        for _, (extent, number, axis) in itertools.product(self.program.sizes, sorted(extents, key=lambda e: bool(e[0].args))):
+            terms, missing = indices.linear(extent), nodes.variables_in(extent) - known
+            if len(missing) == 1 and not missing & nodes.variables_in(*terms.keys() - missing):
+                order.append((missing.pop(), number, axis))
+                known.add(order[-1][0])
+        for size in set(self.program.sizes) - known:
+            raise ArgumentValueError(f"no array's shape gives the size {size.value.name}; add it to args")
+        return order
+
+    def sizes_for(self, forms: Sequence[Form], scalars: Sequence[int]) -> Sizes:
+        arrays = self.program.arrays
+        sizes = dict(zip((a for a in self.program.arguments if isinstance(a, Node)), scalars, strict=True))
+        for buffer, form in zip(arrays, forms, strict=True):
+            if form.dtype is not buffer.dtype:
+                raise ArgumentTypeError(f"{buffer.name} has dtype {form.dtype}; convert it to {buffer.dtype}")
+            if len(form.shape) != len(buffer.shape):
+                raise ArgumentValueError(f"{buffer.name} has shape {form.shape}; it must have {len(buffer.shape)} axes")
+        for size, number, axis in self._solving_order:
+            extent = arrays[number].shape[axis]
+            rest = indices.evaluate(extent, sizes | {size: 0})
+            sizes[size] = max((forms[number].shape[axis] - rest) // indices.linear(extent)[size], 0)
+        for buffer, form in zip(arrays, forms, strict=True):
+            if form.shape != (expected := tuple(indices.evaluate(extent, sizes) for extent in buffer.shape)):
+                written = ", ".join(map(printing.Printer().expression, buffer.shape))
+                given = f", which is {expected} for these arrays" if nodes.variables_in(*buffer.shape) else ""
+                raise ArgumentValueError(f"{buffer.name} has shape {form.shape}; it must be ({written}){given}")
+        return sizes
+
+    def bind(self, forms: Sequence[Form], scalars: Sequence[int], device: Device | None) -> tuple[Runner, int]:
+        """Checks the arrays. Returns a runner, which takes their addresses, and the scratch bytes that it needs."""
+        program, sizes = self.program, self.sizes_for(forms, scalars)
+        extents = [indices.evaluate(e, sizes) for b in (*program.arrays, *program.temporaries) for e in b.shape]
+        if program.sizes and (not self._is_proved_for_all or min(extents, default=1) < 1):
+            self._prove_for(tuple(sizes[size] for size in program.sizes))
+        bits = limits.index_bits(program, sizes, [high - low for low, high in (form.reach for form in forms)])
+        packings = tuple(map(packing_of, forms))
+        if device:
+            return self._bind_cuda(forms, sizes, packings, bits, device)
+        functions, addressing = self._llvm(packings)
+        words = [*(sizes[size] for size in program.sizes), *(forms[n].strides[axis] for n, axis in addressing.given)]
+        work = [(function, _boxes(kernel, sizes)) for function, kernel in zip(functions, program.kernels, strict=True)]
+        temporaries = [limits.buffer_bytes(buffer, sizes) for buffer in program.temporaries]
+        return functools.partial(_run_on_cpu, work, temporaries, words), 0
+
+    def _print_cuda(
+        self, packings: tuple[str, ...], aligned: tuple[bool, ...], bits: int, sizing: tuple[tuple[Node, int], ...]
+    ) -> tuple[cuda_source.Printed, Addressing]:
+        addressing = Addressing(self.program, packings)
+        return cuda_source.print_program(self.program, addressing, aligned, bits, dict(sizing)), addressing
+
+    def _compile_llvm(self, packings: tuple[str, ...]) -> tuple[list[jit.Function], Addressing]:
+        addressing = Addressing(self.program, packings)
+        names = [f"kernel{n}" for n in range(len(self.program.kernels))]
+        return jit.load(llvm_source.print_program(self.program, addressing), names), addressing
+
+    def _bind_cuda(
+        self, forms: Sequence[Form], sizes: Sizes, packings: tuple[str, ...], bits: int, device: Device
+    ) -> tuple[Runner, int]:
+        program, aligned = self.program, tuple(form.misalignment == 0 for form in forms)
+        printed, addressing = self._cuda(packings, aligned, bits, tuple((size, sizes[size]) for size in self._sizing))
+        steps = Steps(len(forms))
+        pointers = [*map(Pointer, range(len(forms)))]
+        pointers += [steps.scratch.moved(steps.reserve(limits.buffer_bytes(b, sizes))) for b in program.temporaries]
+        values = [*(sizes[size] for size in program.sizes), *(forms[n].strides[axis] for n, axis in addressing.given)]
+        constants = tuple((ctypes.c_int32 if bits == 32 else ctypes.c_int64)(value) for value in values)
+        for kernel, entry, (dynamic, cells) in zip(program.kernels, printed.entries, printed.shared, strict=True):
+            limits.launch_fits(kernel, sizes, device.gpu, cells)
+            gx, gy, gz, bx, by, bz = (indices.evaluate(e, sizes) for kind in ("block", "thread") for e in kernel.extents(kind))
+            if min(gx, gy, gz, bx, by, bz) > 0:
+                source = KernelSource("schedule.cu", printed.text, entry, unit=tuple(printed.entries))
+                steps.add(Launch(source, (gx, gy, gz), (bx, by, bz), len(pointers), constants, dynamic), *pointers)
+        return steps.bind(device), steps.reserved
+
+
+def _boxes(kernel: Kernel, sizes: Sizes) -> tuple[list[int], int]:
+    """The extents of the parallel loops, and about how many stores the kernel makes."""
+
+    def stores(body: loops.Body) -> int:
+        return sum(
+            stores(s.body) * (indices.evaluate(s.extent, sizes) if isinstance(s, loops.Loop) else 1) if hasattr(s, "body") else 1
+            for s in body
+        )
+
+    return [indices.evaluate(extent, sizes) for extent in llvm_source.parallel_loops(kernel).values()], stores(kernel.body)
+
+
+def _run_on_cpu(
+    work: list[tuple[jit.Function, tuple[list[int], int]]], temporaries: list[int], words: list[int],
+    pointers: Sequence[int], stream: int,
+) -> None:  # fmt: skip
+    held = [np.empty(size, np.uint8) for size in temporaries]
+    common = [*pointers, *(array.ctypes.data for array in held), *words]
+    for function, (extents, steps) in work:
+        threads, shares = get_num_threads(), []
+        wanted = max(min(threads * _TASKS_PER_THREAD, steps // _STEPS_PER_TASK), 1) if threads > 1 else 1
+        for extent in extents:
+            count = max(min(extent, wanted), 1)
+            shares.append([(extent * n // count, extent * (n + 1) // count) for n in range(count)])
+            wanted = math.ceil(wanted / count)
+        tables = [[*common, *itertools.chain(*box)] for box in itertools.product(*shares)]
+        parallel_for(len(tables), functools.partial(_run_task, function, tables))
+
+
+def _run_task(function: jit.Function, tables: list[list[int]], index: int) -> None:
+    if function((ctypes.c_int64 * len(tables[index]))(*tables[index])):
+        raise MemoryError("a schedule's private buffer could not be allocated")

@@ -1,0 +1,202 @@
+"""Expressions as users write them, with Python's operators."""
+
+import functools
+import numbers
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime import dtypes
+from halotile.runtime.dtypes import BOOL, FLOAT32, INT32, DType
+from halotile.te import indices, nodes, printing
+from halotile.te.nodes import INDEX, Node, constant, make
+
+
+class Rules(NamedTuple):
+    """How types mix. Elementwise functions are traced under their arrays' framework's rules."""
+
+    promote: Callable[[DType, DType], DType] = dtypes.promote_like_torch
+    default_float: DType = FLOAT32
+
+
+RULES = ContextVar("rules", default=Rules())  # noqa: B039
+Operand = Any  # An Expr, an axis or a number.
+
+
+def value_type(given: Any) -> DType:
+    dtype = dtypes.named(given)
+    if dtype.is_complex:
+        raise ArgumentTypeError(f"dtype={dtype} is complex; use a float or integer type")
+    return dtype
+
+
+def _operators(op: str) -> tuple[Callable[..., "Expr"], Callable[..., "Expr"]]:
+    return (lambda a, b: binary(op, a, b)), (lambda a, b: binary(op, b, a))
+
+
+class Expr:
+    """A value that is not known yet."""
+
+    __array_ufunc__ = None  # So that np.float32(2) * expr comes here.
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    @property
+    def dtype(self) -> str:
+        return (INT32 if self._node.dtype is INDEX else self._node.dtype).name
+
+    @property
+    def value(self) -> Any:
+        """The number, where it is a constant."""
+        if self._node.op != "const":
+            raise ArgumentValueError(f"{self} is not known until the call")
+        return self._node.value
+
+    def astype(self, dtype: Any) -> "Expr":
+        return Expr(nodes.cast(self._node, value_type(dtype)))
+
+    def equal(self, other: Operand) -> "Expr":
+        return binary("eq", self, other)
+
+    __add__, __radd__ = _operators("add")
+    __sub__, __rsub__ = _operators("sub")
+    __mul__, __rmul__ = _operators("mul")
+    __truediv__, __rtruediv__ = _operators("div")
+    __floordiv__, __rfloordiv__ = _operators("floordiv")
+    __mod__, __rmod__ = _operators("mod")
+    __pow__, __rpow__ = _operators("pow")
+    __and__, __rand__ = _operators("and")
+    __or__, __ror__ = _operators("or")
+    __xor__, __rxor__ = _operators("xor")
+    __lt__, __gt__ = _operators("lt")
+    __le__, __ge__ = _operators("le")
+
+    def __eq__(self, other: Operand) -> Any:
+        return binary("eq", self, other) if isinstance(other, Expr | numbers.Real) else NotImplemented
+
+    def __ne__(self, other: Operand) -> Any:
+        return binary("ne", self, other) if isinstance(other, Expr | numbers.Real) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._node.value if self._node.op == "const" else self._node)
+
+    def __neg__(self) -> "Expr":
+        return Expr(make("neg", self._node.dtype, self._node)) if self._node.dtype.is_inexact else 0 - self
+
+    def __pos__(self) -> "Expr":
+        return self
+
+    def __abs__(self) -> "Expr":
+        return math_call("abs", self) if self._node.dtype.is_inexact else binary("max", self, -self)
+
+    def __invert__(self) -> "Expr":
+        return Expr(make("not", BOOL, self._node)) if self._node.dtype is BOOL else -self - 1
+
+    def __index__(self) -> int:
+        if self._node.op != "const" or self._node.dtype.is_inexact:
+            raise ArgumentTypeError(f"{self} is not a Python number; use te's functions, not math's or NumPy's")
+        return int(self._node.value)
+
+    def __bool__(self) -> bool:
+        node = self._node
+        if node.op == "const":
+            return bool(node.value)
+        if node.op in nodes.COMPARISONS and all(arg.op == "const" for arg in node.args):
+            return bool(getattr(node.args[0].value, f"__{node.op}__")(node.args[1].value))
+        if node.op in ("eq", "ne") and all(arg.op == "var" for arg in node.args):
+            return (node.args[0] is node.args[1]) == (node.op == "eq")  # So that axes can be found in lists.
+        raise ArgumentTypeError(
+            f"a Python if, and, or, min or max can't depend on {self}, which is not known yet; "
+            "use te.if_then_else, te.all, te.any, te.min or te.max"
+        )
+
+    def __repr__(self) -> str:
+        return printing.Printer().expression(self._node)
+
+
+def node_of(given: Operand, beside: DType = INDEX) -> Node:
+    """A Python number takes the type of what stands beside it, as far as its kind allows."""
+    if isinstance(given, Expr):
+        return given._node
+    if isinstance(given, np.floating) and type(given) is not np.float64:
+        return constant(float(given), dtypes.named(given.dtype))
+    if not isinstance(given, numbers.Real | np.bool_):
+        raise ArgumentTypeError(f"a {type(given).__name__} can't be part of an expression; use a number or index it")
+    if beside.is_inexact:
+        return constant(float(given), beside)
+    if not isinstance(given, numbers.Integral | np.bool_):
+        return constant(float(given), RULES.get().default_float)
+    if isinstance(given, bool | np.bool_):
+        return constant(int(given), BOOL)
+    dtype = dtypes.INT64 if beside is BOOL else beside
+    limits = np.iinfo(np.int64 if dtype is INDEX else dtype.storage)
+    if not limits.min <= int(given) <= limits.max:
+        raise ArgumentValueError(f"the number {given} does not fit {dtype}; convert the other operand first")
+    return constant(int(given), dtype)
+
+
+def convert(node: Node, dtype: DType) -> Node:
+    if node.dtype is dtype:
+        return node
+    is_kept = node.op == "const" and dtype.is_inexact and not node.dtype.is_inexact
+    return constant(node.value, dtype) if is_kept else nodes.cast(node, dtype)
+
+
+def alike(a: Operand, b: Operand) -> tuple[Node, Node]:
+    if isinstance(a, Expr) or not isinstance(b, Expr):
+        left = node_of(a)
+        right = node_of(b, left.dtype)
+    else:
+        right = node_of(b)
+        left = node_of(a, right.dtype)
+    if left.dtype is right.dtype:
+        return left, right
+    common = RULES.get().promote(*(INT32 if node.dtype is INDEX else node.dtype for node in (left, right)))
+    return convert(left, common), convert(right, common)
+
+
+def _as_float(node: Node) -> Node:
+    return node if node.dtype.is_inexact else convert(node, RULES.get().default_float)
+
+
+def binary(op: str, a: Operand, b: Operand) -> Expr:
+    if op == "pow" and type(b) is int and 1 <= b <= 8:
+        return functools.reduce(functools.partial(binary, "mul"), [a] * b)  # type: ignore[no-any-return]
+    if op == "div":  # So that a divisor need not fit an integer type.
+        a, b = (float(given) if type(given) is int else given for given in (a, b))
+    left, right = alike(a, b)
+    if op in nodes.COMPARISONS:
+        return Expr(nodes.compare(op, left, right))
+    if op in ("div", "pow"):
+        left, right = _as_float(left), _as_float(right)
+        return Expr(make("div", left.dtype, left, right) if op == "div" else make("call", left.dtype, left, right, value=op))
+    dtype = left.dtype
+    if op in ("and", "or", "xor"):
+        if dtype.is_inexact:
+            raise ArgumentTypeError(f"&, | and ^ take conditions or integers, not {dtype}; bracket comparisons")
+        dtype = INT32 if dtype is INDEX else dtype
+        return Expr(make(op, dtype, convert(left, dtype), convert(right, dtype)))
+    if dtype is BOOL:
+        logical = {"add": "or", "max": "or", "mul": "and", "min": "and"}
+        if op not in logical:
+            raise ArgumentTypeError("booleans can't be subtracted or divided; convert one to an integer type")
+        return Expr(make(logical[op], BOOL, left, right))
+    if dtype.is_inexact and op in ("floordiv", "mod"):
+        whole = math_call("floor", Expr(left) / Expr(right))
+        return whole if op == "floordiv" else Expr(left) - whole * Expr(right)
+    made = make(op, dtype, left, right)
+    return Expr(indices.simplify(made) if dtype is INDEX and left.op == right.op == "const" else made)
+
+
+def math_call(name: str, x: Operand) -> Expr:
+    node = _as_float(node_of(x))
+    return Expr(make("call", node.dtype, node, value=name))
+
+
+def condition_of(given: Operand) -> Node:
+    node = node_of(given)
+    return node if node.dtype is BOOL else node_of(binary("ne", given, 0))

@@ -1,0 +1,132 @@
+"""The functions that expressions may use."""
+
+import builtins
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime.dtypes import BOOL, INT32, DType
+from halotile.te import nodes
+from halotile.te.expr import Expr, Operand, alike, binary, condition_of, math_call, node_of, value_type
+from halotile.te.nodes import INDEX, make
+from halotile.te.tensor import IterVar, Reduction, identity_of
+
+
+def _math(name: str) -> Callable[[Operand], Expr]:
+    function = functools.partial(math_call, name)
+    function.__doc__ = f"{name}(x), in the type of x, or as a float for an integer."
+    return function
+
+
+exp, exp2, log, log2, log10, log1p = map(_math, ("exp", "exp2", "log", "log2", "log10", "log1p"))
+sin, cos, tan, asin, acos, atan = map(_math, ("sin", "cos", "tan", "asin", "acos", "atan"))
+sinh, cosh, tanh, erf, sqrt = map(_math, ("sinh", "cosh", "tanh", "erf", "sqrt"))
+floor, ceil, trunc, round = map(_math, ("floor", "ceil", "trunc", "rint"))
+
+
+def rsqrt(x: Operand) -> Expr:
+    return 1 / sqrt(x)
+
+
+def sigmoid(x: Operand) -> Expr:
+    return 1 / (1 + exp(-x))
+
+
+def abs(x: Operand) -> Expr:
+    return builtins.abs(Expr(node_of(x)))
+
+
+def power(x: Operand, y: Operand) -> Expr:
+    return binary("pow", x, y)
+
+
+def isnan(x: Operand) -> Expr:
+    return binary("ne", x, x)
+
+
+def floordiv(a: Operand, b: Operand) -> Expr:
+    return binary("floordiv", a, b)
+
+
+def floormod(a: Operand, b: Operand) -> Expr:
+    return binary("mod", a, b)
+
+
+indexdiv, indexmod = floordiv, floormod
+
+
+def const(value: float, dtype: Any = None) -> Expr:
+    wanted = INDEX if dtype is None else value_type(dtype)
+    node = node_of(value, wanted)
+    return Expr(node if dtype is None or node.dtype is wanted else nodes.cast(node, wanted))
+
+
+def cast(x: Operand, dtype: Any) -> Expr:
+    return Expr(node_of(x)).astype(dtype)
+
+
+def min_value(dtype: Any) -> Expr:
+    return Expr(identity_of("max", value_type(dtype)))
+
+
+def max_value(dtype: Any) -> Expr:
+    return Expr(identity_of("min", value_type(dtype)))
+
+
+def if_then_else(cond: Operand, t: Operand, f: Operand) -> Expr:
+    """Only the chosen side is evaluated, so the other may index out of bounds."""
+    chosen, otherwise = alike(t, f)
+    return Expr(make("select", chosen.dtype, condition_of(cond), chosen, otherwise))
+
+
+def _joined(op: str, conditions: Sequence[Operand]) -> Expr:
+    if not conditions:
+        raise ArgumentValueError("te.all and te.any need at least one condition")
+    return Expr(functools.reduce(lambda a, b: make(op, BOOL, a, b), map(condition_of, conditions)))
+
+
+def all(*conditions: Operand) -> Expr:
+    return _joined("and", conditions)
+
+
+def any(*conditions: Operand) -> Expr:
+    return _joined("or", conditions)
+
+
+def _reduce(op: str, expr: Operand, axis: Any, where: Operand) -> Expr:
+    axes = tuple(axis) if isinstance(axis, list | tuple) else (axis,)
+    if not builtins.all(isinstance(one, IterVar) and one.is_reduction for one in axes):
+        raise ArgumentTypeError(f"axis={axis!r} must come from te.reduce_axis")
+    if len(set(map(id, axes))) < len(axes):
+        raise ArgumentValueError(f"axis={axis!r} names one axis twice")
+    term = node_of(expr)
+    dtype: DType = INT32 if term.dtype in (INDEX, BOOL) else term.dtype
+    term = term if term.dtype is dtype else nodes.cast(term, dtype)
+    if where is not None:
+        term = make("select", dtype, condition_of(where), term, identity_of(op, dtype))
+    return Expr(make("reduce", dtype, term, value=Reduction(op, axes)))
+
+
+def sum(expr: Operand, axis: Any, where: Operand = None) -> Expr:
+    """The sum over one or more reduction axes. It must be the whole body of its ``compute``."""
+    return _reduce("add", expr, axis, where)
+
+
+def _extreme(op: str, expr: Operand, others: tuple[Any, ...], axis: Any, where: Operand) -> Expr:
+    is_axis = len(others) == 1 and (isinstance(others[0], list | tuple) or getattr(others[0], "is_reduction", False))
+    if axis is not None or is_axis:
+        return _reduce(op, expr, others[0] if axis is None else axis, where)
+    if not others:
+        raise ArgumentTypeError(f"te.{op} needs axis=, or a second value")
+    return functools.reduce(functools.partial(binary, op), others, expr)  # type: ignore[no-any-return]
+
+
+def max(expr: Operand, *others: Any, axis: Any = None, where: Operand = None) -> Expr:
+    """The largest over reduction axes, or of several values. A NaN wins, as in NumPy."""
+    return _extreme("max", expr, others, axis, where)
+
+
+def min(expr: Operand, *others: Any, axis: Any = None, where: Operand = None) -> Expr:
+    """The smallest over reduction axes, or of several values. A NaN wins, as in NumPy."""
+    return _extreme("min", expr, others, axis, where)

@@ -1,0 +1,170 @@
+"""The loop program: what lowering makes, the proof judges, and the targets print."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Union
+
+from halotile.runtime.dtypes import DType
+from halotile.te import indices
+from halotile.te.nodes import Node, constant, make
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """What a tensor must hold, with inlined stages expanded. An input has no body."""
+
+    name: str
+    dtype: DType
+    shape: tuple[Node, ...]
+    axes: tuple[Node, ...] = ()
+    body: Node | None = None  # For a reduction, one term. Its loads name other Definitions.
+    reducer: str = ""
+    terms: tuple[tuple[Node, Node, Node], ...] = ()  # Each reduction axis, its start and its extent.
+    thread_binds: tuple[str, ...] = ()  # For the wording of repairs.
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    dtype: DType
+    shape: tuple[Node, ...]
+    scope: str  # global, shared or local.
+    holds: Definition
+    alignment: tuple[int, int, int] | None = None  # An axis, and its stride modulo a factor.
+
+    @property
+    def strides(self) -> tuple[Node, ...]:
+        """Of a buffer that has no gaps but its padding, with its whole size in front."""
+        steps = [indices.ONE]
+        for axis in reversed(range(len(self.shape))):
+            if self.alignment and self.alignment[0] == axis:
+                _, factor, offset = map(constant, self.alignment)
+                steps[0] = indices.add(steps[0], indices.remainder(indices.subtract(offset, steps[0]), factor))
+            steps.insert(0, indices.multiply(steps[0], self.shape[axis]))
+        return tuple(steps)
+
+    def load(self, where: tuple[Node, ...]) -> Node:
+        return make("load", self.dtype, *where, value=self)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """``element`` and ``term`` are claims about what it computes. The proof checks them."""
+
+    buffer: Buffer
+    where: tuple[Node, ...]
+    value: Node
+    role: str  # "define", or for a reduction "start", "accumulate" and "finish".
+    element: tuple[Node, ...]
+    term: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Combine:
+    """Every thread's element becomes the reduction of those of all threads along these axes."""
+
+    element: Node
+    threads: tuple[Node, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    pass
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    var: Node
+    extent: Node
+    kind: str  # "serial", "unroll", "vectorize" or "parallel".
+    body: "Body"
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    conditions: tuple[Node, ...]
+    body: "Body"
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """The buffer holds nothing on entry, and lasts for the body."""
+
+    buffer: Buffer
+    body: "Body"
+
+
+Statement = Union[Store, Combine, Barrier, Loop, If, Allocate]  # noqa: UP007
+Body = tuple[Statement, ...]
+
+
+class Axis(NamedTuple):
+    var: Node
+    extent: Node
+
+
+@dataclass(frozen=True)
+class Kernel:
+    body: Body
+    axes: dict[str, Axis] = field(default_factory=dict)  # By tag, such as "threadIdx.x".
+
+    def extents(self, kind: str) -> list[Node]:
+        return [self.axes[tag].extent if tag in self.axes else indices.ONE for tag in (f"{kind}Idx.{a}" for a in "xyz")]
+
+    def variables(self, kind: str) -> list[Node]:
+        """Of the "block" or "thread" axes, z first."""
+        return [self.axes[tag].var for tag in sorted(self.axes, reverse=True) if tag.startswith(kind)]
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    target: str
+    arguments: tuple[Buffer | Node, ...]
+    temporaries: tuple[Buffer, ...]
+    sizes: tuple[Node, ...]
+    kernels: tuple[Kernel, ...]
+
+    @property
+    def arrays(self) -> list[Buffer]:
+        return [argument for argument in self.arguments if isinstance(argument, Buffer)]
+
+
+def statements(body: Body) -> Iterator[Statement]:
+    """In the order of the text."""
+    for statement in body:
+        yield statement
+        yield from statements(getattr(statement, "body", ()))
+
+
+def expressions(statement: Statement) -> tuple[Node, ...]:
+    """Its own, a store's target as a load."""
+    match statement:
+        case Store():
+            return statement.buffer.load(statement.where), statement.value
+        case Combine():
+            return (statement.element,)
+        case Loop():
+            return (statement.extent,)
+        case If():
+            return statement.conditions
+    return ()
+
+
+def map_expressions(body: Body, change: Callable[[Node], Node]) -> Body:
+    def each(given: tuple[Node, ...]) -> tuple[Node, ...]:
+        return tuple(map(change, given))
+
+    def mapped(s: Statement) -> Statement:
+        match s:
+            case Store():
+                return Store(s.buffer, each(s.where), change(s.value), s.role, each(s.element), each(s.term))
+            case Combine():
+                return Combine(change(s.element), each(s.threads))
+            case If():
+                return If(each(s.conditions), map_expressions(s.body, change))
+            case Loop() | Allocate():
+                return replace(s, body=map_expressions(s.body, change))
+        return s
+
+    return tuple(map(mapped, body))

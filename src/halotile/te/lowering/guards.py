@@ -1,0 +1,65 @@
+"""Guards that always hold go, and the rest move out of the loops that they don't depend on."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+from halotile.te import indices, nodes
+from halotile.te.loops import Allocate, Axis, Barrier, Body, If, Loop, Statement
+from halotile.te.nodes import Node, compare
+from halotile.te.proof.sets import Question, UndecidedError, within
+
+
+def tidy(body: Body, axes: Sequence[Axis], sizes: Sequence[Node]) -> Body:
+    facts = [fact for axis in axes for fact in within(*axis)]
+    return _tidy(body, [*facts, *(compare("le", indices.ZERO, size) for size in sizes if size.op != "const")])
+
+
+def _always_holds(condition: Node, facts: list[Node]) -> bool:
+    low, high = indices.bounds(indices.subtract(*condition.args))
+    if {"lt": high < 0, "le": high <= 0, "eq": low == high == 0}[condition.op] or condition in facts:
+        return True
+    question, relevant = Question({}), nodes.variables_in(condition)
+    point = question.point()
+    for _ in range(2):
+        relevant |= nodes.variables_in(*(fact for fact in facts if nodes.variables_in(fact) & relevant))
+    for fact in facts:
+        with contextlib.suppress(UndecidedError):
+            if nodes.variables_in(fact) <= relevant:
+                point.assume(fact)
+    with contextlib.suppress(UndecidedError):
+        point.assume(condition, holds=False)
+        return question.is_impossible(point)
+    return False
+
+
+def _tidy(body: Body, facts: list[Node]) -> Body:
+    tidied: list[Statement] = []
+    for statement in (new for old in body for new in _statement(old, facts)):
+        last = tidied[-1] if tidied else None
+        if isinstance(statement, If) and isinstance(last, If) and last.conditions == statement.conditions:
+            tidied[-1] = If(last.conditions, last.body + statement.body)
+        elif not (isinstance(statement, Barrier) and isinstance(last, Barrier)):
+            tidied.append(statement)
+    return tuple(tidied)
+
+
+def _statement(s: Statement, facts: list[Node]) -> Body:
+    if isinstance(s, If):
+        kept = list(dict.fromkeys(s.conditions))
+        for condition in list(kept):
+            if _always_holds(condition, [*facts, *(other for other in kept if other is not condition)]):
+                kept.remove(condition)
+        return _under(kept, s.body)
+    if not isinstance(s, Loop | Allocate):
+        return (s,)
+    body = _tidy(s.body, [*facts, *within(s.var, s.extent)] if isinstance(s, Loop) else facts)
+    if len(body) > 1 or not isinstance(body[0], If):
+        return (replace(s, body=body),)
+    staying = [c for c in body[0].conditions if isinstance(s, Loop) and s.var in nodes.variables_in(c)]
+    leaving = [c for c in body[0].conditions if c not in staying]
+    return _under(leaving, (replace(s, body=_under(staying, body[0].body)),))
+
+
+def _under(conditions: list[Node], body: Body) -> Body:
+    return (If(tuple(conditions), body),) if conditions else body

@@ -1,0 +1,88 @@
+"""Expressions as the compiler sees them. Equal ones are one object, so they compare and hash by identity."""
+
+import math
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from halotile.runtime.dtypes import BOOL, DType
+
+# Whole numbers that never wrap. Each launch gets a width that holds them all.
+INDEX = DType("index", 4, 0, "int")
+COMPARISONS = ("lt", "le", "eq", "ne")
+
+
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
+class Node:
+    """``value`` is a constant's number, a variable's Symbol, a call's name, or what a load reads."""
+
+    op: str
+    dtype: DType
+    args: tuple["Node", ...] = ()
+    value: Any = None
+
+
+class Symbol(NamedTuple):
+    name: str
+    low: float = 0
+    high: float = math.inf
+
+
+_MADE: "weakref.WeakValueDictionary[object, Node]" = weakref.WeakValueDictionary()
+
+
+def make(op: str, dtype: DType, *args: Node, value: Any = None) -> Node:
+    key = op, dtype, args, repr(value) if op == "const" else value  # 0.0 is not -0.0, and a NaN is itself.
+    return _MADE.get(key) or _MADE.setdefault(key, Node(op, dtype, args, value))
+
+
+def constant(value: float, dtype: DType = INDEX) -> Node:
+    return make("const", dtype, value=float(value) if dtype.is_inexact else int(value))
+
+
+def variable(name: str, low: float = 0, high: float = math.inf) -> Node:
+    return Node("var", INDEX, (), Symbol(name, low, high))
+
+
+def compare(op: str, a: Node, b: Node) -> Node:
+    return make(op, BOOL, a, b)
+
+
+def cast(node: Node, dtype: DType) -> Node:
+    """16-bit floats are worked on in float32, so a cast to their own type is still a rounding."""
+    is_exact = node.dtype is dtype and not (dtype.is_inexact and dtype.size == 2 and node.op not in ("load", "cast"))
+    return node if is_exact else make("cast", dtype, node)
+
+
+def walk(*roots: Node) -> Iterator[Node]:
+    """Each node once, after its operands."""
+    seen, stack = set(), [(root, False) for root in reversed(roots)]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((arg, False) for arg in reversed(node.args))]
+
+
+def variables_in(*roots: Node) -> set[Node]:
+    return {node for node in walk(*roots) if node.op == "var"}
+
+
+def loads_in(root: Node) -> list[Node]:
+    return [node for node in walk(root) if node.op == "load"]
+
+
+def rewrite(root: Node, change: Callable[[Node], Node]) -> Node:
+    """From the leaves up."""
+    done: dict[Node, Node] = {}
+    for node in walk(root):
+        args = tuple(done[arg] for arg in node.args)
+        done[node] = change(node if args == node.args else make(node.op, node.dtype, *args, value=node.value))
+    return done[root]
+
+
+def substitute(root: Node, values: Mapping[Node, Node]) -> Node:
+    return rewrite(root, lambda node: values.get(node, node))

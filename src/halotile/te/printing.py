@@ -1,0 +1,80 @@
+"""Expressions and loop programs as text for people."""
+
+from collections.abc import Iterator
+
+from halotile.te import loops
+from halotile.te.nodes import Node
+
+# The spelling of each operator, and how tightly it binds.
+_INFIX = {
+    "or": ("or", 1), "and": ("and", 2), "xor": ("^", 4), "lt": ("<", 3), "le": ("<=", 3), "eq": ("==", 3),
+    "ne": ("!=", 3), "add": ("+", 5), "sub": ("-", 5), "mul": ("*", 6), "div": ("/", 6),
+    "floordiv": ("//", 6), "mod": ("%", 6),
+}  # fmt: skip
+TIGHTEST = 9
+_MAX_DEPTH = 40
+
+
+def bracketed(text: str, binds: int, needed: int) -> str:
+    return f"({text})" if binds < needed else text
+
+
+class Printer:
+    def __init__(self) -> None:
+        self._depth = 0
+
+    def expression(self, node: Node, needed: int = 0) -> str:
+        if self._depth > _MAX_DEPTH:
+            return "..."
+        self._depth += 1
+        try:
+            return self._text(node, needed)
+        finally:
+            self._depth -= 1
+
+    def _text(self, node: Node, needed: int) -> str:
+        if node.op in _INFIX:
+            sign, binds = _INFIX[node.op]
+            left, right = self.expression(node.args[0], binds), self.expression(node.args[1], binds + 1)
+            return bracketed(f"{left} {sign} {right}", binds, needed)
+        if node.op in ("const", "var"):
+            return str(node.value if node.op == "const" else node.value.name)
+        inner = ", ".join(map(self.expression, node.args))
+        if node.op == "load":
+            return f"{node.value.name}[{inner}]" if inner else str(node.value.name)
+        name = {"call": node.value, "cast": node.dtype.name, "select": "if_then_else"}.get(node.op, node.op)
+        return f"{name}({inner})"
+
+    def program(self, program: loops.Program) -> str:
+        arguments = (self._declared(a) if isinstance(a, loops.Buffer) else a.value.name for a in program.arguments)
+        lines = [f"def {program.name}({', '.join(arguments)}):"]
+        lines += [f"    global {self._declared(buffer)}" for buffer in program.temporaries]
+        for kernel in program.kernels:
+            axes = ", ".join(f"{tag} < {self.expression(axis.extent)}" for tag, axis in sorted(kernel.axes.items()))
+            lines += [f"    launch {axes}:"] * (program.target == "cuda")
+            lines += self._lines(kernel.body, "    " * (1 + (program.target == "cuda")))
+        return "\n".join(lines)
+
+    def _declared(self, buffer: loops.Buffer) -> str:
+        return f"{buffer.name}: {buffer.dtype}[{', '.join(map(self.expression, buffer.shape))}]"
+
+    def _lines(self, body: loops.Body, indent: str) -> Iterator[str]:
+        for s in body:
+            match s:
+                case loops.Store():
+                    yield f"{indent}{self.expression(s.buffer.load(s.where))} = {self.expression(s.value)}"
+                case loops.Combine():
+                    across = ", ".join(map(self.expression, s.threads))
+                    yield f"{indent}combine {self.expression(s.element)} across {across}"
+                case loops.Barrier():
+                    yield f"{indent}barrier"
+                case loops.Allocate():
+                    yield f"{indent}{s.buffer.scope} {self._declared(s.buffer)}"
+                    yield from self._lines(s.body, indent)
+                case loops.Loop():
+                    how = "range" if s.kind == "serial" else s.kind
+                    yield f"{indent}for {s.var.value.name} in {how}({self.expression(s.extent)}):"
+                    yield from self._lines(s.body, indent + "    ")
+                case loops.If():
+                    yield f"{indent}if {' and '.join(self.expression(c, 3) for c in s.conditions)}:"
+                    yield from self._lines(s.body, indent + "    ")

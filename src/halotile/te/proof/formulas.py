@@ -1,0 +1,80 @@
+"""Each store computes its stage's formula, at the element and term that it claims."""
+
+from halotile.errors import ScheduleError
+from halotile.te import indices, nodes
+from halotile.te.loops import Store
+from halotile.te.nodes import INDEX, Node
+from halotile.te.proof.sets import NotAffineError, within
+from halotile.te.proof.sites import Access, Case, Site
+from halotile.te.tensor import identity_of
+
+Choices = tuple[tuple[Node, bool], ...]
+
+
+def stores_follow_their_formula(case: Case, site: Site) -> list[Access]:
+    """Returns the store's reads, each with the element that the formula asks for."""
+    store: Store = site.statement
+    d, value, own = store.buffer.holds, store.value, store.buffer.load(store.where)
+    wrong = ScheduleError(f"a store to {store.buffer.name} does not compute the formula of {d.name}")
+    if d.body is None or bool(d.reducer) == (store.role == "define"):
+        raise wrong
+    if store.role == "start":
+        if value is not identity_of(d.reducer, store.buffer.dtype):
+            raise wrong
+        return []
+    _claims_exist(case, site)
+    if store.role == "finish":
+        total = value.args[0] if value.op == "cast" else value
+        if total.op != "load" or total.value.holds is not d:
+            raise wrong
+        return [Access(site, total.value, total.args, store.element)]
+
+    axes = (*d.axes, *(axis for axis, _, _ in d.terms))
+    formula = nodes.substitute(d.body, dict(zip(axes, (*store.element, *store.term), strict=True)))
+    if store.role == "accumulate":
+        if value.op != d.reducer or value.args[0] is not own:
+            raise wrong
+        value = value.args[1] if formula.dtype is own.dtype else value.args[1].args[0]
+
+    reads, seen = [], set()
+    pending: list[tuple[Node, Node, Choices]] = [(formula, value, ())]
+    while pending:
+        meant, actual, choices = pair = pending.pop()
+        if pair in seen or meant is actual:
+            continue
+        seen.add(pair)
+        if meant.dtype is INDEX and not nodes.loads_in(meant):
+            _indices_agree(case, site, meant, actual, choices, wrong)
+        elif (meant.op, meant.dtype, meant.op == "load" or meant.value) != (actual.op, actual.dtype, meant.op == "load" or actual.value):
+            raise wrong
+        elif meant.op == "load":
+            if actual.value.holds is not meant.value:
+                raise wrong
+            reads.append(Access(site, actual.value, actual.args, meant.args, False, choices))
+        else:
+            for n, (a, b) in enumerate(zip(meant.args, actual.args, strict=True)):
+                is_side = meant.op == "select" and n and not nodes.loads_in(meant.args[0])
+                pending.append((a, b, (*choices, (meant.args[0], n == 1)) if is_side else choices))
+    return reads
+
+
+def _indices_agree(case: Case, site: Site, meant: Node, actual: Node, choices: Choices, wrong: ScheduleError) -> None:
+    question, point = case.at(site, choices)
+    try:
+        point.constraints.append(point.differs([meant], point, [actual]))
+    except NotAffineError:
+        if indices.simplify(meant) is actual:  # A value such as i * j, which selects no element.
+            return
+        raise
+    if not question.is_impossible(point):
+        raise wrong
+
+
+def _claims_exist(case: Case, site: Site) -> None:
+    store: Store = site.statement
+    d = store.buffer.holds
+    limits = [limit for pair in zip(store.element, d.shape, strict=True) for limit in within(*pair)]
+    for index, (_, start, extent) in zip(store.term, d.terms, strict=False):
+        limits += within(nodes.make("sub", INDEX, index, start), extent)
+    if found := case.violation(site, limits):
+        raise case.refusal(d, found, "computes", d, store.element, "beyond the tensor or the range of its sum")

@@ -1,0 +1,278 @@
+"""How to compute it. A stage only records what it is asked; lowering and the proof judge the whole."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.te import indices, nodes
+from halotile.te.expr import node_of
+from halotile.te.nodes import Node, constant, make
+from halotile.te.tensor import VIRTUAL, IterVar, Operation, Reduction, Tensor, define, identity_of
+
+_MAX_FACTOR = 2**40
+
+
+class Split(NamedTuple):
+    parent: IterVar
+    outer: IterVar
+    inner: IterVar
+    factor: int | None
+    parts: int | None
+
+
+class Fuse(NamedTuple):
+    outer: IterVar
+    inner: IterVar
+    fused: IterVar
+
+
+def _positive(name: str, value: Any) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{name}={value!r} must be a constant integer") from None
+    if not 1 <= count <= _MAX_FACTOR:
+        raise ArgumentValueError(f"{name}={count} must be from 1 to 2**40")
+    return count
+
+
+class Stage:
+    """The loops of one tensor."""
+
+    def __init__(self, op: Operation) -> None:
+        self._restart(op)
+        self._scope, self._is_inlined = "", False
+        self._attached: tuple[Stage, IterVar] | None = None
+        self._alignment: tuple[int, int, int] | None = None
+
+    def _restart(self, op: Operation) -> None:
+        self.op = op
+        self._leaves = [*op.axis, *op.reduce_axis]
+        self._relations: list[Split | Fuse] = []
+        self._marks: dict[IterVar, str] = {}  # A thread tag, "unroll", "vectorize" or "parallel".
+
+    @property
+    def leaf_iter_vars(self) -> list[IterVar]:
+        """The loops, outermost first."""
+        return list(self._leaves)
+
+    def _position(self, axis: Any, must_be_free: bool = False) -> int:
+        for position, leaf in enumerate(self._leaves):
+            if leaf is axis:
+                if must_be_free and axis in self._marks:
+                    raise ArgumentValueError(f"{axis} of {self.op.name} is already set to {self._marks[axis]}")
+                return position
+        loops = ", ".join(leaf.name for leaf in self._leaves) or "none"
+        raise ArgumentValueError(f"{axis!r} is not one of the present loops of {self.op.name}, which are: {loops}")
+
+    def split(self, parent: IterVar, factor: int | None = None, nparts: int | None = None) -> tuple[IterVar, IterVar]:
+        """Two loops: the inner of ``factor`` steps, or the outer of ``nparts``. It need not divide."""
+        position = self._position(parent, must_be_free=True)
+        if (factor is None) == (nparts is None):
+            raise ArgumentValueError("split needs exactly one of factor and nparts")
+        sizes = (_positive("factor", factor), None) if nparts is None else (None, _positive("nparts", nparts))
+        outer, inner = (IterVar(f"{parent.name}.{side}", is_reduction=parent.is_reduction) for side in ("outer", "inner"))
+        self._relations.append(Split(parent, outer, inner, *sizes))
+        self._leaves[position : position + 1] = outer, inner
+        return outer, inner
+
+    def tile(self, x_parent: IterVar, y_parent: IterVar, x_factor: int, y_factor: int) -> tuple[IterVar, ...]:
+        """Returns x.outer, y.outer, x.inner and y.inner, which is also their order."""
+        _positive("y_factor", y_factor)
+        if self._position(x_parent) == self._position(y_parent, must_be_free=True):
+            raise ArgumentValueError(f"tile needs two loops, and is given {x_parent} twice")
+        (x_outer, x_inner), (y_outer, y_inner) = self.split(x_parent, x_factor), self.split(y_parent, y_factor)
+        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        return x_outer, y_outer, x_inner, y_inner
+
+    def fuse(self, *args: IterVar) -> IterVar:
+        """One loop for several neighbouring ones."""
+        positions = sorted(self._position(axis, must_be_free=True) for axis in args)
+        if not positions or positions != list(range(positions[0], positions[0] + len(args))):
+            raise ArgumentValueError(f"fuse needs neighbouring loops, not {list(args)}; reorder them first")
+        if len({axis.is_reduction for axis in args}) > 1:
+            raise ArgumentValueError(f"fuse can't join a sum's axis with a tensor's: {list(args)}")
+        first = positions[0]
+        for _ in args[1:]:
+            outer, inner = self._leaves[first : first + 2]
+            fused = IterVar(f"{outer.name.removesuffix('.fused')}.{inner.name}.fused", is_reduction=outer.is_reduction)
+            self._relations.append(Fuse(outer, inner, fused))
+            self._leaves[first : first + 2] = [fused]
+        return self._leaves[first]
+
+    def reorder(self, *args: IterVar) -> None:
+        positions = sorted({self._position(axis) for axis in args})
+        if len(positions) < len(args):
+            raise ArgumentValueError(f"reorder is given a loop twice: {list(args)}")
+        for position, axis in zip(positions, args, strict=True):
+            self._leaves[position] = axis
+
+    def _mark(self, axis: IterVar, mark: str) -> None:
+        self._position(axis, must_be_free=self._marks.get(axis) != mark if isinstance(axis, IterVar) else False)
+        self._marks[axis] = mark
+
+    def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
+        tag = getattr(thread_ivar, "thread_tag", "")
+        if not tag:
+            raise ArgumentTypeError(f"bind needs a te.thread_axis, not {thread_ivar!r}")
+        for other, mark in self._marks.items():
+            if mark == tag != VIRTUAL and other is not ivar:
+                raise ArgumentValueError(f"{self.op.name} already binds {other} to {tag}; fuse the two loops")
+        self._mark(ivar, tag)
+
+    def unroll(self, var: IterVar) -> None:
+        self._mark(var, "unroll")
+
+    def vectorize(self, var: IterVar) -> None:
+        self._mark(var, "vectorize")
+
+    def parallel(self, var: IterVar) -> None:
+        self._mark(var, "parallel")
+
+    def compute_at(self, parent: "Stage", scope: IterVar) -> None:
+        """Compute, within that loop of a later stage, just the region that one of its steps reads."""
+        if not isinstance(parent, Stage) or parent is self:
+            raise ArgumentTypeError(f"compute_at needs another stage, such as s[C], not {parent!r}")
+        parent._position(scope)
+        self._attached, self._is_inlined = (parent, scope), False
+
+    def compute_inline(self) -> None:
+        if self.op.reduce_axis:
+            raise ArgumentValueError(f"{self.op.name} is a reduction, which can't be inlined; use compute_at")
+        self._attached, self._is_inlined = None, True
+
+    def compute_root(self) -> None:
+        self._attached, self._is_inlined = None, False
+
+    def set_scope(self, scope: str) -> None:
+        self._scope = _checked_scope(scope)
+
+    def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
+        """Pad this axis's stride until it leaves ``offset`` over a multiple of ``factor``, against bank conflicts."""
+        found = [n for n, own in enumerate(self.op.axis) if own is axis]
+        if not found or not 0 <= offset < _positive("factor", factor):
+            raise ArgumentValueError(f"storage_align needs one of {self.op.axis}, and 0 <= offset < factor")
+        self._alignment = found[0], factor, operator.index(offset)
+
+    def set_store_predicate(self, predicate: Any) -> None:
+        """Accepted for TVM's scripts. Which thread stores is inferred."""
+
+    def __repr__(self) -> str:
+        return f"<stage {self.op.name}>"
+
+
+def _checked_scope(scope: str) -> str:
+    if scope not in ("local", "shared", "global"):
+        raise ArgumentValueError(f"scope={scope!r} must be 'local', 'shared' or 'global'")
+    return scope
+
+
+def _copied_axes(op: Operation, suffix: str) -> tuple[list[IterVar], dict[Node, Node]]:
+    axes = [IterVar(axis.name + suffix, axis._extent) for axis in op.axis]
+    return axes, {old._node: new._node for old, new in zip(op.axis, axes, strict=True)}
+
+
+class Schedule:
+    def __init__(self, outputs: Sequence[Operation]) -> None:
+        self.outputs = list(outputs)
+        self._stages: dict[Tensor, Stage] = {}
+        pending = [op._tensor for op in outputs]
+        while pending:
+            if (tensor := pending.pop()) not in self._stages:
+                self._stages[tensor] = Stage(tensor.op)
+                pending += tensor.op.input_tensors
+
+    def __getitem__(self, key: Tensor | Operation) -> Stage:
+        tensor = key._tensor if isinstance(key, Operation) else key
+        if not isinstance(tensor, Tensor) or tensor not in self._stages:
+            raise ArgumentValueError(f"{key!r} is not a tensor of this schedule")
+        return self._stages[tensor]
+
+    @property
+    def stages(self) -> list[Stage]:
+        """Each after those that it reads."""
+        ordered: dict[Stage, None] = {}
+
+        def visit(stage: Stage) -> None:
+            if stage not in ordered:
+                for tensor in stage.op.input_tensors:
+                    visit(self[tensor])
+                ordered[stage] = None
+
+        for op in self.outputs:
+            visit(self[op])
+        return list(ordered)
+
+    def _add(self, tensor: Tensor, scope: str = "") -> Tensor:
+        self._stages[tensor] = Stage(tensor.op)
+        self._stages[tensor]._scope = scope
+        return tensor
+
+    def cache_read(self, tensor: Tensor, scope: str, readers: Sequence[Tensor | Operation]) -> Tensor:
+        """A copy of a tensor in that memory, which those stages read in its place."""
+        tensor, scope = self[tensor].op._tensor, _checked_scope(scope)
+        stages = [self[reader] for reader in (readers if isinstance(readers, Sequence) else [readers])]
+        for stage in stages:
+            if tensor not in stage.op.input_tensors:
+                raise ArgumentValueError(f"{stage.op.name} does not read {tensor.name} directly")
+        axes = [IterVar(f"ax{n}", size) for n, size in enumerate(tensor._shape)]
+        cache = self._add(define(f"{tensor.name}.{scope}", axes, node_of(tensor(*axes))), scope)
+
+        def redirect(node: Node) -> Node:
+            return make("load", node.dtype, *node.args, value=cache) if node.value is tensor else node
+
+        for stage in stages:
+            assert stage.op._body
+            stage.op = Operation(stage.op._tensor, stage.op.axis, nodes.rewrite(stage.op._body, redirect))
+        return cache
+
+    def cache_write(self, tensor: Tensor, scope: str) -> Tensor:
+        """A stage that computes the tensor into that memory. The tensor's own stage becomes a copy of it."""
+        stage, scope = self[tensor], _checked_scope(scope)
+        op = stage.op
+        if op._body is None or stage._relations or stage._marks:
+            raise ArgumentValueError(f"cache_write needs a computed tensor, before {op.name}'s loops are changed")
+        axes, renamed = _copied_axes(op, ".c")
+        cache = self._add(define(f"{op.name}.{scope}", axes, nodes.substitute(op._body, renamed)), scope)
+        stage._restart(Operation(op._tensor, op.axis, node_of(cache(*op.axis))))
+        return cache
+
+    def rfactor(self, tensor: Tensor, axis: IterVar) -> Tensor:
+        """Partial sums, with ``axis`` as their first axis: a reduction axis, or a half of one split."""
+        stage = self[tensor]
+        op, splits = stage.op, [r for r in stage._relations if isinstance(r, Split)]
+        stage._position(axis)
+        is_simple = len(stage._relations) == len(splits) <= 1 and all(s.parent.is_reduction for s in splits)
+        if not (op._body and axis.is_reduction and is_simple) or stage._marks:
+            raise ArgumentValueError(f"rfactor needs a reduction axis of {op.name}, after at most one split of it")
+        if op._body.dtype.is_inexact and op._body.dtype.size == 2:
+            raise ArgumentValueError(f"rfactor would round {op.name}'s partial sums to 16 bits; cast to float32")
+        reducer, term = op._body.value.op, op._body.args[0]
+        domains = {own: (own._start, own._extent or indices.ONE) for own in op.reduce_axis}
+        for parent, outer, inner, factor, parts in splits:
+            start, extent = domains.pop(parent)
+            size = constant(factor) if factor else indices.ceil_divide(extent, constant(parts or 1))
+            domains |= {outer: (indices.ZERO, indices.ceil_divide(extent, size)), inner: (indices.ZERO, size)}
+            offset = indices.add(indices.multiply(outer._node, size), inner._node)
+            term = nodes.substitute(term, {parent._node: indices.add(start, offset)})
+            term = make("select", term.dtype, nodes.compare("lt", offset, extent), term, identity_of(reducer, term.dtype))
+        axes, renamed = _copied_axes(op, "")
+        start, extent = domains.pop(axis)
+        factored, across = IterVar(axis.name, extent), IterVar(f"{axis.name}.v", extent, is_reduction=True)
+        rest = {old: IterVar(old.name, size, low, True) for old, (low, size) in domains.items()}
+        renamed |= {old._node: new._node for old, new in rest.items()} | {axis._node: indices.add(start, factored._node)}
+        term = nodes.substitute(term, renamed)
+        body = make("reduce", term.dtype, term, value=Reduction(reducer, tuple(rest.values()))) if rest else term
+        partial = self._add(define(f"{op.name}.rf", [factored, *axes], body))
+        total = make("reduce", term.dtype, node_of(partial(across, *op.axis)), value=Reduction(reducer, (across,)))
+        stage._restart(Operation(op._tensor, op.axis, total))
+        return partial
+
+
+def create_schedule(ops: Operation | Sequence[Operation]) -> Schedule:
+    """The plain schedule for those outputs: each stage in full, one after the other."""
+    given = [getattr(op, "op", op) for op in (ops if isinstance(ops, Sequence) else [ops])]
+    if not given or not all(isinstance(op, Operation) and op._body for op in given):
+        raise ArgumentTypeError(f"ops={ops!r} must be the .op of one or more computed tensors")
+    return Schedule(given)  # type: ignore[arg-type]

@@ -1,0 +1,1 @@
+"""From a proved loop program to code."""

@@ -1,0 +1,59 @@
+"""Flat offsets, and the parameters that a kernel takes."""
+
+from collections.abc import Sequence
+
+from halotile.runtime.view import Form, dense_strides
+from halotile.te import indices, nodes
+from halotile.te.loops import Buffer, Program
+from halotile.te.nodes import Node
+
+
+def packing_of(form: Form) -> str:
+    """How much of an array's layout the code may assume: "dense", "rows" (a last stride of 1) or "any"."""
+    differs = [n > 1 and a != b for n, a, b in zip(form.shape, form.strides, dense_strides(form.shape), strict=True)]
+    return "dense" if not any(differs) else "any" if differs[-1] else "rows"
+
+
+class Addressing:
+    def __init__(self, program: Program, packings: Sequence[str]) -> None:
+        self.buffers = [*program.arrays, *program.temporaries]
+        self.scalars = list(program.sizes)  # Then the strides that are given at the call.
+        self.given: list[tuple[int, int]] = []  # For each of those: the array and the axis.
+        self._strides: dict[Buffer, list[Node]] = {}
+        for number, (buffer, packing) in enumerate(zip(program.arrays, packings, strict=True)):
+            strides = self._strides[buffer] = list(buffer.strides[1:])
+            for axis in range({"dense": 0, "rows": len(strides) - 1, "any": len(strides)}[packing]):
+                strides[axis] = nodes.variable(f"{buffer.name}.stride{axis}", -(2**63))
+                self.scalars.append(strides[axis])
+                self.given.append((number, axis))
+
+    def offset(self, load: Node) -> Node:
+        strides = self._strides.get(load.value) or load.value.strides[1:]
+        return indices.add(*map(indices.multiply, load.args, strides))
+
+    def lane_step(self, load: Node, lane: Node) -> int | None:
+        """How far apart the elements of neighbouring lanes lie, if that is a constant."""
+        strides = self._strides.get(load.value) or load.value.strides[1:]
+        total = 0
+        for index, stride in zip(load.args, strides, strict=True):
+            step = slope(index, lane)
+            if step is None or (step and indices.number(stride) is None):
+                return None
+            total += step and step * stride.value
+        return total
+
+
+def slope(index: Node, lane: Node) -> int | None:
+    terms = indices.linear(index)
+    return None if lane in nodes.variables_in(*terms.keys() - {lane}) else terms.get(lane, 0)
+
+
+def holds_in_all_lanes(conditions: Sequence[Node], lane: Node, lanes: int) -> list[Node] | None:
+    """Conditions on the first or last lane that imply these in every lane, if there are such."""
+    ends = []
+    for condition in conditions:
+        rise = slope(indices.subtract(*condition.args), lane)
+        if rise is None or (rise and condition.op not in ("lt", "le")):
+            return None
+        ends.append(indices.simplify(nodes.substitute(condition, {lane: nodes.constant((lanes - 1) * (rise > 0))})))
+    return ends

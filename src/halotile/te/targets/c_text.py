@@ -1,0 +1,158 @@
+"""Expressions as CUDA C++."""
+
+import collections
+import functools
+import math
+import re
+from collections.abc import Callable, Iterator
+from importlib import resources
+
+import numpy as np
+
+from halotile.runtime.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from halotile.te import indices, nodes
+from halotile.te.nodes import INDEX, Node
+from halotile.te.printing import TIGHTEST, bracketed
+
+_INFIX = {
+    "lt": ("<", 4), "le": ("<=", 4), "eq": ("==", 4), "ne": ("!=", 4), "add": ("+", 5), "sub": ("-", 5),
+    "mul": ("*", 6), "div": ("/", 6), "floordiv": ("/", 6), "mod": ("%", 6),
+}  # fmt: skip
+_CALLED = {"floordiv": "floor_div", "mod": "floor_mod", "max": "larger", "min": "smaller"}
+_UNARY = 7
+# Words of C++ and CUDA, and names that generated code uses. Macros are caught by their form.
+_RESERVED = frozenset(
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl const constexpr
+    const_cast continue decltype default delete do double dynamic_cast else enum explicit export extern false float
+    for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
+    protected public register reinterpret_cast restrict return short signed sizeof static static_assert static_cast
+    struct switch template this thread_local throw true try typedef typeid typename typeof union unsigned using
+    virtual void volatile wchar_t char16_t char32_t while xor xor_eq threadIdx blockIdx blockDim gridDim linux unix
+    assert Vec floor_div floor_mod larger smaller combine_lanes combine_threads arena min max""".split()  # noqa: SIM905
+)
+_MATH = r"(a?(sin|cos|tan)h?|exp2?|log(2|10|1p)?|erf|sqrt|floor|ceil|trunc|rint|pow|fabs)f?"
+
+
+class Names:
+    """A user's names become identifiers, and nothing more."""
+
+    def __init__(self) -> None:
+        self._given: dict[object, str] = {}
+        self._taken: set[str] = set()
+
+    def of(self, thing: object, wanted: str) -> str:
+        if thing not in self._given:
+            base = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:60] or "unnamed"
+            if base in _RESERVED or re.fullmatch(rf"\d.*|cuda.*|CU.*|[A-Z_0-9]{{4,}}|NAN|EOF|{_MATH}", base):
+                base = f"v_{base}"
+            name = next(n for n in (base, *(f"{base}_{i}" for i in range(2, len(self._taken) + 3))) if n not in self._taken)
+            self._given[thing] = name
+            self._taken.add(name)
+        return self._given[thing]
+
+
+def is_narrow(dtype: DType) -> bool:
+    return dtype.is_inexact and dtype.size == 2
+
+
+def with_helpers(code: str) -> str:
+    """The code, after the includes and helpers that it uses."""
+    parts = [f"#include <cuda_{kind}.h>" for kind, name in (("fp16", "__half"), ("bf16", "__nv_bfloat16")) if name in code]
+    parts += [text for name, text in _helpers().items() if re.search(rf"\b{name}\b", code)]
+    return "\n\n".join([*parts, code])
+
+
+@functools.cache
+def _helpers() -> dict[str, str]:
+    paragraphs = resources.files("halotile.te.targets").joinpath("helpers.cuh").read_text().strip().split("\n\n")[1:]
+    return {re.findall(r"(?:__device__ T|\)) (\w+)(?:\(| \{)", text)[0]: text for text in paragraphs}
+
+
+class CText:
+    """``leaf`` spells variables and loads, as stored. 16-bit floats are widened for all arithmetic."""
+
+    def __init__(self, leaf: Callable[[Node], str], names: Names, index_type: str = "int") -> None:
+        self._leaf, self._names, self._index_type = leaf, names, index_type
+        self._held: dict[Node, str] = {}
+
+    def type_of(self, dtype: DType) -> str:
+        return self._index_type if dtype is INDEX else "float" if is_narrow(dtype) else dtype.cuda
+
+    def stored(self, node: Node, dtype: DType) -> str:
+        """As a value to assign to an element."""
+        if node.op == "load" and node.dtype is dtype:
+            return self._leaf(node)
+        inner = node.args[0] if node.op == "cast" and node.args[0].dtype in (FLOAT32, dtype) else node
+        return f"{dtype.cuda}({self.text(inner)})" if is_narrow(dtype) else self.text(node)
+
+    def shared_parts(self, root: Node) -> Iterator[str]:
+        """Declares what is used more than once, unless only a side of a choice may read it."""
+        self._held = {}
+        uses = collections.Counter(arg for node in nodes.walk(root) for arg in node.args)
+        certain, reads = {root}, set()
+        ordered = list(nodes.walk(root))
+        for node in reversed(ordered):
+            certain.update(node.args[: 1 if node.op == "select" else None] if node in certain else ())
+        for node in ordered:
+            if (node.op == "load" and node.args) or reads.intersection(node.args):
+                reads.add(node)
+            is_worth = uses[node] > 1 and node.args and node.dtype is not INDEX
+            if is_worth and (node in certain or node not in reads):
+                text, name = self.text(node), self._names.of(object(), "t")
+                self._held[node] = name
+                yield f"const {self.type_of(node.dtype)} {name} = {text};"
+
+    def forget_shared_parts(self) -> None:
+        self._held = {}
+
+    def text(self, node: Node, needed: int = 0) -> str:
+        return self._held.get(node) or bracketed(*self._spelled(node), needed)
+
+    def _spelled(self, node: Node) -> tuple[str, int]:
+        op, dtype, args = node.op, node.dtype, node.args
+        match op:
+            case "const":
+                return self._constant(node), _UNARY if math.copysign(1, node.value) < 0 else TIGHTEST
+            case "var" | "load":
+                return f"float({self._leaf(node)})" if is_narrow(dtype) else self._leaf(node), TIGHTEST
+            case "cast" if is_narrow(dtype):
+                return f"float({dtype.cuda}({self.text(args[0])}))", TIGHTEST
+            case "cast" if self.type_of(dtype) == self.type_of(args[0].dtype):
+                return self.text(args[0], TIGHTEST), TIGHTEST
+            case "cast":
+                return self._converted(dtype, self.text(args[0])), TIGHTEST
+            case "neg" | "not":
+                return ("-" if op == "neg" else "!") + self.text(args[0], TIGHTEST), _UNARY
+            case "select":
+                return f"{self.text(args[0], 2)} ? {self.text(args[1], 1)} : {self.text(args[2])}", 0
+            case "call":
+                name = ("fabs" if node.value == "abs" else node.value) + ("" if dtype is FLOAT64 else "f")
+                return f"{name}({', '.join(map(self.text, args))})", TIGHTEST
+            case "and" | "or" if dtype is BOOL:
+                sign, binds = ("&&", 3) if op == "and" else ("||", 2)
+                return f"{self.text(args[0], binds)} {sign} {self.text(args[1], 4)}", binds
+            case "and" | "or" | "xor":
+                sign = {"and": "&", "or": "|", "xor": "^"}[op]
+                return self._converted(dtype, f"{self.text(args[0], _UNARY)} {sign} {self.text(args[1], _UNARY)}"), TIGHTEST
+        is_natural = dtype is INDEX and op in ("floordiv", "mod") and all(indices.bounds(a)[0] >= 0 for a in args)
+        if op in _CALLED and not (is_natural and (indices.bounds(args[1])[0] > 0)):
+            return f"{_CALLED[op]}<{self.type_of(dtype)}>({self.text(args[0])}, {self.text(args[1])})", TIGHTEST
+        sign, binds = _INFIX[op]
+        text = f"{self.text(args[0], binds + (binds == 4))} {sign} {self.text(args[1], binds + 1)}"
+        is_promoted = dtype.size < 4 and not dtype.is_inexact and dtype is not BOOL
+        return (self._converted(dtype, text), TIGHTEST) if is_promoted else (text, binds)
+
+    def _converted(self, dtype: DType, text: str) -> str:
+        name = self.type_of(dtype)
+        return f"static_cast<{name}>({text})" if " " in name else f"{name}({text})"
+
+    def _constant(self, node: Node) -> str:
+        value, dtype = node.value, node.dtype
+        if not dtype.is_inexact:
+            suffix = "u" * dtype.name.startswith(("uint32", "uint64")) + "ll" * (dtype.size == 8)
+            return str(bool(value)).lower() if dtype is BOOL else "(1ll << 63)" if value == -(2**63) else f"{value}{suffix}"
+        with np.errstate(over="ignore"):
+            rounded = np.float64(value) if dtype is FLOAT64 else np.float32(value)
+        if np.isfinite(rounded):
+            return str(rounded) + ("" if dtype is FLOAT64 else "f")
+        return "-" * bool(rounded < 0) + f"__int_as_float({'0x7fc00000' if np.isnan(rounded) else '0x7f800000'})"

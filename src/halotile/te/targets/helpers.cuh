@@ -1,0 +1,43 @@
+// What generated kernels may call. A kernel's text includes only the paragraphs that it uses.
+
+template <typename T, int N> struct alignas(sizeof(T) * N) Vec {
+  T lanes[N];
+  __device__ T& operator[](int lane) { return lanes[lane]; }
+  __device__ T operator[](int lane) const { return lanes[lane]; }
+};
+
+// As in Python and NumPy: towards minus infinity, and 0 for a divisor of 0.
+template <typename T> __device__ T floor_div(T a, T b) {
+  return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
+}
+
+template <typename T> __device__ T floor_mod(T a, T b) {
+  return b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
+}
+
+// A NaN wins, whichever side it is on.
+template <typename T> __device__ T larger(T a, T b) { return a > b || a != a ? a : b; }
+
+template <typename T> __device__ T smaller(T a, T b) { return a < b || a != a ? a : b; }
+
+// Among each group of WIDTH neighbouring lanes. Every lane of a group gets the same bits.
+template <int WIDTH, typename T, typename Op> __device__ T combine_lanes(T value, Op op) {
+  const int lane = ((threadIdx.z * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x) % 32;
+  const unsigned group = ~0u >> (32 - WIDTH) << lane / WIDTH * WIDTH;
+#pragma unroll
+  for (int distance = WIDTH / 2; distance > 0; distance /= 2) value = op(value, __shfl_xor_sync(group, value, distance));
+  return value;
+}
+
+// Among `count` threads, by a tree in shared memory. `cells` is their group's, and `rank` this thread's place.
+template <typename T, typename Op> __device__ T combine_threads(T value, T* cells, int rank, int count, Op op) {
+  cells[rank] = value;
+  __syncthreads();
+  for (int left = count; left > 1; left = (left + 1) / 2) {
+    if (rank < left / 2) cells[rank] = op(cells[rank], cells[rank + (left + 1) / 2]);
+    __syncthreads();
+  }
+  value = cells[0];
+  __syncthreads();
+  return value;
+}

@@ -1,0 +1,150 @@
+"""A loop program as LLVM functions.
+
+Each takes a table of 64-bit words: the buffers' addresses, the scalars, then a start and a stop for each parallel
+loop. It returns 1 if it ran out of memory.
+"""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+
+from halotile.te import indices, loops
+from halotile.te.loops import Allocate, Body, If, Kernel, Loop, Program, Store
+from halotile.te.nodes import Node
+from halotile.te.proof.limits import private_buffers
+from halotile.te.targets.addressing import Addressing, holds_in_all_lanes
+from halotile.te.targets.llvm_values import Values, stored_type
+
+_MAX_STACK_BYTES = 64 * 1024  # For one buffer. Larger ones come from malloc.
+_MAX_LANES, _MAX_UNROLLED_STORES = 64, 256
+
+
+def parallel_loops(kernel: Kernel) -> dict[Node, Node]:
+    """Their variables and extents."""
+    return {s.var: s.extent for s in loops.statements(kernel.body) if isinstance(s, Loop) and s.kind == "parallel"}
+
+
+def print_program(program: Program, addressing: Addressing) -> str:
+    writers = [_KernelWriter(kernel, addressing) for kernel in program.kernels]
+    texts = [writer.write(f"kernel{n}") for n, writer in enumerate(writers)]
+    declarations = sorted({line for writer in writers for line in writer.v.declarations})
+    return "\n\n".join(["@nothing = private constant i64 0", *texts, "\n".join(declarations)]) + "\n"
+
+
+class _KernelWriter:
+    def __init__(self, kernel: Kernel, addressing: Addressing) -> None:
+        self._kernel, self.v = kernel, Values(addressing)
+        self._ranges: dict[Node, tuple[str, str]] = {}
+        self._copies = 1
+
+    def write(self, name: str) -> str:
+        v, addressing = self.v, self.v.addressing
+        v.pointers |= {buffer: v.fresh("%array") for buffer in addressing.buffers}
+        v.known |= {scalar: v.fresh("%size") for scalar in addressing.scalars}
+        self._ranges = {var: (v.fresh("%start"), v.fresh("%stop")) for var in parallel_loops(self._kernel)}
+        parameters = [("ptr", pointer) for pointer in v.pointers.values()]
+        parameters += [("i64", word) for word in (*v.known.values(), *(w for pair in self._ranges.values() for w in pair))]
+
+        on_heap, failed = self._allocate()
+        with self._when(v.emit(f"xor i1 {failed}, true")):
+            self._body(self._kernel.body)
+        for pointer in on_heap:
+            v.call("void", "free", ("ptr", pointer))
+        v.lines.append(f"  ret i32 {v.emit(f'zext i1 {failed} to i32')}")
+        declared = ", ".join(f"{kind}{' noalias' * (kind == 'ptr')} {word}" for kind, word in parameters)
+        lines = [f'define internal i32 @{name}.body({declared}) "min-legal-vector-width"="512" {{', "entry:", *v.lines, "}"]
+        lines += ["", f'define i32 @{name}(ptr %table) "min-legal-vector-width"="512" {{']
+        for n, (kind, word) in enumerate(parameters):
+            lines += [f"  %at{n} = getelementptr i64, ptr %table, i64 {n}", f"  {word} = load {kind}, ptr %at{n}"]
+        lines += [f"  %status = call i32 @{name}.body({', '.join(map(' '.join, parameters))})", "  ret i32 %status", "}"]
+        return "\n".join(lines)
+
+    def _allocate(self) -> tuple[list[str], str]:
+        v, on_heap, failed = self.v, [], "false"
+        for buffer in private_buffers(self._kernel, "local"):
+            count = indices.number(buffer.strides[0])
+            if count is not None and count * buffer.dtype.size <= _MAX_STACK_BYTES:
+                v.pointers[buffer] = v.emit(f"alloca [{max(count, 1)} x {stored_type(buffer.dtype)}], align 64")
+                continue
+            size = v.emit(f"mul i64 {v.get(indices.extreme('max', buffer.strides[0], indices.ONE))}, {buffer.dtype.size}")
+            v.pointers[buffer] = v.call("ptr", "malloc", ("i64", size))
+            failed = v.emit(f"or i1 {failed}, {v.emit(f'icmp eq ptr {v.pointers[buffer]}, null')}")
+            on_heap.append(v.pointers[buffer])
+        return on_heap, failed
+
+    @contextlib.contextmanager
+    def _when(self, condition: str) -> Iterator[None]:
+        v = self.v
+        inside, after = v.fresh("then"), v.fresh("after")
+        v.lines.append(f"  br i1 {condition}, label %{inside}, label %{after}")
+        v.start(inside)
+        with v.scope():
+            yield
+        v.lines.append(f"  br label %{after}")
+        v.start(after)
+
+    def _all(self, conditions: Sequence[Node]) -> str:
+        joined = "true"
+        for condition in conditions:
+            joined = self.v.emit(f"and i1 {joined}, {self.v.get(condition)}")
+        return joined
+
+    def _body(self, body: Body) -> None:
+        for s in body:
+            match s:
+                case Store():
+                    with self.v.scope():
+                        self.v.store(s.buffer.load(s.where), s.value)
+                case Allocate():
+                    self._body(s.body)
+                case If():
+                    with self._when(self._all(s.conditions)):
+                        self._body(s.body)
+                case Loop() if s.kind == "vectorize" and 1 < s.extent.value <= _MAX_LANES:
+                    self._vector_loop(s)
+                case Loop() if s.kind == "unroll" and 0 < (indices.number(s.extent) or 0) * self._copies <= _MAX_UNROLLED_STORES:
+                    self._unrolled(s)
+                case Loop():
+                    self._loop(s)
+
+    def _unrolled(self, loop: Loop) -> None:
+        self._copies *= loop.extent.value
+        for step in range(loop.extent.value):
+            with self.v.scope():
+                self.v.known[loop.var] = str(step)
+                self._body(loop.body)
+        self._copies //= loop.extent.value
+
+    def _loop(self, loop: Loop) -> None:
+        v = self.v
+        start, stop = self._ranges.get(loop.var) or ("0", v.get(loop.extent))
+        head, body, latch, after = (v.fresh(stem) for stem in ("head", "body", "latch", "after"))
+        following, before = v.fresh(), v.block
+        v.lines.append(f"  br label %{head}")
+        v.start(head)
+        step = v.emit(f"phi i64 [{start}, %{before}], [{following}, %{latch}]")
+        v.lines.append(f"  br i1 {v.emit(f'icmp slt i64 {step}, {stop}')}, label %{body}, label %{after}")
+        v.start(body)
+        with v.scope():
+            v.known[loop.var] = step
+            self._body(loop.body)
+        v.lines.append(f"  br label %{latch}")
+        v.start(latch)
+        v.lines += [f"  {following} = add nsw i64 {step}, 1", f"  br label %{head}"]
+        v.start(after)
+
+    def _vector_loop(self, loop: Loop) -> None:
+        """Plain where every lane is on, and masked otherwise."""
+        v, (inner,) = self.v, loop.body
+        body, guards = (inner.body, inner.conditions) if isinstance(inner, If) else (loop.body, ())
+        whole = holds_in_all_lanes(guards, loop.var, loop.extent.value)
+        is_whole = "false" if whole is None else self._all(whole)
+        v.lane, v.lanes = loop.var, loop.extent.value
+        if whole is not None:
+            with self._when(is_whole):
+                self._body(body)
+        if guards:
+            with self._when(v.emit(f"xor i1 {is_whole}, true")):
+                for guard in guards:
+                    v.mask = v.both(v.mask, v.get(guard, v.lanes))
+                self._body(body)
+        v.lane, v.lanes = None, 1

@@ -1,0 +1,196 @@
+"""What to compute: tensors, their axes and their definitions."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime.dtypes import INT32, DType
+from halotile.te import indices, nodes
+from halotile.te.expr import Expr, Operand, node_of, value_type
+from halotile.te.nodes import INDEX, Node, constant, make
+
+THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+VIRTUAL = "vthread"
+
+
+class IterVar(Expr):
+    """An axis of a tensor or of a sum, a loop made from those, or a thread axis."""
+
+    def __init__(
+        self, name: str, extent: Node | None = None, start: Node = indices.ZERO, is_reduction: bool = False, tag: str = ""
+    ) -> None:
+        super().__init__(nodes.variable(_text(name), -math.inf))
+        self.name, self.is_reduction, self.thread_tag = name, is_reduction, tag
+        self._start, self._extent = start, extent
+
+    @property
+    def var(self) -> Expr:
+        return Expr(self._node)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    op: str  # add, max or min.
+    axes: tuple[IterVar, ...]
+
+
+def identity_of(op: str, dtype: DType) -> Node:
+    if op == "add":
+        return constant(0, dtype)
+    low, high = (-math.inf, math.inf) if dtype.is_inexact else (np.iinfo(dtype.storage).min, np.iinfo(dtype.storage).max)
+    return constant(low if op == "max" else high, dtype)
+
+
+class Operation:
+    """The definition of a tensor. A placeholder's has no body."""
+
+    def __init__(self, tensor: "Tensor", axis: Sequence[IterVar] = (), body: Node | None = None) -> None:
+        self.name, self.axis, self._tensor, self._body = tensor.name, list(axis), tensor, body
+        self.reduce_axis: list[IterVar] = list(body.value.axes) if body and body.op == "reduce" else []
+
+    @property
+    def input_tensors(self) -> list["Tensor"]:
+        return list(dict.fromkeys(load.value for load in nodes.loads_in(self._body))) if self._body else []
+
+    def output(self, index: int = 0) -> "Tensor":
+        return self._tensor
+
+    def __repr__(self) -> str:
+        return f"<operation {self.name}>"
+
+
+class Tensor:
+    def __init__(self, name: str, shape: Sequence[Node], dtype: DType) -> None:
+        self.name, self._shape, self._dtype = _text(name), tuple(shape), dtype
+        self.op = Operation(self)
+
+    @property
+    def shape(self) -> tuple[Expr, ...]:
+        return tuple(map(Expr, self._shape))
+
+    @property
+    def dtype(self) -> str:
+        return self._dtype.name
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    def __getitem__(self, where: Any) -> Any:
+        where = where if isinstance(where, tuple) else (where,)
+        return _Partial(self, where) if len(where) < self.ndim else self(*where)
+
+    def __call__(self, *where: Operand) -> Expr:
+        if len(where) != self.ndim:
+            raise ArgumentValueError(f"{self.name} has {self.ndim} axes, and is given {len(where)} indices")
+        return Expr(make("load", self._dtype, *(_index(f"an index of {self.name}", i) for i in where), value=self))
+
+    def __iter__(self) -> Any:
+        raise ArgumentTypeError(f"{self.name} is a tensor and can't be iterated; pass it in a list")
+
+    def __repr__(self) -> str:
+        return f"<tensor {self.name}: {self.dtype}{list(self.shape)}>"
+
+
+@dataclass(frozen=True)
+class _Partial:
+    """``A[i]`` on its way to ``A[i][j]``."""
+
+    tensor: Tensor
+    where: tuple[Any, ...]
+
+    def __getitem__(self, more: Any) -> Any:
+        return self.tensor[(*self.where, *(more if isinstance(more, tuple) else (more,)))]
+
+
+def _text(name: Any) -> str:
+    if not isinstance(name, str):
+        raise ArgumentTypeError(f"name={name!r} must be a string")
+    return name
+
+
+def _index(what: str, given: Operand) -> Node:
+    node = node_of(given)
+    while node.op == "cast" and not node.dtype.is_inexact and node.args[0].dtype is INDEX:
+        node = node.args[0]
+    if node.dtype is not INDEX:
+        raise ArgumentTypeError(
+            f"{what} is {given!r}, of type {node.dtype}; only whole numbers made of axes and sizes can be proved"
+        )
+    return node
+
+
+def _size(what: str, given: Operand) -> Node:
+    node = indices.simplify(_index(what, given))
+    if not indices.is_arithmetic(node) or any(v.value.low < 0 for v in nodes.variables_in(node)):
+        raise ArgumentValueError(f"{what} is {given!r}; it must be made of numbers and te.var sizes alone")
+    return node
+
+
+def _shape(name: str, shape: Any) -> list[Node]:
+    sizes = [_size(f"a size of {name}", size) for size in (shape if isinstance(shape, Sequence) else [shape])]
+    if any((indices.number(size) or 0) < 0 for size in sizes):
+        raise ArgumentValueError(f"{name} has the shape {shape}; no size may be negative")
+    return sizes
+
+
+def var(name: str = "tindex", dtype: Any = "int32") -> Expr:
+    """A size of 0 or more, taken from the arrays at each call, or passed as an argument of its own."""
+    if value_type(dtype).is_inexact:
+        raise ArgumentTypeError(f"dtype={dtype!r}: a var is a whole number; use a placeholder of shape ()")
+    return Expr(nodes.variable(_text(name)))
+
+
+def placeholder(shape: Any, dtype: Any = None, name: str = "placeholder") -> Tensor:
+    """An input. It is float32 by default."""
+    return Tensor(name, _shape(name, shape), value_type(dtype or "float32"))
+
+
+def compute(shape: Any, fcompute: Callable[..., Operand], name: str = "compute", tag: str = "") -> Tensor:
+    """The tensor whose element at each index is ``fcompute(*index)``."""
+    sizes = _shape(name, shape)
+    if not callable(fcompute):
+        raise ArgumentTypeError(f"fcompute={fcompute!r} must be a function of the indices")
+    parameters = inspect.signature(fcompute).parameters.values()
+    names = [p.name for p in parameters if p.kind is not p.VAR_POSITIONAL and p.default is p.empty]
+    if any(p.kind is p.VAR_POSITIONAL for p in parameters):
+        names += [f"i{n}" for n in range(len(names), len(sizes))]
+    if len(names) != len(sizes):
+        raise ArgumentValueError(f"{name} has {len(sizes)} axes, and its function takes {len(names)} indices")
+    axes = [IterVar(axis, size) for axis, size in zip(names, sizes, strict=True)]
+    body = node_of(fcompute(*(axis.var for axis in axes)))
+    return define(name, axes, nodes.cast(body, INT32) if body.dtype is INDEX else body)
+
+
+def define(name: str, axes: Sequence[IterVar], body: Node) -> Tensor:
+    tensor = Tensor(name, [axis._extent for axis in axes if axis._extent], body.dtype)
+    tensor.op = Operation(tensor, axes, body)
+    own = {axis._node for axis in (*axes, *tensor.op.reduce_axis)}
+    for node in nodes.walk(body):
+        if node.op == "reduce" and node is not body:
+            raise ArgumentValueError(f"{name}: a sum, max or min over axes must be the whole body; give it a stage")
+        if node.op == "var" and node.value.low < 0 and node not in own:
+            raise ArgumentValueError(f"{name} uses the axis {node.value.name}, which is not its own or its sum's")
+    return tensor
+
+
+def reduce_axis(dom: Sequence[Operand], name: str = "rv") -> IterVar:
+    """An axis to sum over, from ``dom[0]`` up to but not including ``dom[1]``."""
+    if not isinstance(dom, Sequence) or len(dom) != 2:
+        raise ArgumentTypeError(f"dom={dom!r} must be a pair (start, stop)")
+    start, stop = (_size(f"an end of {name}", end) for end in dom)
+    return IterVar(name, indices.extreme("max", indices.subtract(stop, start), indices.ZERO), start, True)
+
+
+def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
+    """A block, thread or virtual thread index. Its extent comes from the loop that is bound to it."""
+    tag = dom if isinstance(dom, str) else tag
+    if tag not in (*THREADS, *BLOCKS, VIRTUAL):
+        raise ArgumentValueError(f"the thread axis {tag!r} must be one of {', '.join((*BLOCKS, *THREADS, VIRTUAL))}")
+    return IterVar(name or tag, tag=tag)
