@@ -14,12 +14,21 @@ def build(taps: int = 5) -> te.Function:
 
     padded = te.compute((height + taps - 1, width + taps - 1), pixel_or_zero, name="padded")
     dy, dx = te.reduce_axis((0, taps), "dy"), te.reduce_axis((0, taps), "dx")
-    out = te.compute((height, width), lambda y, x: te.sum(padded[y + dy, x + dx] * weight[dy, dx], axis=[dy, dx]), name="out")
+    out = te.compute(
+        (height, width),
+        lambda y, x: te.sum(padded[y + dy, x + dx] * weight[dy, dx], axis=[dy, dx]),
+        name="out",
+    )
 
     s = te.create_schedule(out.op)
     thread_y, thread_x = te.thread_axis("threadIdx.y"), te.thread_axis("threadIdx.x")
     block_y, block_x, y, x = s[out].tile(*out.op.axis, 8, 32)
-    for loop, axis in ((block_y, te.thread_axis("blockIdx.y")), (block_x, te.thread_axis("blockIdx.x")), (y, thread_y), (x, thread_x)):
+    for loop, axis in (
+        (block_y, te.thread_axis("blockIdx.y")),
+        (block_x, te.thread_axis("blockIdx.x")),
+        (y, thread_y),
+        (x, thread_x),
+    ):
         s[out].bind(loop, axis)
     s[out].unroll(dy)
     s[out].unroll(dx)

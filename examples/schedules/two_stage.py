@@ -48,7 +48,11 @@ if __name__ == "__main__":
     except ht.ScheduleError as error:
         print(f"Refused: {error}\n")
     a = np.random.default_rng(0).random((128, 128), np.float32)
-    for name, function in {"no binds": tiled(128, bind_b=False), "shared": tiled(128, "shared"), "fast": build(128)}.items():
+    for name, function in {
+        "no binds": tiled(128, bind_b=False),
+        "shared": tiled(128, "shared"),
+        "fast": build(128),
+    }.items():
         c = np.full_like(a, np.nan)
         with ht.emulate():  # With a GPU, pass torch or CuPy arrays instead.
             function(a, c)

@@ -17,7 +17,11 @@ def chain(rng, n, m):
     C = te.compute((m, n), lambda j, i: te.max(B[i, j], 0) - i, name="C")
     D = te.compute((m, n), lambda j, i: C[j, i] + B[n - 1 - i, j // 2], name="D")
     b = lambda a, v: a * 3 + v  # noqa: E731
-    return [A, V], [B, C, D], lambda a, v: np.maximum(b(a, v), 0).T - np.arange(len(a)) + b(a, v)[::-1, np.arange(len(v)) // 2].T
+    return (
+        [A, V],
+        [B, C, D],
+        lambda a, v: np.maximum(b(a, v), 0).T - np.arange(len(a)) + b(a, v)[::-1, np.arange(len(v)) // 2].T,
+    )
 
 
 def stencil(rng, n, m):
@@ -34,18 +38,40 @@ def stencil(rng, n, m):
 
 def convolution(rng, n, m):
     taps, stride = rng.choice([2, 3, 5]), rng.choice([1, 2])
-    X, W, k = te.placeholder((n, m), name="X"), te.placeholder((n, taps), name="W"), te.reduce_axis((0, taps), "k")
-    P = te.compute((n, m + taps - 1), lambda c, j: te.if_then_else(j >= taps - 1, X[c, j - taps + 1], 0), name="P")
-    Y = te.compute((n, (m + stride - 1) // stride), lambda c, j: te.sum(P[c, j * stride + k] * W[c, k], axis=k), name="Y")
-    return [X, W], [P, Y], lambda x, w: np.array([np.convolve(*rows)[: x.shape[1] : stride] for rows in zip(x, w[:, ::-1], strict=True)])
+    X, W, k = (
+        te.placeholder((n, m), name="X"),
+        te.placeholder((n, taps), name="W"),
+        te.reduce_axis((0, taps), "k"),
+    )
+    P = te.compute(
+        (n, m + taps - 1), lambda c, j: te.if_then_else(j >= taps - 1, X[c, j - taps + 1], 0), name="P"
+    )
+    Y = te.compute(
+        (n, (m + stride - 1) // stride), lambda c, j: te.sum(P[c, j * stride + k] * W[c, k], axis=k), name="Y"
+    )
+    return (
+        [X, W],
+        [P, Y],
+        lambda x, w: np.array(
+            [np.convolve(*rows)[: x.shape[1] : stride] for rows in zip(x, w[:, ::-1], strict=True)]
+        ),
+    )
 
 
 def product(rng, n, m):
     depth = rng.randint(1, 19)
-    A, B, k = te.placeholder((n, depth), name="A"), te.placeholder((depth, m), name="B"), te.reduce_axis((0, depth), "k")
+    A, B, k = (
+        te.placeholder((n, depth), name="A"),
+        te.placeholder((depth, m), name="B"),
+        te.reduce_axis((0, depth), "k"),
+    )
     C = te.compute((n, m), lambda i, j: te.sum(A[i, k] * B[k, j], axis=k), name="C")
     D = te.compute((n, m), lambda i, j: te.max(C[i, j], 0), name="D")
-    return ([A, B], [C, D], lambda a, b: np.maximum(a @ b, 0)) if rng.random() < 0.5 else ([A, B], [C], np.matmul)
+    return (
+        ([A, B], [C, D], lambda a, b: np.maximum(a @ b, 0))
+        if rng.random() < 0.5
+        else ([A, B], [C], np.matmul)
+    )
 
 
 def change_loops(rng, stage, is_root, is_cuda):
@@ -58,8 +84,12 @@ def change_loops(rng, stage, is_root, is_cuda):
             elif move == "reorder":
                 stage.reorder(*rng.sample(loops, len(loops)))
             else:
-                stage.split(loops[at], **{"factor" if move == "split" else "nparts": rng.choice([2, 3, 4, 8])})
-    tags = ["threadIdx.x", "threadIdx.y", "vthread"] + ["blockIdx.x", "blockIdx.y"] * (is_root or rng.random() < 0.05)
+                stage.split(
+                    loops[at], **{"factor" if move == "split" else "nparts": rng.choice([2, 3, 4, 8])}
+                )
+    tags = ["threadIdx.x", "threadIdx.y", "vthread"] + ["blockIdx.x", "blockIdx.y"] * (
+        is_root or rng.random() < 0.05
+    )
     binds = is_cuda and (is_root or stage._scope == "shared" or rng.random() < 0.3)
     for loop in stage.leaf_iter_vars:
         if binds and tags and rng.random() < 0.6:
@@ -77,7 +107,9 @@ def random_case(seed):
     s = te.create_schedule(computed[-1].op)
     if rng.random() < 0.4:
         source = rng.choice(inputs)
-        s.cache_read(source, rng.choice(["shared", "local"]), [t for t in computed if source in t.op.input_tensors])
+        s.cache_read(
+            source, rng.choice(["shared", "local"]), [t for t in computed if source in t.op.input_tensors]
+        )
     if rng.random() < 0.3:
         s.cache_write(rng.choice(computed), "local")
     placed = []

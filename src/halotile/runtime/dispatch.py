@@ -33,7 +33,11 @@ class Operation(Generic[Options]):
     """Calls a planner once for each signature, so that its checks and choices cost nothing afterwards."""
 
     def __init__(
-        self, names: Sequence[str], planner: Planner[Options], optional: Sequence[str] = (), in_place: bool = False
+        self,
+        names: Sequence[str],
+        planner: Planner[Options],
+        optional: Sequence[str] = (),
+        in_place: bool = False,
     ) -> None:
         """With ``in_place``, the destination may be one of the inputs, element for element."""
         self._names = names
@@ -119,13 +123,17 @@ class Procedure(Generic[Options]):
         if framework.is_compiling():
             framework.run_uncompiled(self.call, arrays, options)
             return
-        views = {name: self._view(framework, array, name) for name, array in zip(self._names, arrays, strict=True)}
+        views = {
+            name: self._view(framework, array, name) for name, array in zip(self._names, arrays, strict=True)
+        }
         results = {name: view for name in self._results if (view := views[name])}
         forms = tuple([view.form if view else None for view in views.values()])
         if not (plan := self._plans.get(key := (options, forms, EMULATOR.get()))):
             for name, view in results.items():
                 _check_distinct(name, view)
-            plan = _remember(self._plans, key, self._planner(options, forms, _common_device(self._names, forms)))
+            plan = _remember(
+                self._plans, key, self._planner(options, forms, _common_device(self._names, forms))
+            )
         for (name, target), (other, view) in itertools.product(results.items(), views.items()):
             if view and other != name:
                 _check_apart(name, target, other, view)
@@ -157,7 +165,9 @@ def _run(
     pointers = [view.pointer if view else 0 for view in (*views.values(), *scratch.values())]
     if ordinal == CPU:
         emulator = EMULATOR.get()
-        read, written = ({name: view for name in names if (view := views[name])} for names in (inputs, results))
+        read, written = (
+            {name: view for name in names if (view := views[name])} for names in (inputs, results)
+        )
         with emulator.watch(read, written, scratch) if emulator else contextlib.nullcontext():
             run(pointers, 0)
         return

@@ -32,7 +32,9 @@ def vector_bytes() -> int:
 
 def _machine() -> Any:
     llvm, cpu, features = _host()
-    return llvm.Target.from_default_triple().create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
+    return llvm.Target.from_default_triple().create_target_machine(
+        cpu=cpu, features=features, opt=2, jit=True
+    )
 
 
 def _compile(text: str) -> bytes:

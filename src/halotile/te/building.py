@@ -35,7 +35,10 @@ class Function:
     def __init__(self, program: Program) -> None:
         self.name, self.target = program.name, program.target
         self._executable, self._program = Executable(program), program
-        names = [b.name if [a.name for a in program.arrays].count(b.name) == 1 else f"{b.name} (array {n})" for n, b in enumerate(program.arrays)]
+        names = [
+            b.name if [a.name for a in program.arrays].count(b.name) == 1 else f"{b.name} (array {n})"
+            for n, b in enumerate(program.arrays)
+        ]
         written = [name for name, buffer in zip(names, program.arrays, strict=True) if buffer.holds.body]
         self._procedure = Procedure(names, self._plan, written)
 
@@ -45,11 +48,20 @@ class Function:
         with within_depth():
             return self._executable.source
 
-    def _plan(self, scalars: tuple[int, ...], forms: Sequence[Form | None], device: Device | None) -> tuple[Runner, int]:
+    def _plan(
+        self, scalars: tuple[int, ...], forms: Sequence[Form | None], device: Device | None
+    ) -> tuple[Runner, int]:
         given = [form for form in forms if form]
         if (self.target == "cuda" and device is None) or (self.target == "llvm" and given[0].device != CPU):
-            fix = "move them to a GPU, or call it under ht.emulate()" if self.target == "cuda" else "move them to the CPU"
-            raise ArgumentValueError(f"{self.name} is built for {self.target}, and the arrays are on {device_name(given[0].device)}; {fix}")
+            fix = (
+                "move them to a GPU, or call it under ht.emulate()"
+                if self.target == "cuda"
+                else "move them to the CPU"
+            )
+            raise ArgumentValueError(
+                f"{self.name} is built for {self.target}, "
+                f"and the arrays are on {device_name(given[0].device)}; {fix}"
+            )
         with within_depth():
             return self._executable.bind(given, scalars, device if self.target == "cuda" else None)
 
@@ -57,9 +69,15 @@ class Function:
         declared = self._program.arguments
         if len(args) != len(declared):
             names = ", ".join(a.name if isinstance(a, Buffer) else a.value.name for a in declared)
-            raise ArgumentTypeError(f"{self.name} takes {len(declared)} arguments ({names}), and got {len(args)}")
+            raise ArgumentTypeError(
+                f"{self.name} takes {len(declared)} arguments ({names}), and got {len(args)}"
+            )
         arrays = [given for given, own in zip(args, declared, strict=True) if isinstance(own, Buffer)]
-        scalars = [_size(own.value.name, given) for given, own in zip(args, declared, strict=True) if not isinstance(own, Buffer)]
+        scalars = [
+            _size(own.value.name, given)
+            for given, own in zip(args, declared, strict=True)
+            if not isinstance(own, Buffer)
+        ]
         hidden = EMULATOR.set(None) if self.target == "llvm" else None
         try:
             self._procedure.call(arrays, tuple(scalars))
@@ -70,7 +88,9 @@ class Function:
     def time(self, *args: Any) -> float:
         """The median seconds a call, over about a fifth of a second of calls back to back."""
         self(*args)
-        first = next(given for given, own in zip(args, self._program.arguments, strict=True) if isinstance(own, Buffer))
+        first = next(
+            given for given, own in zip(args, self._program.arguments, strict=True) if isinstance(own, Buffer)
+        )
         framework = FRAMEWORK_OF_TYPE[type(first)]
         ordinal = framework.view(first, "the first array").form.device
 
@@ -110,7 +130,9 @@ def _lowered(schedule: Schedule, args: Sequence[Any], target: str | None, name: 
     return lower_program(schedule, args, target, name)
 
 
-def build(schedule: Schedule, args: Sequence[Any], target: str | None = None, name: str = "default_function") -> Function:
+def build(
+    schedule: Schedule, args: Sequence[Any], target: str | None = None, name: str = "default_function"
+) -> Function:
     """Prove the schedule, and make it a function. Its code is compiled at the first call, and kept on disk.
 
     Args:
@@ -131,7 +153,11 @@ class _Text(str):
 
 
 def lower(
-    schedule: Schedule, args: Sequence[Any], name: str = "main", simple_mode: bool = True, target: str | None = None
+    schedule: Schedule,
+    args: Sequence[Any],
+    name: str = "main",
+    simple_mode: bool = True,
+    target: str | None = None,
 ) -> str:
     """The loop program as text. It is not proved, so that a refused schedule can be read."""
     with within_depth():

@@ -36,9 +36,16 @@ class Executable:
         self._is_proved_for_all = prove(program, {})
         for kernel in program.kernels if program.target == "cuda" else ():
             limits.launch_fits(kernel, {}, _ROOMIEST_GPU)
-        private = [b for k in program.kernels for scope in ("local", "shared") for b in limits.private_buffers(k, scope)]
+        private = [
+            b
+            for k in program.kernels
+            for scope in ("local", "shared")
+            for b in limits.private_buffers(k, scope)
+        ]
         self._sizing = nodes.variables_in(*(size for buffer in private for size in buffer.shape))
-        self._prove_for = functools.lru_cache(1024)(lambda values: prove(program, dict(zip(program.sizes, values, strict=True))))
+        self._prove_for = functools.lru_cache(1024)(
+            lambda values: prove(program, dict(zip(program.sizes, values, strict=True)))
+        )
         self._cuda, self._llvm = functools.cache(self._print_cuda), functools.cache(self._compile_llvm)
 
     @property
@@ -50,13 +57,17 @@ class Executable:
         fixed = not self.program.sizes
         reaches = [indices.evaluate(b.strides[0], {}) for b in self.program.arrays] if fixed else []
         bits = limits.index_bits(self.program, {}, reaches) if fixed else 32
-        return self._cuda(("dense",) * count, (True,) * count, bits, tuple((size, 1) for size in self._sizing))[0].text
+        return self._cuda(
+            ("dense",) * count, (True,) * count, bits, tuple((size, 1) for size in self._sizing)
+        )[0].text
 
     def _order_of_solving(self) -> list[tuple[Node, int, int]]:
         """For each size that is no argument: an array and an axis whose length gives it."""
         known, order = {a for a in self.program.arguments if isinstance(a, Node)}, []
         extents = [(e, n, axis) for n, b in enumerate(self.program.arrays) for axis, e in enumerate(b.shape)]
-        for _, (extent, number, axis) in itertools.product(self.program.sizes, sorted(extents, key=lambda e: bool(e[0].args))):
+        for _, (extent, number, axis) in itertools.product(
+            self.program.sizes, sorted(extents, key=lambda e: bool(e[0].args))
+        ):
             terms, missing = indices.linear(extent), nodes.variables_in(extent) - known
             if len(missing) == 1 and not missing & nodes.variables_in(*terms.keys() - missing):
                 order.append((missing.pop(), number, axis))
@@ -72,7 +83,9 @@ class Executable:
             if form.dtype is not buffer.dtype:
                 raise ArgumentTypeError(f"{buffer.name} has dtype {form.dtype}; convert it to {buffer.dtype}")
             if len(form.shape) != len(buffer.shape):
-                raise ArgumentValueError(f"{buffer.name} has shape {form.shape}; it must have {len(buffer.shape)} axes")
+                raise ArgumentValueError(
+                    f"{buffer.name} has shape {form.shape}; it must have {len(buffer.shape)} axes"
+                )
         for size, number, axis in self._solving_order:
             extent = arrays[number].shape[axis]
             rest = indices.evaluate(extent, sizes | {size: 0})
@@ -81,13 +94,19 @@ class Executable:
             if form.shape != (expected := tuple(indices.evaluate(extent, sizes) for extent in buffer.shape)):
                 written = ", ".join(map(printing.Printer().expression, buffer.shape))
                 given = f", which is {expected} for these arrays" if nodes.variables_in(*buffer.shape) else ""
-                raise ArgumentValueError(f"{buffer.name} has shape {form.shape}; it must be ({written}){given}")
+                raise ArgumentValueError(
+                    f"{buffer.name} has shape {form.shape}; it must be ({written}){given}"
+                )
         return sizes
 
-    def bind(self, forms: Sequence[Form], scalars: Sequence[int], device: Device | None) -> tuple[Runner, int]:
+    def bind(
+        self, forms: Sequence[Form], scalars: Sequence[int], device: Device | None
+    ) -> tuple[Runner, int]:
         """Checks the arrays. Returns a runner, which takes their addresses, and the scratch bytes that it needs."""
         program, sizes = self.program, self.sizes_for(forms, scalars)
-        extents = [indices.evaluate(e, sizes) for b in (*program.arrays, *program.temporaries) for e in b.shape]
+        extents = [
+            indices.evaluate(e, sizes) for b in (*program.arrays, *program.temporaries) for e in b.shape
+        ]
         if program.sizes and (not self._is_proved_for_all or min(extents, default=1) < 1):
             self._prove_for(tuple(sizes[size] for size in program.sizes))
         bits = limits.index_bits(program, sizes, [high - low for low, high in (form.reach for form in forms)])
@@ -95,13 +114,23 @@ class Executable:
         if device:
             return self._bind_cuda(forms, sizes, packings, bits, device)
         functions, addressing = self._llvm(packings)
-        words = [*(sizes[size] for size in program.sizes), *(forms[n].strides[axis] for n, axis in addressing.given)]
-        work = [(function, _boxes(kernel, sizes)) for function, kernel in zip(functions, program.kernels, strict=True)]
+        words = [
+            *(sizes[size] for size in program.sizes),
+            *(forms[n].strides[axis] for n, axis in addressing.given),
+        ]
+        work = [
+            (function, _boxes(kernel, sizes))
+            for function, kernel in zip(functions, program.kernels, strict=True)
+        ]
         temporaries = [limits.buffer_bytes(buffer, sizes) for buffer in program.temporaries]
         return functools.partial(_run_on_cpu, work, temporaries, words), 0
 
     def _print_cuda(
-        self, packings: tuple[str, ...], aligned: tuple[bool, ...], bits: int, sizing: tuple[tuple[Node, int], ...]
+        self,
+        packings: tuple[str, ...],
+        aligned: tuple[bool, ...],
+        bits: int,
+        sizing: tuple[tuple[Node, int], ...],
     ) -> tuple[cuda_source.Printed, Addressing]:
         addressing = Addressing(self.program, packings)
         return cuda_source.print_program(self.program, addressing, aligned, bits, dict(sizing)), addressing
@@ -115,18 +144,31 @@ class Executable:
         self, forms: Sequence[Form], sizes: Sizes, packings: tuple[str, ...], bits: int, device: Device
     ) -> tuple[Runner, int]:
         program, aligned = self.program, tuple(form.misalignment == 0 for form in forms)
-        printed, addressing = self._cuda(packings, aligned, bits, tuple((size, sizes[size]) for size in self._sizing))
+        printed, addressing = self._cuda(
+            packings, aligned, bits, tuple((size, sizes[size]) for size in self._sizing)
+        )
         steps = Steps(len(forms))
         pointers = [*map(Pointer, range(len(forms)))]
-        pointers += [steps.scratch.moved(steps.reserve(limits.buffer_bytes(b, sizes))) for b in program.temporaries]
-        values = [*(sizes[size] for size in program.sizes), *(forms[n].strides[axis] for n, axis in addressing.given)]
+        pointers += [
+            steps.scratch.moved(steps.reserve(limits.buffer_bytes(b, sizes))) for b in program.temporaries
+        ]
+        values = [
+            *(sizes[size] for size in program.sizes),
+            *(forms[n].strides[axis] for n, axis in addressing.given),
+        ]
         constants = tuple((ctypes.c_int32 if bits == 32 else ctypes.c_int64)(value) for value in values)
-        for kernel, entry, (dynamic, cells) in zip(program.kernels, printed.entries, printed.shared, strict=True):
+        for kernel, entry, (dynamic, cells) in zip(
+            program.kernels, printed.entries, printed.shared, strict=True
+        ):
             limits.launch_fits(kernel, sizes, device.gpu, cells)
-            gx, gy, gz, bx, by, bz = (indices.evaluate(e, sizes) for kind in ("block", "thread") for e in kernel.extents(kind))
+            gx, gy, gz, bx, by, bz = (
+                indices.evaluate(e, sizes) for kind in ("block", "thread") for e in kernel.extents(kind)
+            )
             if min(gx, gy, gz, bx, by, bz) > 0:
                 source = KernelSource("schedule.cu", printed.text, entry, unit=tuple(printed.entries))
-                steps.add(Launch(source, (gx, gy, gz), (bx, by, bz), len(pointers), constants, dynamic), *pointers)
+                steps.add(
+                    Launch(source, (gx, gy, gz), (bx, by, bz), len(pointers), constants, dynamic), *pointers
+                )
         return steps.bind(device), steps.reserved
 
 
@@ -135,11 +177,15 @@ def _boxes(kernel: Kernel, sizes: Sizes) -> tuple[list[int], int]:
 
     def stores(body: loops.Body) -> int:
         return sum(
-            stores(s.body) * (indices.evaluate(s.extent, sizes) if isinstance(s, loops.Loop) else 1) if hasattr(s, "body") else 1
+            stores(s.body) * (indices.evaluate(s.extent, sizes) if isinstance(s, loops.Loop) else 1)
+            if hasattr(s, "body")
+            else 1
             for s in body
         )
 
-    return [indices.evaluate(extent, sizes) for extent in llvm_source.parallel_loops(kernel).values()], stores(kernel.body)
+    return [
+        indices.evaluate(extent, sizes) for extent in llvm_source.parallel_loops(kernel).values()
+    ], stores(kernel.body)
 
 
 def _run_on_cpu(

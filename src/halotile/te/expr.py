@@ -98,7 +98,9 @@ class Expr:
 
     def __index__(self) -> int:
         if self._node.op != "const" or self._node.dtype.is_inexact:
-            raise ArgumentTypeError(f"{self} is not a Python number; use te's functions, not math's or NumPy's")
+            raise ArgumentTypeError(
+                f"{self} is not a Python number; use te's functions, not math's or NumPy's"
+            )
         return int(self._node.value)
 
     def __bool__(self) -> bool:
@@ -125,7 +127,9 @@ def node_of(given: Operand, beside: DType = INDEX) -> Node:
     if isinstance(given, np.floating) and type(given) is not np.float64:
         return constant(float(given), dtypes.named(given.dtype))
     if not isinstance(given, numbers.Real | np.bool_):
-        raise ArgumentTypeError(f"a {type(given).__name__} can't be part of an expression; use a number or index it")
+        raise ArgumentTypeError(
+            f"a {type(given).__name__} can't be part of an expression; use a number or index it"
+        )
     if beside.is_inexact:
         return constant(float(given), beside)
     if not isinstance(given, numbers.Integral | np.bool_):
@@ -173,11 +177,17 @@ def binary(op: str, a: Operand, b: Operand) -> Expr:
         return Expr(nodes.compare(op, left, right))
     if op in ("div", "pow"):
         left, right = _as_float(left), _as_float(right)
-        return Expr(make("div", left.dtype, left, right) if op == "div" else make("call", left.dtype, left, right, value=op))
+        return Expr(
+            make("div", left.dtype, left, right)
+            if op == "div"
+            else make("call", left.dtype, left, right, value=op)
+        )
     dtype = left.dtype
     if op in ("and", "or", "xor"):
         if dtype.is_inexact:
-            raise ArgumentTypeError(f"&, | and ^ take conditions or integers, not {dtype}; bracket comparisons")
+            raise ArgumentTypeError(
+                f"&, | and ^ take conditions or integers, not {dtype}; bracket comparisons"
+            )
         dtype = INT32 if dtype is INDEX else dtype
         return Expr(make(op, dtype, convert(left, dtype), convert(right, dtype)))
     if dtype is BOOL:

@@ -114,7 +114,9 @@ def sum(expr: Operand, axis: Any, where: Operand = None) -> Expr:
 
 
 def _extreme(op: str, expr: Operand, others: tuple[Any, ...], axis: Any, where: Operand) -> Expr:
-    is_axis = len(others) == 1 and (isinstance(others[0], list | tuple) or getattr(others[0], "is_reduction", False))
+    is_axis = len(others) == 1 and (
+        isinstance(others[0], list | tuple) or getattr(others[0], "is_reduction", False)
+    )
     if axis is not None or is_axis:
         return _reduce(op, expr, others[0] if axis is None else axis, where)
     if not others:

@@ -87,7 +87,9 @@ def combine(terms: Iterable[tuple[Node, int]]) -> Node:
     result = None
     for atom, coefficient in sorted(total.items(), key=lambda t: (t[1] < 0, t[0] is ONE, -abs(t[1]))):
         size = coefficient if result is None else abs(coefficient)
-        term = constant(size) if atom is ONE else atom if size == 1 else make("mul", INDEX, atom, constant(size))
+        term = (
+            constant(size) if atom is ONE else atom if size == 1 else make("mul", INDEX, atom, constant(size))
+        )
         result = term if result is None else make("add" if coefficient > 0 else "sub", INDEX, result, term)
     return result or ZERO
 
@@ -129,7 +131,9 @@ def _divmod(a: Node, b: Node) -> tuple[Node, Node]:
     terms = linear(a)
     for common in sorted({size, *(math.gcd(size, c) for c in terms.values())} - {1} | {size}, reverse=True):
         if split := _divide_exactly(a, common):
-            quotient, remainder = (split[0], ZERO) if common == size else _divmod(split[0], constant(size // common))
+            quotient, remainder = (
+                (split[0], ZERO) if common == size else _divmod(split[0], constant(size // common))
+            )
             return quotient, combine([(remainder, common), (split[1], 1)])
     whole = [(atom, c // size) for atom, c in terms.items() if c % size == 0]
     rest = combine((atom, c) for atom, c in terms.items() if c % size)

@@ -39,7 +39,9 @@ class Buffer:
         for axis in reversed(range(len(self.shape))):
             if self.alignment and self.alignment[0] == axis:
                 _, factor, offset = map(constant, self.alignment)
-                steps[0] = indices.add(steps[0], indices.remainder(indices.subtract(offset, steps[0]), factor))
+                steps[0] = indices.add(
+                    steps[0], indices.remainder(indices.subtract(offset, steps[0]), factor)
+                )
             steps.insert(0, indices.multiply(steps[0], self.shape[axis]))
         return tuple(steps)
 
@@ -109,7 +111,10 @@ class Kernel:
     axes: dict[str, Axis] = field(default_factory=dict)  # By tag, such as "threadIdx.x".
 
     def extents(self, kind: str) -> list[Node]:
-        return [self.axes[tag].extent if tag in self.axes else indices.ONE for tag in (f"{kind}Idx.{a}" for a in "xyz")]
+        return [
+            self.axes[tag].extent if tag in self.axes else indices.ONE
+            for tag in (f"{kind}Idx.{a}" for a in "xyz")
+        ]
 
     def variables(self, kind: str) -> list[Node]:
         """Of the "block" or "thread" axes, z first."""

@@ -22,6 +22,7 @@ def bracketed(text: str, binds: int, needed: int) -> str:
 class Printer:
     def __init__(self) -> None:
         self._depth = 0
+        self._loops: dict[Node, str] = {}  # Those that are open. An inner namesake gets a prime.
 
     def expression(self, node: Node, needed: int = 0) -> str:
         if self._depth > _MAX_DEPTH:
@@ -38,7 +39,7 @@ class Printer:
             left, right = self.expression(node.args[0], binds), self.expression(node.args[1], binds + 1)
             return bracketed(f"{left} {sign} {right}", binds, needed)
         if node.op in ("const", "var"):
-            return str(node.value if node.op == "const" else node.value.name)
+            return str(node.value if node.op == "const" else self._loops.get(node) or node.value.name)
         inner = ", ".join(map(self.expression, node.args))
         if node.op == "load":
             return f"{node.value.name}[{inner}]" if inner else str(node.value.name)
@@ -46,11 +47,15 @@ class Printer:
         return f"{name}({inner})"
 
     def program(self, program: loops.Program) -> str:
-        arguments = (self._declared(a) if isinstance(a, loops.Buffer) else a.value.name for a in program.arguments)
+        arguments = (
+            self._declared(a) if isinstance(a, loops.Buffer) else a.value.name for a in program.arguments
+        )
         lines = [f"def {program.name}({', '.join(arguments)}):"]
         lines += [f"    global {self._declared(buffer)}" for buffer in program.temporaries]
         for kernel in program.kernels:
-            axes = ", ".join(f"{tag} < {self.expression(axis.extent)}" for tag, axis in sorted(kernel.axes.items()))
+            axes = ", ".join(
+                f"{tag} < {self.expression(axis.extent)}" for tag, axis in sorted(kernel.axes.items())
+            )
             lines += [f"    launch {axes}:"] * (program.target == "cuda")
             lines += self._lines(kernel.body, "    " * (1 + (program.target == "cuda")))
         return "\n".join(lines)
@@ -73,8 +78,11 @@ class Printer:
                     yield from self._lines(s.body, indent)
                 case loops.Loop():
                     how = "range" if s.kind == "serial" else s.kind
-                    yield f"{indent}for {s.var.value.name} in {how}({self.expression(s.extent)}):"
+                    name = s.var.value.name
+                    self._loops[s.var] = name + "'" * sum(var.value.name == name for var in self._loops)
+                    yield f"{indent}for {self._loops[s.var]} in {how}({self.expression(s.extent)}):"
                     yield from self._lines(s.body, indent + "    ")
+                    del self._loops[s.var]
                 case loops.If():
                     yield f"{indent}if {' and '.join(self.expression(c, 3) for c in s.conditions)}:"
                     yield from self._lines(s.body, indent + "    ")

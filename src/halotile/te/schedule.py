@@ -61,18 +61,26 @@ class Stage:
         for position, leaf in enumerate(self._leaves):
             if leaf is axis:
                 if must_be_free and axis in self._marks:
-                    raise ArgumentValueError(f"{axis} of {self.op.name} is already set to {self._marks[axis]}")
+                    raise ArgumentValueError(
+                        f"{axis} of {self.op.name} is already set to {self._marks[axis]}"
+                    )
                 return position
         loops = ", ".join(leaf.name for leaf in self._leaves) or "none"
-        raise ArgumentValueError(f"{axis!r} is not one of the present loops of {self.op.name}, which are: {loops}")
+        raise ArgumentValueError(
+            f"{axis!r} is not one of the present loops of {self.op.name}, which are: {loops}"
+        )
 
-    def split(self, parent: IterVar, factor: int | None = None, nparts: int | None = None) -> tuple[IterVar, IterVar]:
+    def split(
+        self, parent: IterVar, factor: int | None = None, nparts: int | None = None
+    ) -> tuple[IterVar, IterVar]:
         """Two loops: the inner of ``factor`` steps, or the outer of ``nparts``. It need not divide."""
         position = self._position(parent, must_be_free=True)
         if (factor is None) == (nparts is None):
             raise ArgumentValueError("split needs exactly one of factor and nparts")
         sizes = (_positive("factor", factor), None) if nparts is None else (None, _positive("nparts", nparts))
-        outer, inner = (IterVar(f"{parent.name}.{side}", is_reduction=parent.is_reduction) for side in ("outer", "inner"))
+        outer, inner = (
+            IterVar(f"{parent.name}.{side}", is_reduction=parent.is_reduction) for side in ("outer", "inner")
+        )
         self._relations.append(Split(parent, outer, inner, *sizes))
         self._leaves[position : position + 1] = outer, inner
         return outer, inner
@@ -82,7 +90,10 @@ class Stage:
         _positive("y_factor", y_factor)
         if self._position(x_parent) == self._position(y_parent, must_be_free=True):
             raise ArgumentValueError(f"tile needs two loops, and is given {x_parent} twice")
-        (x_outer, x_inner), (y_outer, y_inner) = self.split(x_parent, x_factor), self.split(y_parent, y_factor)
+        (x_outer, x_inner), (y_outer, y_inner) = (
+            self.split(x_parent, x_factor),
+            self.split(y_parent, y_factor),
+        )
         self.reorder(x_outer, y_outer, x_inner, y_inner)
         return x_outer, y_outer, x_inner, y_inner
 
@@ -96,7 +107,9 @@ class Stage:
         first = positions[0]
         for _ in args[1:]:
             outer, inner = self._leaves[first : first + 2]
-            fused = IterVar(f"{outer.name.removesuffix('.fused')}.{inner.name}.fused", is_reduction=outer.is_reduction)
+            fused = IterVar(
+                f"{outer.name.removesuffix('.fused')}.{inner.name}.fused", is_reduction=outer.is_reduction
+            )
             self._relations.append(Fuse(outer, inner, fused))
             self._leaves[first : first + 2] = [fused]
         return self._leaves[first]
@@ -109,7 +122,9 @@ class Stage:
             self._leaves[position] = axis
 
     def _mark(self, axis: IterVar, mark: str) -> None:
-        self._position(axis, must_be_free=self._marks.get(axis) != mark if isinstance(axis, IterVar) else False)
+        self._position(
+            axis, must_be_free=self._marks.get(axis) != mark if isinstance(axis, IterVar) else False
+        )
         self._marks[axis] = mark
 
     def bind(self, ivar: IterVar, thread_ivar: IterVar) -> None:
@@ -232,7 +247,9 @@ class Schedule:
         stage, scope = self[tensor], _checked_scope(scope)
         op = stage.op
         if op._body is None or stage._relations or stage._marks:
-            raise ArgumentValueError(f"cache_write needs a computed tensor, before {op.name}'s loops are changed")
+            raise ArgumentValueError(
+                f"cache_write needs a computed tensor, before {op.name}'s loops are changed"
+            )
         axes, renamed = _copied_axes(op, ".c")
         cache = self._add(define(f"{op.name}.{scope}", axes, nodes.substitute(op._body, renamed)), scope)
         stage._restart(Operation(op._tensor, op.axis, node_of(cache(*op.axis))))
@@ -245,9 +262,13 @@ class Schedule:
         stage._position(axis)
         is_simple = len(stage._relations) == len(splits) <= 1 and all(s.parent.is_reduction for s in splits)
         if not (op._body and axis.is_reduction and is_simple) or stage._marks:
-            raise ArgumentValueError(f"rfactor needs a reduction axis of {op.name}, after at most one split of it")
+            raise ArgumentValueError(
+                f"rfactor needs a reduction axis of {op.name}, after at most one split of it"
+            )
         if op._body.dtype.is_inexact and op._body.dtype.size == 2:
-            raise ArgumentValueError(f"rfactor would round {op.name}'s partial sums to 16 bits; cast to float32")
+            raise ArgumentValueError(
+                f"rfactor would round {op.name}'s partial sums to 16 bits; cast to float32"
+            )
         reducer, term = op._body.value.op, op._body.args[0]
         domains = {own: (own._start, own._extent or indices.ONE) for own in op.reduce_axis}
         for parent, outer, inner, factor, parts in splits:
@@ -256,16 +277,28 @@ class Schedule:
             domains |= {outer: (indices.ZERO, indices.ceil_divide(extent, size)), inner: (indices.ZERO, size)}
             offset = indices.add(indices.multiply(outer._node, size), inner._node)
             term = nodes.substitute(term, {parent._node: indices.add(start, offset)})
-            term = make("select", term.dtype, nodes.compare("lt", offset, extent), term, identity_of(reducer, term.dtype))
+            term = make(
+                "select",
+                term.dtype,
+                nodes.compare("lt", offset, extent),
+                term,
+                identity_of(reducer, term.dtype),
+            )
         axes, renamed = _copied_axes(op, "")
         start, extent = domains.pop(axis)
         factored, across = IterVar(axis.name, extent), IterVar(f"{axis.name}.v", extent, is_reduction=True)
         rest = {old: IterVar(old.name, size, low, True) for old, (low, size) in domains.items()}
-        renamed |= {old._node: new._node for old, new in rest.items()} | {axis._node: indices.add(start, factored._node)}
+        renamed |= {old._node: new._node for old, new in rest.items()} | {
+            axis._node: indices.add(start, factored._node)
+        }
         term = nodes.substitute(term, renamed)
-        body = make("reduce", term.dtype, term, value=Reduction(reducer, tuple(rest.values()))) if rest else term
+        body = (
+            make("reduce", term.dtype, term, value=Reduction(reducer, tuple(rest.values()))) if rest else term
+        )
         partial = self._add(define(f"{op.name}.rf", [factored, *axes], body))
-        total = make("reduce", term.dtype, node_of(partial(across, *op.axis)), value=Reduction(reducer, (across,)))
+        total = make(
+            "reduce", term.dtype, node_of(partial(across, *op.axis)), value=Reduction(reducer, (across,))
+        )
         stage._restart(Operation(op._tensor, op.axis, total))
         return partial
 

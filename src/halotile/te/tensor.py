@@ -23,7 +23,12 @@ class IterVar(Expr):
     """An axis of a tensor or of a sum, a loop made from those, or a thread axis."""
 
     def __init__(
-        self, name: str, extent: Node | None = None, start: Node = indices.ZERO, is_reduction: bool = False, tag: str = ""
+        self,
+        name: str,
+        extent: Node | None = None,
+        start: Node = indices.ZERO,
+        is_reduction: bool = False,
+        tag: str = "",
     ) -> None:
         super().__init__(nodes.variable(_text(name), -math.inf))
         self.name, self.is_reduction, self.thread_tag = name, is_reduction, tag
@@ -43,7 +48,11 @@ class Reduction:
 def identity_of(op: str, dtype: DType) -> Node:
     if op == "add":
         return constant(0, dtype)
-    low, high = (-math.inf, math.inf) if dtype.is_inexact else (np.iinfo(dtype.storage).min, np.iinfo(dtype.storage).max)
+    low, high = (
+        (-math.inf, math.inf)
+        if dtype.is_inexact
+        else (np.iinfo(dtype.storage).min, np.iinfo(dtype.storage).max)
+    )
     return constant(low if op == "max" else high, dtype)
 
 
@@ -89,7 +98,9 @@ class Tensor:
     def __call__(self, *where: Operand) -> Expr:
         if len(where) != self.ndim:
             raise ArgumentValueError(f"{self.name} has {self.ndim} axes, and is given {len(where)} indices")
-        return Expr(make("load", self._dtype, *(_index(f"an index of {self.name}", i) for i in where), value=self))
+        return Expr(
+            make("load", self._dtype, *(_index(f"an index of {self.name}", i) for i in where), value=self)
+        )
 
     def __iter__(self) -> Any:
         raise ArgumentTypeError(f"{self.name} is a tensor and can't be iterated; pass it in a list")
@@ -121,7 +132,8 @@ def _index(what: str, given: Operand) -> Node:
         node = node.args[0]
     if node.dtype is not INDEX:
         raise ArgumentTypeError(
-            f"{what} is {given!r}, of type {node.dtype}; only whole numbers made of axes and sizes can be proved"
+            f"{what} is {given!r}, of type {node.dtype}; "
+            "only whole numbers made of axes and sizes can be proved"
         )
     return node
 
@@ -172,11 +184,15 @@ def define(name: str, axes: Sequence[IterVar], body: Node) -> Tensor:
     tensor = Tensor(name, [axis._extent for axis in axes if axis._extent], body.dtype)
     tensor.op = Operation(tensor, axes, body)
     own = {axis._node for axis in (*axes, *tensor.op.reduce_axis)}
-    for node in nodes.walk(body):
+    for node in reversed(list(nodes.walk(body))):
         if node.op == "reduce" and node is not body:
-            raise ArgumentValueError(f"{name}: a sum, max or min over axes must be the whole body; give it a stage")
+            raise ArgumentValueError(
+                f"{name}: a sum, max or min over axes must be the whole body; give it a stage"
+            )
         if node.op == "var" and node.value.low < 0 and node not in own:
-            raise ArgumentValueError(f"{name} uses the axis {node.value.name}, which is not its own or its sum's")
+            raise ArgumentValueError(
+                f"{name} uses the axis {node.value.name}, which is not its own or its sum's"
+            )
     return tensor
 
 
@@ -192,5 +208,7 @@ def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> IterVar:
     """A block, thread or virtual thread index. Its extent comes from the loop that is bound to it."""
     tag = dom if isinstance(dom, str) else tag
     if tag not in (*THREADS, *BLOCKS, VIRTUAL):
-        raise ArgumentValueError(f"the thread axis {tag!r} must be one of {', '.join((*BLOCKS, *THREADS, VIRTUAL))}")
+        raise ArgumentValueError(
+            f"the thread axis {tag!r} must be one of {', '.join((*BLOCKS, *THREADS, VIRTUAL))}"
+        )
     return IterVar(name or tag, tag=tag)

@@ -12,7 +12,10 @@ from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
 from halotile.te.executable import Executable
 from halotile.te.lowering import lower_program
 
-_MAX_STAGED_SPAN = {False: 4096, True: 256}  # By whether channels are last. A wider halo would swamp its tile.
+_MAX_STAGED_SPAN = {
+    False: 4096,
+    True: 256,
+}  # By whether channels are last. A wider halo would swamp its tile.
 _SUMS_IN_REGISTERS = 8  # Vectors: enough to hide the latency of a multiply-add.
 
 
@@ -32,7 +35,10 @@ def prepare(p: Problem) -> Runner:
     types = p.x.dtype, p.weight.dtype, p.bias.dtype if p.bias else None
     kind = _Kind(*types, p.taps, p.stride, p.dilation, p.multiplier, p.silu, p.channels_last)
     order = (0, 2, 1) if p.channels_last else (0, 1, 2)
-    x, y = (f._replace(shape=tuple(f.shape[a] for a in order), strides=tuple(f.strides[a] for a in order)) for f in (p.x, p.y))
+    x, y = (
+        f._replace(shape=tuple(f.shape[a] for a in order), strides=tuple(f.strides[a] for a in order))
+        for f in (p.x, p.y)
+    )
     run, _ = _program(kind).bind([form for form in (x, p.weight, p.bias, y) if form], [p.left], None)
 
     def run_without_bias(pointers: Sequence[int], stream: int) -> None:
@@ -46,8 +52,10 @@ def _program(kind: _Kind) -> Executable:
     wide = FLOAT64 if kind.x is FLOAT64 else FLOAT32
     lanes, span = jit.vector_bytes() // wide.size, (kind.taps - 1) * kind.dilation + 1
     # Channels by positions: what a thread holds in registers, and what it stages at once.
-    if kind.channels_last:
-        held, staged = (2 * lanes, _SUMS_IN_REGISTERS // 2), ((256, 16) if span < 8 else (64, 64 if span < 64 else 256))
+    if kind.channels_last and span < 8:
+        held, staged = (2 * lanes, _SUMS_IN_REGISTERS // 2), (1024, 8)  # Long runs, for the prefetcher.
+    elif kind.channels_last:
+        held, staged = (lanes, _SUMS_IN_REGISTERS), (64, 64 if span < 64 else 256)
     else:
         held, staged = (1, _SUMS_IN_REGISTERS * lanes), (1, 2048)
 
@@ -65,18 +73,26 @@ def _program(kind: _Kind) -> Executable:
     bias = te.placeholder((filters,), kind.bias, "bias") if kind.bias else None
 
     # The stages between are padded to whole tiles, so that the inner loop has no guard.
-    all_filters, all_outputs = ((size + tile - 1) // tile * tile for size, tile in zip((filters, outputs), held, strict=True))
+    all_filters, all_outputs = (
+        (size + tile - 1) // tile * tile for size, tile in zip((filters, outputs), held, strict=True)
+    )
 
     def sample(b: te.Expr, c: te.Expr, at: te.Expr) -> te.Expr:
         inside = te.all(c < filters, at >= left, at < length + left)
         return te.if_then_else(inside, x[arranged(b, c // kind.multiplier, at - left)].astype(wide), 0)
 
     padded = compute((batch, all_filters, (all_outputs - 1) * kind.stride + span), sample, "padded")
-    taps = te.compute((kind.taps, all_filters), lambda k, c: te.if_then_else(c < filters, weight[c, k].astype(wide), 0), "taps")
+    taps = te.compute(
+        (kind.taps, all_filters),
+        lambda k, c: te.if_then_else(c < filters, weight[c, k].astype(wide), 0),
+        "taps",
+    )
     k = te.reduce_axis((0, kind.taps), "k")
     sums = compute(
         (batch, all_filters, all_outputs),
-        lambda b, c, at: te.sum(padded[arranged(b, c, at * kind.stride + k * kind.dilation)] * taps[k, c], axis=k),
+        lambda b, c, at: te.sum(
+            padded[arranged(b, c, at * kind.stride + k * kind.dilation)] * taps[k, c], axis=k
+        ),
         "sums",
     )
 
@@ -94,7 +110,7 @@ def _program(kind: _Kind) -> Executable:
         s[y].parallel(loop)
     s[sums].compute_at(s[y], tile)
     s[sums].reorder(k, *sums.op.axis)
-    if kind.taps <= 4:
+    if kind.taps <= (32 if kind.channels_last else 4):
         s[sums].unroll(k)
     for stage, (slow, fast) in ((y, inner), (sums, sums.op.axis[1:])):
         vectors, lane = s[stage].split(fast, lanes)

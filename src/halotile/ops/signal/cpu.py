@@ -1,7 +1,6 @@
 """Correlation on the CPU: blocks of rows and outputs, on all threads, by a direct sum or an FFT."""
 
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,7 +13,8 @@ from halotile.runtime import dtypes
 from halotile.runtime.device import Runner
 from halotile.runtime.threads import parallel_for
 
-_BLOCK_OUTPUTS = 1 << 17  # With its inputs and transforms, a block stays in an L2 or L3 cache.
+# Outputs a block: enough to outweigh its Python, which holds the GIL, and few enough for an L3 cache.
+_LEAST_OUTPUTS, _MOST_OUTPUTS = 1 << 17, 1 << 20
 
 
 def prepare(problem: Problem) -> Runner:
@@ -29,8 +29,9 @@ def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
     if size and p.sum is dtypes.INT64:
         total = np.dtype(np.float64)
     step = size - taps + 1 if size else 1
-    width = min(max(_BLOCK_OUTPUTS // step, 1) * step, count)
-    height = max(_BLOCK_OUTPUTS // (width + taps), 1)
+    block = min(max(p.rows * count // 16, _LEAST_OUTPUTS), _MOST_OUTPUTS)
+    width = min(max(block // step, 1) * step, count)
+    height = max(block // (width + taps), 1)
     across = -(-count // width)
 
     @functools.lru_cache(maxsize=4)
@@ -65,7 +66,7 @@ def _fft_size(p: Problem, x: Rows, h: Rows) -> int:
         return 0
     size = cpu_fft.best_size(p.h.length, p.y.length)
     transforms = p.rows * -(-p.y.length // (size - p.h.length + 1)) + p.filters / 2
-    nanoseconds = transforms * size * math.log2(size) * cpu_fft.NANOSECONDS_PER_POINT_AND_LEVEL + 2e5
+    nanoseconds = transforms * cpu_fft.nanoseconds(size) * max(p.sum.size / 4, 1) + 2e5
     if p.method == "auto" and cpu_direct.nanoseconds(p) <= nanoseconds:
         return 0
     if p.sum is dtypes.INT64 and x.largest() * h.largest() > exact_limit(size, p.h.length):

@@ -12,13 +12,14 @@ if TYPE_CHECKING:
     from halotile import te
 
 _TAPS_PER_SUM = 256  # Sums go in blocks, so that their error grows slowly.
+_TAP_GROUP = 32
 _TILE_BYTES = 256  # Of sums in registers: enough vectors to hide the latency of a multiply-add.
 _PRODUCTS_WORTH_A_COMPILE = 1 << 18
 
 
 def nanoseconds(p: Problem) -> float:
     cost = {"float32": 1, "float64": 2, "complex64": 5, "complex128": 10, "int64": 12}[p.sum.name]
-    return p.rows * p.terms * cost * (0.03 if p.y.length * p.sum.size >= _TILE_BYTES else 0.4)
+    return p.rows * p.terms * cost * (0.025 if p.y.length * p.sum.size >= _TILE_BYTES else 0.4)
 
 
 def sums(samples: Array, filters: Array, present: range, target: Array | None = None) -> Array:
@@ -40,32 +41,47 @@ def sums(samples: Array, filters: Array, present: range, target: Array | None = 
 
 
 @functools.cache
-def _program(dtype: str) -> "te.Function":
+def _program(dtype: str, group: int) -> "te.Function":
+    """With a ``group`` above 1, the taps come in whole groups."""
     from halotile import te
     from halotile.runtime import jit
 
-    size, rows, tiles, taps = np.dtype(dtype).itemsize, te.var("rows"), te.var("tiles"), te.var("taps")
-    outputs = tiles * (_TILE_BYTES // size)
+    size, rows, tiles = np.dtype(dtype).itemsize, te.var("rows"), te.var("tiles")
+    outputs, taps, lanes = tiles * (_TILE_BYTES // size), te.var("groups") * group, jit.vector_bytes() // size
     x, h = te.placeholder((rows, outputs + taps - 1), dtype, "x"), te.placeholder((rows, taps), dtype, "h")
     n = te.reduce_axis((0, taps), "n")
     y = te.compute((rows, outputs), lambda row, j: te.sum(x[row, j + n] * h[row, n], axis=n), name="y")
     s = te.create_schedule(y.op)
-    vectors, lane = s[y].split(s[y].split(y.op.axis[1], _TILE_BYTES // size)[1], jit.vector_bytes() // size)
-    s[y].reorder(n, vectors, lane)
+    vectors, lane = s[y].split(s[y].split(y.op.axis[1], _TILE_BYTES // size)[1], lanes)
+    # Taps that are a vector apart read the same vectors of x, so together they need few loads.
+    groups, within = s[y].split(n, group)
+    apart, shift = s[y].split(within, lanes)
+    s[y].reorder(groups, shift, apart, vectors, lane)
+    s[y].unroll(apart)
     s[y].unroll(vectors)
     s[y].vectorize(lane)
     return te.build(s, [h, y, x], "llvm", "correlate")
 
 
 def _by_program(samples: Array, filters: Array, target: Array) -> Array:
-    program, tile = _program(samples.dtype.name), _TILE_BYTES // samples.itemsize
-    taps, whole = filters.shape[1], target.shape[1] // tile * tile
     if samples.strides[1] != samples.itemsize:
         samples = np.ascontiguousarray(samples)
-    if whole < target.shape[1]:
-        rest = np.zeros((len(samples), tile + taps - 1), samples.dtype)
+    if filters.shape[1] >= 3 * _TAP_GROUP:
+        _in_tiles(samples, np.pad(filters, [(0, 0), (0, -filters.shape[1] % _TAP_GROUP)]), target, _TAP_GROUP)
+        if np.isfinite(target).all():  # Or else an added zero may have met an infinity.
+            return target
+    return _in_tiles(samples, filters, target, 1)
+
+
+def _in_tiles(samples: Array, filters: Array, target: Array, group: int) -> Array:
+    program, tile = _program(samples.dtype.name, group), _TILE_BYTES // samples.itemsize
+    taps, outputs = filters.shape[1], target.shape[1]
+    whole = max(min(outputs, samples.shape[1] - taps + 1), 0) // tile * tile
+    if whole < outputs:
+        last = np.empty((len(samples), -(-(outputs - whole) // tile) * tile), samples.dtype)
+        rest = np.zeros((len(samples), last.shape[1] + taps - 1), samples.dtype)
         rest[:, : samples.shape[1] - whole] = samples[:, whole:]
-        target[:, whole:] = _by_program(rest, filters, np.empty((len(rest), tile), rest.dtype))[:, : target.shape[1] - whole]
+        target[:, whole:] = _in_tiles(rest, filters, last, group)[:, : outputs - whole]
     total = target[:, :whole]
     for first in range(0, taps if whole else 0, _TAPS_PER_SUM):
         own, block = filters[:, first : first + _TAPS_PER_SUM], np.empty_like(total) if first else total

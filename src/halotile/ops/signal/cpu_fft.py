@@ -9,7 +9,6 @@ from halotile.ops.signal import cpu_direct
 from halotile.ops.signal.cpu_rows import Array
 from halotile.ops.signal.problem import MAX_GUARDED_TAPS
 
-NANOSECONDS_PER_POINT_AND_LEVEL = 0.35
 _LOUD, _LOUD_TAP, _MAX_INFINITIES = 1 / 16, 1 / 1024, 256
 
 
@@ -18,13 +17,12 @@ def best_size(taps: int, outputs: int) -> int:
 
     whole = int(fft.next_fast_len(max(taps + outputs - 1, 2), real=True))
     sizes = [1 << bits for bits in range(max(taps.bit_length(), 9), 63) if 1 << bits < whole]
-    # Past 2^13 points a transform leaves the inner caches, and each level costs more.
-    return min(
-        (*sizes, whole),
-        key=lambda n: (
-            (-(-outputs // (n - taps + 1)) + 0.5) * n * (math.log2(n) + 3 * max(math.log2(n) - 13, 0))
-        ),
-    )
+    return min((*sizes, whole), key=lambda size: (-(-outputs // (size - taps + 1)) + 0.5) * nanoseconds(size))
+
+
+def nanoseconds(size: int) -> float:
+    """For one segment. Past 2^14 points, scipy.fft's work space leaves the inner caches."""
+    return size * (3 + 0.45 * math.log2(size) * (1 if size <= 2**14 else 2.7))
 
 
 def _windows(array: Array, length: int, step: int) -> Array:

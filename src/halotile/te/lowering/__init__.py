@@ -35,7 +35,9 @@ def lower_program(schedule: Schedule, args: Sequence[Any], target: str, name: st
     used += [a for a in arguments if isinstance(a, Node)]
     used += [node for d in defined.values() for term in d.terms for node in term[1:]]
     used += [node for kernel in kernels for s in statements(kernel.body) for node in expressions(s)]
-    sizes = tuple(node for node in nodes.walk(*used) if node.op == "var" and node not in builder.loop_variables)
+    sizes = tuple(
+        node for node in nodes.walk(*used) if node.op == "var" and node not in builder.loop_variables
+    )
     return Program(name, target, arguments, temporaries, sizes, kernels)
 
 
@@ -52,7 +54,9 @@ def _check_arguments(schedule: Schedule, tensors: list[Tensor]) -> None:
         if tensor.op._body and stage is None:
             raise ArgumentValueError(f"args names {tensor.name}, which this schedule does not compute")
         if tensor.op._body and stage and (stage._is_inlined or stage._attached):
-            raise ArgumentValueError(f"{tensor.name} is an argument, so it must be computed in full; use compute_root")
+            raise ArgumentValueError(
+                f"{tensor.name} is an argument, so it must be computed in full; use compute_root"
+            )
     for tensor in (*(op._tensor for op in schedule.outputs), *(t for t in stages if t.op._body is None)):
         if tensor not in tensors:
             raise ArgumentValueError(f"args must also name {tensor.name}")

@@ -26,12 +26,17 @@ def definitions_of(schedule: Schedule, arguments: Sequence[Tensor]) -> dict[Tens
         op, tensor = stage.op, stage.op._tensor
         if op._body is None:
             continue
-        axes, reducer = tuple(axis._node for axis in op.axis), op._body.value.op if op._body.op == "reduce" else ""
+        axes, reducer = (
+            tuple(axis._node for axis in op.axis),
+            op._body.value.op if op._body.op == "reduce" else "",
+        )
         body = nodes.rewrite(op._body.args[0] if reducer else op._body, expand)
         if stage._is_inlined:
             inlined[tensor] = axes, body
             continue
         terms = tuple((axis._node, axis._start, axis._extent or indices.ONE) for axis in op.reduce_axis)
         binds = tuple(axis.name for axis, mark in stage._marks.items() if mark in THREADS)
-        defined[tensor] = Definition(tensor.name, tensor._dtype, tensor._shape, axes, body, reducer, terms, binds)
+        defined[tensor] = Definition(
+            tensor.name, tensor._dtype, tensor._shape, axes, body, reducer, terms, binds
+        )
     return defined

@@ -1,6 +1,7 @@
 """Guards that always hold go, and the rest move out of the loops that they don't depend on."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,6 +14,21 @@ from halotile.te.proof.sets import Question, UndecidedError, within
 def tidy(body: Body, axes: Sequence[Axis], sizes: Sequence[Node]) -> Body:
     facts = [fact for axis in axes for fact in within(*axis)]
     return _tidy(body, [*facts, *(compare("le", indices.ZERO, size) for size in sizes if size.op != "const")])
+
+
+def _coarsened(condition: Node) -> Node:
+    """Without steps too small to matter: 4 * i + lane < 4 * n says no more than 4 * i < 4 * n."""
+    if condition.op not in ("lt", "le") or (condition.op == "le" and condition.args[0] is not indices.ZERO):
+        return condition
+    index, limit = condition.args if condition.op == "lt" else condition.args[::-1]
+    terms = indices.linear(index)
+    ordered = sorted(terms.keys() - {indices.ONE}, key=lambda atom: (abs(terms[atom]), [*terms].index(atom)))
+    for count in range(len(ordered) - 1, 0, -1):
+        fine = indices.combine((atom, terms[atom]) for atom in ordered[:count])
+        coarse, (low, high) = indices.subtract(index, fine), indices.bounds(fine)
+        if low >= 0 and high < math.gcd(*indices.linear(indices.subtract(coarse, limit)).values()):
+            return compare("lt", coarse, limit) if condition.op == "lt" else compare("le", limit, coarse)
+    return condition
 
 
 def _always_holds(condition: Node, facts: list[Node]) -> bool:
@@ -46,7 +62,7 @@ def _tidy(body: Body, facts: list[Node]) -> Body:
 
 def _statement(s: Statement, facts: list[Node]) -> Body:
     if isinstance(s, If):
-        kept = list(dict.fromkeys(s.conditions))
+        kept = list(dict.fromkeys(map(_coarsened, s.conditions)))
         for condition in list(kept):
             if _always_holds(condition, [*facts, *(other for other in kept if other is not condition)]):
                 kept.remove(condition)

@@ -7,7 +7,19 @@ from halotile.errors import ScheduleError
 from halotile.runtime.dtypes import FLOAT32
 from halotile.te import indices, loops, nodes
 from halotile.te.indices import ONE, ZERO
-from halotile.te.loops import Allocate, Axis, Barrier, Body, Buffer, Combine, Definition, If, Kernel, Loop, Store
+from halotile.te.loops import (
+    Allocate,
+    Axis,
+    Barrier,
+    Body,
+    Buffer,
+    Combine,
+    Definition,
+    If,
+    Kernel,
+    Loop,
+    Store,
+)
 from halotile.te.lowering.guards import tidy
 from halotile.te.lowering.regions import Leaf, Placed
 from halotile.te.nodes import Node, compare
@@ -25,7 +37,12 @@ class Builder:
         self.loop_variables = {leaf.var for stage in placed for leaf in stage.leaves.values()}
 
     def kernel(self, root: Placed) -> Kernel:
-        bound = [leaf for stage in self._family(root) for leaf in stage.leaves.values() if leaf.kind in (*THREADS, *BLOCKS)]
+        bound = [
+            leaf
+            for stage in self._family(root)
+            for leaf in stage.leaves.values()
+            if leaf.kind in (*THREADS, *BLOCKS)
+        ]
         self._axes = {}
         for tag in sorted({leaf.kind for leaf in bound}):
             extents = (leaf.extent for leaf in bound if leaf.kind == tag)
@@ -33,12 +50,17 @@ class Builder:
             self._axes[tag] = Axis(nodes.variable(tag, 0, indices.bounds(extent)[1] - 1), extent)
         self.loop_variables |= {axis.var for axis in self._axes.values()}
         renamed = {leaf.var: self._axes[leaf.kind].var for leaf in bound}
-        body = loops.map_expressions(self._stage(root), lambda node: indices.simplify(nodes.substitute(node, renamed)))
+        body = loops.map_expressions(
+            self._stage(root), lambda node: indices.simplify(nodes.substitute(node, renamed))
+        )
         sizes = [size for definition in self._buffers for size in definition.shape]
         return Kernel(tidy(body, list(self._axes.values()), sizes), self._axes)
 
     def _family(self, stage: Placed) -> list[Placed]:
-        return [stage, *(found for child in self._placed if child.parent is stage for found in self._family(child))]
+        return [
+            stage,
+            *(found for child in self._placed if child.parent is stage for found in self._family(child)),
+        ]
 
     def _physical(self, node: Node) -> Node:
         if node.op != "load":
@@ -47,14 +69,22 @@ class Builder:
         return self._buffers[node.value].load(source.where(node.args) if source else node.args)
 
     def _thread_guards(self, stage: Placed, is_reduction: bool) -> list[Node]:
-        own = [leaf for leaf in stage.leaves.values() if leaf.kind in self._axes and leaf.is_reduction == is_reduction]
+        own = [
+            leaf
+            for leaf in stage.leaves.values()
+            if leaf.kind in self._axes and leaf.is_reduction == is_reduction
+        ]
         return [compare("lt", leaf.var, leaf.extent) for leaf in own]
 
     def _guards(self, stage: Placed) -> list[Node]:
         """Where several threads would store one element, only the first does."""
         own = {leaf.kind for leaf in stage.leaves.values() if not leaf.is_reduction}
         sharing = {"global": (*THREADS, *BLOCKS), "shared": THREADS, "local": ()}[stage.buffer.scope]
-        return [compare("eq", self._axes[tag].var, ZERO) for tag in sharing if tag in self._axes and tag not in own]
+        return [
+            compare("eq", self._axes[tag].var, ZERO)
+            for tag in sharing
+            if tag in self._axes and tag not in own
+        ]
 
     def _stage(self, stage: Placed) -> Body:
         leaves, d = list(stage.leaves.values()), stage.definition
@@ -62,7 +92,11 @@ class Builder:
         inside = [*self._thread_guards(stage, False), *stage.guards]
         storing = [*self._guards(stage), *inside]
         if not d.reducer:
-            return self._nest(stage, leaves, self._guarded(storing, Store(stage.buffer, where, value, "define", stage.element)))
+            return self._nest(
+                stage,
+                leaves,
+                self._guarded(storing, Store(stage.buffer, where, value, "define", stage.element)),
+            )
 
         first = next((n for n, leaf in enumerate(leaves) if leaf.is_reduction), len(leaves))
         tile = [leaf for leaf in leaves[first:] if not leaf.is_reduction]
@@ -70,15 +104,32 @@ class Builder:
         total = self._accumulator(stage, tile, bool(across)) or stage.buffer.load(where)
         is_apart = total.value is not stage.buffer
         terms = [*self._thread_guards(stage, True), *stage.term_guards]
-        added = nodes.make(d.reducer, total.dtype, total, value if value.dtype is total.dtype else nodes.cast(value, total.dtype))
-        start = Store(total.value, total.args, identity_of(d.reducer, total.dtype), "start", () if is_apart else stage.element)
+        added = nodes.make(
+            d.reducer,
+            total.dtype,
+            total,
+            value if value.dtype is total.dtype else nodes.cast(value, total.dtype),
+        )
+        start = Store(
+            total.value,
+            total.args,
+            identity_of(d.reducer, total.dtype),
+            "start",
+            () if is_apart else stage.element,
+        )
         accumulate = Store(total.value, total.args, added, "accumulate", stage.element, stage.term)
         body = self._nest(None, tile, self._guarded([] if is_apart else storing, start))
-        body += self._nest(stage, leaves[first:], self._guarded([*(inside if is_apart else storing), *terms], accumulate))
+        body += self._nest(
+            stage, leaves[first:], self._guarded([*(inside if is_apart else storing), *terms], accumulate)
+        )
         if is_apart:
             finish = Store(stage.buffer, where, nodes.cast(total, d.dtype), "finish", stage.element)
             combined = (Combine(total, across),) if across else ()
-            body = (Allocate(total.value, body + self._nest(None, tile, combined + self._guarded(storing, finish))),)
+            body = (
+                Allocate(
+                    total.value, body + self._nest(None, tile, combined + self._guarded(storing, finish))
+                ),
+            )
         return self._nest(stage, leaves[:first], body, is_innermost=False)
 
     def _accumulator(self, stage: Placed, tile: list[Leaf], is_across_threads: bool) -> Node | None:
@@ -94,10 +145,15 @@ class Builder:
         if not fits and self._target == "cuda":
             raise ScheduleError(
                 f"{d.name} keeps too many sums open at once for a thread's registers",
-                [f"reorder {d.name} so that at most {_MAX_ACCUMULATORS['cuda']} steps lie inside its reduction loops"],
+                [
+                    f"reorder {d.name} so that at most {_MAX_ACCUMULATORS['cuda']} steps lie inside "
+                    "its reduction loops"
+                ],
             )
         name = f"{d.name}.{'sum' if d.reducer == 'add' else d.reducer}"
-        buffer = Buffer(name, FLOAT32 if is_narrow else d.dtype, tuple(leaf.extent for leaf in axes), "local", d)
+        buffer = Buffer(
+            name, FLOAT32 if is_narrow else d.dtype, tuple(leaf.extent for leaf in axes), "local", d
+        )
         return buffer.load(tuple(leaf.var for leaf in axes))
 
     @staticmethod
@@ -108,10 +164,14 @@ class Builder:
         """The loops around a body. With ``stage``, also the stages that are computed at them."""
         waiting = is_innermost  # Virtual threads become loops as far inside as they can.
         for leaf in reversed(leaves):
-            children = [child for child in self._placed if stage and child.parent is stage and child.path[-1] == leaf]
+            children = [
+                child for child in self._placed if stage and child.parent is stage and child.path[-1] == leaf
+            ]
             is_loop = not leaf.is_bound and leaf.extent is not ONE
             is_plain = not (children or leaf.is_reduction or any(isinstance(s, Combine) for s in body))
-            is_vector = waiting and is_plain and leaf.kind == "vectorize" and indices.number(leaf.extent) is not None
+            is_vector = (
+                waiting and is_plain and leaf.kind == "vectorize" and indices.number(leaf.extent) is not None
+            )
             if waiting and (children or (is_loop and not is_vector)):
                 body, waiting = self._for_virtual_threads(body), False
             body = self._with_producers(children, body)
@@ -138,13 +198,20 @@ class Builder:
         unsynchronised: set[Buffer] = set()
         for child in children:
             own = self._stage(child)
-            read = {load.value for s in loops.statements(own) for e in loops.expressions(s) for load in nodes.loads_in(e)}
+            read = {
+                load.value
+                for s in loops.statements(own)
+                for e in loops.expressions(s)
+                for load in nodes.loads_in(e)
+            }
             if read & unsynchronised:
                 own, unsynchronised = (Barrier(), *own), set()
             produced += own
             unsynchronised |= {child.buffer} if child.buffer.scope == "shared" else set()
         body = (*produced, *[Barrier()] * bool(unsynchronised), *body)
-        if any(child.buffer.scope == "shared" for child in children) and any(not leaf.is_bound and leaf.extent is not ONE for leaf in children[0].path):
+        if any(child.buffer.scope == "shared" for child in children) and any(
+            not leaf.is_bound and leaf.extent is not ONE for leaf in children[0].path
+        ):
             body += (Barrier(),)
         for child in reversed(children):
             body = (Allocate(child.buffer, body),)

@@ -69,16 +69,24 @@ def place_stages(schedule: Schedule, defined: dict[Tensor, Definition], target: 
 def _at_root(stage: Stage, d: Definition, target: str) -> Placed:
     if target == "cuda" and stage._scope in ("local", "shared"):
         repairs = [f"place it in a reader's loop: s[{d.name}].compute_at(...)", "make it global"]
-        raise ScheduleError(f"{d.name} is a launch of its own, and {stage._scope} memory ends with a launch", repairs)
+        raise ScheduleError(
+            f"{d.name} is a launch of its own, and {stage._scope} memory ends with a launch", repairs
+        )
     return Placed(d, Buffer(d.name, d.dtype, d.shape, "global", d), None, [], [ZERO] * len(d.shape), [])
 
 
-def _attached(stage: Stage, d: Definition, placed: dict[Stage, Placed], target: str) -> tuple[Placed, list[Node]]:
+def _attached(
+    stage: Stage, d: Definition, placed: dict[Stage, Placed], target: str
+) -> tuple[Placed, list[Node]]:
     assert stage._attached
     host, axis = stage._attached
     parent = placed.get(host)
     if parent is None or axis not in parent.leaves:
-        why = "is inlined, or does not come after it" if parent is None else "has since split or fused that loop"
+        why = (
+            "is inlined, or does not come after it"
+            if parent is None
+            else "has since split or fused that loop"
+        )
         repair = f"call s[{d.name}].compute_at with a present loop of a stage that reads it"
         raise ScheduleError(f"{d.name} is computed at {axis} of {host.op.name}, which {why}", [repair])
     path = [*parent.path, *list(parent.leaves.values())[: host._position(axis) + 1]]
@@ -91,7 +99,8 @@ def _attached(stage: Stage, d: Definition, placed: dict[Stage, Placed], target: 
         loops = [*reader.path, *reader.leaves.values()]
         if own and loops[: len(path)] != path:
             raise ScheduleError(
-                f"{reader.definition.name} reads {d.name} outside {axis} of {host.op.name}, where it is computed",
+                f"{reader.definition.name} reads {d.name} outside {axis} of {host.op.name}, "
+                "where it is computed",
                 [f"compute {d.name} further out, or at the root"],
             )
         reads += own
@@ -134,7 +143,9 @@ def _extents(stage: Stage, of_axes: list[Node]) -> dict[IterVar, Node]:
             extents[relation.fused] = indices.multiply(extents[relation.outer], extents[relation.inner])
             continue
         whole, given = extents[relation.parent], relation.factor or relation.parts or 1
-        fixed, other = (relation.inner, relation.outer) if relation.factor else (relation.outer, relation.inner)
+        fixed, other = (
+            (relation.inner, relation.outer) if relation.factor else (relation.outer, relation.inner)
+        )
         is_bound = stage._marks.get(fixed) in _BOUND
         extents[fixed] = constant(given if is_bound else min(given, indices.number(whole) or given))
         extents[other] = indices.ceil_divide(whole, extents[fixed])
@@ -145,7 +156,9 @@ def _kind(stage: Stage, axis: IterVar, target: str) -> str:
     mark = stage._marks.get(axis, "serial")
     if mark == "parallel" and axis.is_reduction:
         repair = "make a loop over the result parallel, or split the sum with rfactor"
-        raise ScheduleError(f"{axis} of {stage.op.name} is parallel, so threads would race on each sum", [repair])
+        raise ScheduleError(
+            f"{axis} of {stage.op.name} is parallel, so threads would race on each sum", [repair]
+        )
     is_foreign = mark == "parallel" if target == "cuda" else mark in _BOUND
     return "serial" if is_foreign or (mark == "parallel" and stage._attached) else mark
 
@@ -158,13 +171,17 @@ def _make_loops(stage: Stage, own: Placed, of_axes: list[Node], target: str) -> 
         values[axis] = ZERO if extents[axis] is ONE else var
     for r in reversed(stage._relations):
         if isinstance(r, Split):
-            values[r.parent] = indices.add(indices.multiply(values[r.outer], extents[r.inner]), values[r.inner])
+            values[r.parent] = indices.add(
+                indices.multiply(values[r.outer], extents[r.inner]), values[r.inner]
+            )
             guards = own.term_guards if r.parent.is_reduction else own.guards
             guards.append(compare("lt", values[r.parent], extents[r.parent]))
         else:
             values[r.outer] = indices.divide(values[r.fused], extents[r.inner])
             values[r.inner] = indices.remainder(values[r.fused], extents[r.inner])
-    own.element = tuple(indices.add(low, values[axis]) for low, axis in zip(own.base, stage.op.axis, strict=True))
+    own.element = tuple(
+        indices.add(low, values[axis]) for low, axis in zip(own.base, stage.op.axis, strict=True)
+    )
     own.term = tuple(indices.add(axis._start, values[axis]) for axis in stage.op.reduce_axis)
     for index, size in zip(own.element, own.definition.shape, strict=True) if own.parent else ():
         own.guards += [compare("le", ZERO, index), compare("lt", index, size)]

@@ -19,7 +19,9 @@ def prove(program: Program, known: Mapping[Node, int]) -> bool:
     except UndecidedError as error:
         if isinstance(error, NotAffineError) and program.sizes and not known:
             return False
-        repair = "keep indices to sums of axes times constants, with // and % by constants; or fuse fewer loops"
+        repair = (
+            "keep indices to sums of axes times constants, with // and % by constants; or fuse fewer loops"
+        )
         raise ScheduleError(f"the schedule can't be proved: {error}", [repair]) from None
     for buffer in set(program.arrays) - finished:
         raise ScheduleError(f"{buffer.name} is never computed")
@@ -29,7 +31,9 @@ def prove(program: Program, known: Mapping[Node, int]) -> bool:
 def _prove_kernel(case: Case, finished: set[Buffer]) -> set[Buffer]:
     """Returns the global buffers that it completes."""
     ordering.barriers_are_reached_by_all(case)
-    writes = [Access(s, s.statement.buffer, s.statement.where, s.statement.element, True) for s in case.stores()]
+    writes = [
+        Access(s, s.statement.buffer, s.statement.where, s.statement.element, True) for s in case.stores()
+    ]
     reads = [read for site in case.stores() for read in formulas.stores_follow_their_formula(case, site)]
     for access in (*writes, *reads):
         dataflow.stays_in_bounds(case, access)
@@ -44,7 +48,11 @@ def _prove_kernel(case: Case, finished: set[Buffer]) -> set[Buffer]:
         dataflow.sums_start_once(case, site)
     results = dict.fromkeys(write.buffer for write in writes if write.buffer.scope == "global")
     for buffer in results:
-        if [site.statement.role for site in case.stores(buffer)] not in (["define"], ["finish"], ["start", "accumulate"]):
+        if [site.statement.role for site in case.stores(buffer)] not in (
+            ["define"],
+            ["finish"],
+            ["start", "accumulate"],
+        ):
             raise ScheduleError(f"{buffer.name} is not written by one statement, or by one sum")
         dataflow.result_is_covered_once(case, buffer)
     ordering.conflicts_are_ordered(case, [*writes, *reads])

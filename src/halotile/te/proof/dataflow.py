@@ -14,7 +14,12 @@ def stays_in_bounds(case: Case, access: Access) -> None:
     d, stage = access.buffer.holds, access.site.statement.buffer.holds
     verb = "writes" if access.is_write else "reads"
     for index, shape, why, repairs in (
-        (access.element, d.shape, f"outside {d.name}", ["guard the read with te.if_then_else, or correct the shapes"]),
+        (
+            access.element,
+            d.shape,
+            f"outside {d.name}",
+            ["guard the read with te.if_then_else, or correct the shapes"],
+        ),
         (access.where, access.buffer.shape, f"outside the part of {d.name} that is held", []),
     ):
         limits = [limit for pair in zip(index, shape, strict=False) for limit in within(*pair)]
@@ -50,11 +55,17 @@ def _same_step(reader: Site, writer: Site) -> list[Node]:
 
 def _combined_across(case: Case, read: Access) -> tuple[Node, ...]:
     """The thread axes over which the statement just before has combined this very element."""
-    combines = [s for s in case.sites if isinstance(s.statement, Combine) and s.statement.element.value is read.buffer]
+    combines = [
+        s for s in case.sites if isinstance(s.statement, Combine) and s.statement.element.value is read.buffer
+    ]
     if not combines:
         return ()
     (site,) = combines
-    if (site.order + 1, site.loops, site.statement.element.args) != (read.site.order, read.site.loops, read.where):
+    if (site.order + 1, site.loops, site.statement.element.args) != (
+        read.site.order,
+        read.site.loops,
+        read.where,
+    ):
         raise ScheduleError(f"{read.buffer.name} is not combined where it is read")
     return tuple(site.statement.threads)
 
@@ -63,7 +74,8 @@ def _repairs(d: Definition, buffer: Buffer) -> list[str]:
     if not d.thread_binds or buffer.scope != "local":
         return []
     return [
-        f"drop {d.name}'s binds ({', '.join(d.thread_binds)}), so that each thread computes all that it reads",
+        f"drop {d.name}'s binds ({', '.join(d.thread_binds)}), "
+        "so that each thread computes all that it reads",
         f'make {d.name} shared, so that the block computes it together: s[{d.name}].set_scope("shared")',
     ]
 
@@ -82,24 +94,43 @@ def read_sees_its_element(case: Case, read: Access) -> None:
 
     for first in list(case.stores(buffer, "start")) if store.role == "accumulate" else [writer]:
         question, point = case.at(read.site, read.choices)
-        any_thread = {var: nodes.variable(var.value.name) for var in across}  # Each of them adds its own to the sum.
-        point.assume(*(limit for var in across for limit in within(any_thread[var], case.kernel.axes[var.value.name].extent)))
+        any_thread = {
+            var: nodes.variable(var.value.name) for var in across
+        }  # Each of them adds its own to the sum.
+        point.assume(
+            *(
+                limit
+                for var in across
+                for limit in within(any_thread[var], case.kernel.axes[var.value.name].extent)
+            )
+        )
         other = case.beside(point, first, [*copy, *_same_step(read.site, first)])
-        other.constraints += point.equals([*read.where, *any_thread.values()], other, [*first.statement.where, *across])
+        other.constraints += point.equals(
+            [*read.where, *any_thread.values()], other, [*first.statement.where, *across]
+        )
         if found := question.example(point, unless=other):
             who = "it" if buffer.scope == "local" else "its block"
-            raise case.refusal(stage, found[0], "reads", d, read.element, f"which {who} never wrote", _repairs(d, buffer))
+            raise case.refusal(
+                stage, found[0], "reads", d, read.element, f"which {who} never wrote", _repairs(d, buffer)
+            )
 
     question, point = case.at(read.site, read.choices)
     other = case.beside(point, writer, copy)
-    point.constraints += [*point.equals(read.where, other, store.where), point.differs(read.element, other, store.element)]
+    point.constraints += [
+        *point.equals(read.where, other, store.where),
+        point.differs(read.element, other, store.element),
+    ]
     if found := question.example(point, other):
         held = ",".join(str(value_at(index, found[0] | found[1])) for index in store.element)
-        raise case.refusal(stage, found[0], "reads", d, read.element, f"and finds {d.name}[{held}] in its place")
+        raise case.refusal(
+            stage, found[0], "reads", d, read.element, f"and finds {d.name}[{held}] in its place"
+        )
 
     if store.role == "accumulate":
         question, point = case.at(read.site, read.choices)
-        sum_has_every_term(case, question, point, read.where, read.element, writer, [*copy, *_same_step(read.site, writer)])
+        sum_has_every_term(
+            case, question, point, read.where, read.element, writer, [*copy, *_same_step(read.site, writer)]
+        )
         _happens_once(case, writer, copy, [*store.where, *store.term])
 
 
@@ -116,20 +147,26 @@ def sum_has_every_term(
     other.constraints += point.equals([*where, *terms], other, [*store.where, *store.term])
     if found := question.example(point, unless=other):
         missing = ", ".join(f"{term.value.name} = {found[0][term]}" for term in terms)
-        repairs = ["bind a sum's axis only to threads of one block, or split the sum with rfactor"] * bool(terms)
+        repairs = ["bind a sum's axis only to threads of one block, or split the sum with rfactor"] * bool(
+            terms
+        )
         why = f"without its term {missing}" if terms else "unwritten"
         raise case.refusal(d, found[0], "leaves", d, element, why, repairs + _repairs(d, store.buffer))
 
 
 def _happens_once(case: Case, site: Site, copy: Sequence[Node], key: Sequence[Node]) -> None:
     store: Store = site.statement
-    steps = [var for var in (*case.blocks, *case.threads, *(loop.var for loop in site.loops)) if var not in copy]
+    steps = [
+        var for var in (*case.blocks, *case.threads, *(loop.var for loop in site.loops)) if var not in copy
+    ]
     question, point = case.at(site)
     other = case.beside(point, site, copy)
     point.constraints += [*point.equals(key, other, key), point.precedes(steps, other)]
     if found := question.example(point, other):
         d, verb = store.buffer.holds, "adds a term to" if store.role == "accumulate" else "writes"
-        raise case.refusal(d, found[0], verb, d, store.element, f"and {case.who(found[0] | found[1])} does so again")
+        raise case.refusal(
+            d, found[0], verb, d, store.element, f"and {case.who(found[0] | found[1])} does so again"
+        )
 
 
 def sums_start_once(case: Case, writer: Site) -> None:

@@ -45,7 +45,11 @@ def stores_follow_their_formula(case: Case, site: Site) -> list[Access]:
         seen.add(pair)
         if meant.dtype is INDEX and not nodes.loads_in(meant):
             _indices_agree(case, site, meant, actual, choices, wrong)
-        elif (meant.op, meant.dtype, meant.op == "load" or meant.value) != (actual.op, actual.dtype, meant.op == "load" or actual.value):
+        elif (meant.op, meant.dtype, meant.op == "load" or meant.value) != (
+            actual.op,
+            actual.dtype,
+            meant.op == "load" or actual.value,
+        ):
             raise wrong
         elif meant.op == "load":
             if actual.value.holds is not meant.value:
@@ -58,7 +62,9 @@ def stores_follow_their_formula(case: Case, site: Site) -> list[Access]:
     return reads
 
 
-def _indices_agree(case: Case, site: Site, meant: Node, actual: Node, choices: Choices, wrong: ScheduleError) -> None:
+def _indices_agree(
+    case: Case, site: Site, meant: Node, actual: Node, choices: Choices, wrong: ScheduleError
+) -> None:
     question, point = case.at(site, choices)
     try:
         point.constraints.append(point.differs([meant], point, [actual]))
@@ -77,4 +83,6 @@ def _claims_exist(case: Case, site: Site) -> None:
     for index, (_, start, extent) in zip(store.term, d.terms, strict=False):
         limits += within(nodes.make("sub", INDEX, index, start), extent)
     if found := case.violation(site, limits):
-        raise case.refusal(d, found, "computes", d, store.element, "beyond the tensor or the range of its sum")
+        raise case.refusal(
+            d, found, "computes", d, store.element, "beyond the tensor or the range of its sum"
+        )

@@ -17,7 +17,9 @@ def buffer_bytes(buffer: Buffer, sizes: Mapping[Node, int]) -> int:
 
 
 def private_buffers(kernel: Kernel, scope: str) -> list[Buffer]:
-    return [s.buffer for s in loops.statements(kernel.body) if isinstance(s, Allocate) and s.buffer.scope == scope]
+    return [
+        s.buffer for s in loops.statements(kernel.body) if isinstance(s, Allocate) and s.buffer.scope == scope
+    ]
 
 
 def index_bits(program: Program, sizes: Mapping[Node, int], reaches: Sequence[int]) -> int:
@@ -26,10 +28,15 @@ def index_bits(program: Program, sizes: Mapping[Node, int], reaches: Sequence[in
     for kernel in program.kernels:
         everything = list(loops.statements(kernel.body))
         known: dict[Node, indices.Interval] = {size: (value, value) for size, value in sizes.items()}
-        for var, extent in (*kernel.axes.values(), *((s.var, s.extent) for s in everything if isinstance(s, Loop))):
+        for var, extent in (
+            *kernel.axes.values(),
+            *((s.var, s.extent) for s in everything if isinstance(s, Loop)),
+        ):
             known[var] = 0, max(indices.evaluate(extent, sizes) - 1, 0)
         used = nodes.walk(*(node for s in everything for node in loops.expressions(s)))
-        largest = max([largest, *(abs(end) for n in used if n.dtype is INDEX for end in indices.bounds(n, known))])
+        largest = max(
+            [largest, *(abs(end) for n in used if n.dtype is INDEX for end in indices.bounds(n, known))]
+        )
     if largest >= 2**60:
         raise ScheduleError(f"an index of {program.name} can reach {largest:.3g}, which is too near 64 bits")
     # A flat offset sums a few such terms, in any order, so 32 bits are kept only with room to spare.
@@ -46,15 +53,27 @@ def launch_fits(kernel: Kernel, sizes: Mapping[Node, int], gpu: Gpu, other_share
     for kind, limits in (("thread", MAX_BLOCK), ("block", MAX_GRID)):
         for axis, extent, limit in zip("xyz", kernel.extents(kind), limits, strict=True):
             if known(extent) and (count := indices.evaluate(extent, sizes)) > limit:
-                repair = "split that loop and bind only a part" + ", or bind it to blockIdx.x" * (limit == MAX_GRID[1])
-                raise ScheduleError(f"{stage} binds {count:,} steps to {kind}Idx.{axis}, whose limit is {limit:,}", [repair])
+                repair = "split that loop and bind only a part" + ", or bind it to blockIdx.x" * (
+                    limit == MAX_GRID[1]
+                )
+                raise ScheduleError(
+                    f"{stage} binds {count:,} steps to {kind}Idx.{axis}, whose limit is {limit:,}", [repair]
+                )
     block = [indices.evaluate(extent, sizes) for extent in kernel.extents("thread") if known(extent)]
     if math.prod(block) > MAX_THREADS_PER_BLOCK:
-        message = f"{stage} has blocks of {tuple(block)}, or {math.prod(block):,} threads, and the limit is 1,024"
+        message = (
+            f"{stage} has blocks of {tuple(block)}, or {math.prod(block):,} threads, and the limit is 1,024"
+        )
         raise ScheduleError(message, ["use smaller factors for the loops that are bound to threads"])
-    for scope, limit, extra in (("shared", gpu.shared_per_block, other_shared), ("local", MAX_LOCAL_BYTES, 0)):
+    for scope, limit, extra in (
+        ("shared", gpu.shared_per_block, other_shared),
+        ("local", MAX_LOCAL_BYTES, 0),
+    ):
         buffers = [buffer for buffer in private_buffers(kernel, scope) if known(*buffer.shape)]
         if (needed := sum(buffer_bytes(buffer, sizes) for buffer in buffers) + extra) > limit:
             names = ", ".join(buffer.name for buffer in buffers)
-            message = f"{names} of {stage} need {needed:,} bytes of {scope} memory, and the {gpu.name} allows {limit:,}"
+            message = (
+                f"{names} of {stage} need {needed:,} bytes of {scope} memory, "
+                f"and the {gpu.name} allows {limit:,}"
+            )
             raise ScheduleError(message, ["use smaller tiles, or compute them at an inner loop"])

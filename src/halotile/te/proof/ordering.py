@@ -15,7 +15,9 @@ def barriers_are_reached_by_all(case: Case) -> None:
         if isinstance(site.statement, Barrier | Combine):
             deciding = nodes.variables_in(*(loop.extent for loop in site.loops)) - set(case.program.sizes)
             if site.conditions or deciding:
-                raise ScheduleError("a barrier lies under a guard, so some threads of a block would never reach it")
+                raise ScheduleError(
+                    "a barrier lies under a guard, so some threads of a block would never reach it"
+                )
 
 
 def _has_barrier(case: Case, after: Site | None, before: Site | None, inside: Sequence[Loop]) -> bool:
@@ -43,7 +45,13 @@ def _unordered(case: Case, first: Site, second: Site) -> Iterator[tuple[list[Nod
 
 
 def _no_conflict(
-    case: Case, a: Access, b: Access, sharing: Sequence[Node], differing: Sequence[Node], later: Node | None, why: str
+    case: Case,
+    a: Access,
+    b: Access,
+    sharing: Sequence[Node],
+    differing: Sequence[Node],
+    later: Node | None,
+    why: str,
 ) -> None:
     if not differing:
         return
@@ -63,10 +71,14 @@ def conflicts_are_ordered(case: Case, accesses: Sequence[Access]) -> None:
             continue
         if a.buffer.scope != "local":
             for same, later in _unordered(case, a.site, b.site):
-                _no_conflict(case, a, b, [*case.blocks, *same], case.threads, later, "with no barrier between")
+                _no_conflict(
+                    case, a, b, [*case.blocks, *same], case.threads, later, "with no barrier between"
+                )
         if a.buffer.scope == "global" and a.is_write:
             workers = [loop.var for site in case.sites for loop in site.loops if loop.kind == "parallel"]
-            _no_conflict(case, a, b, [], [*case.blocks, *dict.fromkeys(workers)], None, "in another block or worker")
+            _no_conflict(
+                case, a, b, [], [*case.blocks, *dict.fromkeys(workers)], None, "in another block or worker"
+            )
         if a is b and a.site.loops and a.site.loops[-1].kind == "vectorize":
             *outer, lanes = (loop.var for loop in a.site.loops)
             _no_conflict(case, a, b, [*case.blocks, *case.threads, *outer], [lanes], None, "in another lane")

@@ -69,11 +69,17 @@ class Point:
         if node.op == "select" and _is_about_indices(node.args[0]):
             if node not in self.names:
                 cases = [(self.condition(node.args[0], n == 1), self.index(node.args[n])) for n in (1, 2)]
-                self.constraints.append(either(f"{when} and {self.name(node)} = {value}" for when, value in cases))
+                self.constraints.append(
+                    either(f"{when} and {self.name(node)} = {value}" for when, value in cases)
+                )
             return self.names[node]
         if node.op in ("add", "sub", "min", "max"):
             a, b = map(self.index, node.args)
-            return f"{node.op}({a}, {b})" if node.op[0] == "m" else f"({a} {'+' if node.op == 'add' else '-'} {b})"
+            return (
+                f"{node.op}({a}, {b})"
+                if node.op[0] == "m"
+                else f"({a} {'+' if node.op == 'add' else '-'} {b})"
+            )
         if node.op in ("mul", "floordiv", "mod"):
             for operand, factor in (node.args, node.args[::-1])[: 2 if node.op == "mul" else 1]:
                 if nodes.variables_in(factor) <= known.keys() and indices.is_arithmetic(factor):
@@ -91,7 +97,10 @@ class Point:
             return "0 = 0" if bool(node.value) == holds else "0 = 1"
         if not _is_about_indices(node):
             return "0 = 0"
-        return f"{self.index(node.args[0])} {(_SIGNS if holds else _OPPOSITE)[node.op]} {self.index(node.args[1])}"
+        return (
+            f"{self.index(node.args[0])} {(_SIGNS if holds else _OPPOSITE)[node.op]} "
+            f"{self.index(node.args[1])}"
+        )
 
     def assume(self, *conditions: Node, holds: bool = True) -> None:
         texts = [self.condition(condition, holds) for condition in conditions]
@@ -141,7 +150,9 @@ class Question:
     def is_impossible(self, *points: Point) -> bool:
         return self.example(*points, wanted=False) is None
 
-    def example(self, *points: Point, unless: Point | None = None, wanted: bool = True) -> list[dict[Node, int]] | None:
+    def example(
+        self, *points: Point, unless: Point | None = None, wanted: bool = True
+    ) -> list[dict[Node, int]] | None:
         """The least values that meet all assumptions, and for which no ``unless`` exists. None if there are none."""
         import islpy
 
@@ -152,8 +163,13 @@ class Question:
             try:
                 found = _SOLVER.parse(f"{{ {space} : {assumed} }}")
                 if unless and not found.is_empty():
-                    hidden, excuse = ", ".join(unless.names.values()), " and ".join(unless.constraints) or "0 = 0"
-                    excused = _SOLVER.parse(f"{{ {space} : {f'exists ({hidden} : {excuse})' if hidden else excuse} }}")
+                    hidden, excuse = (
+                        ", ".join(unless.names.values()),
+                        " and ".join(unless.constraints) or "0 = 0",
+                    )
+                    excused = _SOLVER.parse(
+                        f"{{ {space} : {f'exists ({hidden} : {excuse})' if hidden else excuse} }}"
+                    )
                     found = found.subtract(excused)
                 if found.is_empty():
                     return None
@@ -166,5 +182,7 @@ class Question:
                     sample = found.sample_point()
             except islpy.Error as error:
                 raise UndecidedError("the solver gave up on its index arithmetic") from error
-            values = iter(sample.get_coordinate_val(islpy.dim_type.set, n).to_python() for n in range(len(names)))
+            values = iter(
+                sample.get_coordinate_val(islpy.dim_type.set, n).to_python() for n in range(len(names))
+            )
             return [{**self.known, **{node: next(values) for node in point.names}} for point in points]

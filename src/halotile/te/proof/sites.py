@@ -16,7 +16,9 @@ class Site(NamedTuple):
     order: int  # In the kernel's text.
     loops: tuple[Loop, ...]
     conditions: tuple[Node, ...]
-    allocations: Mapping[Buffer, int]  # For each private buffer in reach: how many of the loops lie outside it.
+    allocations: Mapping[
+        Buffer, int
+    ]  # For each private buffer in reach: how many of the loops lie outside it.
 
     def loops_shared_with(self, other: "Site") -> list[Loop]:
         return [loop for loop in self.loops if loop in other.loops]
@@ -41,7 +43,9 @@ def sites_in(body: Body) -> list[Site]:
             elif isinstance(s, If):
                 visit(s.body, around._replace(conditions=around.conditions + s.conditions))
             elif isinstance(s, Allocate):
-                visit(s.body, around._replace(allocations={**around.allocations, s.buffer: len(around.loops)}))
+                visit(
+                    s.body, around._replace(allocations={**around.allocations, s.buffer: len(around.loops)})
+                )
             else:
                 found.append(around._replace(statement=s, order=len(found)))
 
@@ -78,7 +82,9 @@ class Case:
         point = question.point()
         if not self.known:
             point.assume(*(compare("le", indices.ZERO, size) for size in self.program.sizes))
-            shapes = {size: None for b in (*self.program.arrays, *self.program.temporaries) for size in b.shape}
+            shapes = {
+                size: None for b in (*self.program.arrays, *self.program.temporaries) for size in b.shape
+            }
             point.assume(*(compare("lt", indices.ZERO, size) for size in shapes if size.op != "const"))
         return question, point
 
@@ -101,7 +107,9 @@ class Case:
         question, point = self.anywhere()
         return question, self.enter(point, site, choices)
 
-    def beside(self, point: Point, site: Site, sharing: Sequence[Node], choices: Sequence[tuple[Node, bool]] = ()) -> Point:
+    def beside(
+        self, point: Point, site: Site, sharing: Sequence[Node], choices: Sequence[tuple[Node, bool]] = ()
+    ) -> Point:
         """A step of another site that agrees with the point on those variables."""
         sizes = () if self.known else self.program.sizes
         return self.enter(point.copy([*sizes, *sharing]), site, choices)
@@ -135,11 +143,15 @@ class Case:
         block, thread = self._position("block", values), self._position("thread", values)
         text = f"{self.who(values)} {what} {tensor.name}[{','.join(map(str, index))}], {why}"
         loops = {loop.var: None for site in self.sites for loop in site.loops}
-        steps, sizes = ({v.value.name: values[v] for v in group if v in values} for group in (loops, self.program.sizes))
+        steps, sizes = (
+            {v.value.name: values[v] for v in group if v in values} for group in (loops, self.program.sizes)
+        )
         place = ["block ({},{},{})".format(*block)] * (self.program.target == "cuda")
         place += [f"{name} = {value}" for name, value in (steps | sizes).items()]
         message = f"while computing {stage.name}, {text}" + (f" (at {', '.join(place)})" if place else "")
-        return ScheduleError(message, repairs, Witness(text, stage.name, tensor.name, index, block, thread, steps, sizes))
+        return ScheduleError(
+            message, repairs, Witness(text, stage.name, tensor.name, index, block, thread, steps, sizes)
+        )
 
 
 def value_at(node: Node, values: Mapping[Node, int]) -> int:

@@ -10,7 +10,9 @@ from halotile.te.nodes import Node
 
 def packing_of(form: Form) -> str:
     """How much of an array's layout the code may assume: "dense", "rows" (a last stride of 1) or "any"."""
-    differs = [n > 1 and a != b for n, a, b in zip(form.shape, form.strides, dense_strides(form.shape), strict=True)]
+    differs = [
+        n > 1 and a != b for n, a, b in zip(form.shape, form.strides, dense_strides(form.shape), strict=True)
+    ]
     return "dense" if not any(differs) else "any" if differs[-1] else "rows"
 
 
@@ -55,5 +57,7 @@ def holds_in_all_lanes(conditions: Sequence[Node], lane: Node, lanes: int) -> li
         rise = slope(indices.subtract(*condition.args), lane)
         if rise is None or (rise and condition.op not in ("lt", "le")):
             return None
-        ends.append(indices.simplify(nodes.substitute(condition, {lane: nodes.constant((lanes - 1) * (rise > 0))})))
+        ends.append(
+            indices.simplify(nodes.substitute(condition, {lane: nodes.constant((lanes - 1) * (rise > 0))}))
+        )
     return ends

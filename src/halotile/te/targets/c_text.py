@@ -45,7 +45,11 @@ class Names:
             base = re.sub(r"[^A-Za-z0-9]+", "_", wanted).strip("_")[:60] or "unnamed"
             if base in _RESERVED or re.fullmatch(rf"\d.*|cuda.*|CU.*|[A-Z_0-9]{{4,}}|NAN|EOF|{_MATH}", base):
                 base = f"v_{base}"
-            name = next(n for n in (base, *(f"{base}_{i}" for i in range(2, len(self._taken) + 3))) if n not in self._taken)
+            name = next(
+                n
+                for n in (base, *(f"{base}_{i}" for i in range(2, len(self._taken) + 3)))
+                if n not in self._taken
+            )
             self._given[thing] = name
             self._taken.add(name)
         return self._given[thing]
@@ -57,14 +61,20 @@ def is_narrow(dtype: DType) -> bool:
 
 def with_helpers(code: str) -> str:
     """The code, after the includes and helpers that it uses."""
-    parts = [f"#include <cuda_{kind}.h>" for kind, name in (("fp16", "__half"), ("bf16", "__nv_bfloat16")) if name in code]
+    parts = [
+        f"#include <cuda_{kind}.h>"
+        for kind, name in (("fp16", "__half"), ("bf16", "__nv_bfloat16"))
+        if name in code
+    ]
     parts += [text for name, text in _helpers().items() if re.search(rf"\b{name}\b", code)]
     return "\n\n".join([*parts, code])
 
 
 @functools.cache
 def _helpers() -> dict[str, str]:
-    paragraphs = resources.files("halotile.te.targets").joinpath("helpers.cuh").read_text().strip().split("\n\n")[1:]
+    paragraphs = (
+        resources.files("halotile.te.targets").joinpath("helpers.cuh").read_text().strip().split("\n\n")[1:]
+    )
     return {re.findall(r"(?:__device__ T|\)) (\w+)(?:\(| \{)", text)[0]: text for text in paragraphs}
 
 
@@ -121,6 +131,8 @@ class CText:
                 return self.text(args[0], TIGHTEST), TIGHTEST
             case "cast":
                 return self._converted(dtype, self.text(args[0])), TIGHTEST
+            case "unrounded":
+                return self._spelled(args[0])
             case "neg" | "not":
                 return ("-" if op == "neg" else "!") + self.text(args[0], TIGHTEST), _UNARY
             case "select":
@@ -133,10 +145,17 @@ class CText:
                 return f"{self.text(args[0], binds)} {sign} {self.text(args[1], 4)}", binds
             case "and" | "or" | "xor":
                 sign = {"and": "&", "or": "|", "xor": "^"}[op]
-                return self._converted(dtype, f"{self.text(args[0], _UNARY)} {sign} {self.text(args[1], _UNARY)}"), TIGHTEST
-        is_natural = dtype is INDEX and op in ("floordiv", "mod") and all(indices.bounds(a)[0] >= 0 for a in args)
+                return self._converted(
+                    dtype, f"{self.text(args[0], _UNARY)} {sign} {self.text(args[1], _UNARY)}"
+                ), TIGHTEST
+        is_natural = (
+            dtype is INDEX and op in ("floordiv", "mod") and all(indices.bounds(a)[0] >= 0 for a in args)
+        )
         if op in _CALLED and not (is_natural and (indices.bounds(args[1])[0] > 0)):
-            return f"{_CALLED[op]}<{self.type_of(dtype)}>({self.text(args[0])}, {self.text(args[1])})", TIGHTEST
+            return (
+                f"{_CALLED[op]}<{self.type_of(dtype)}>({self.text(args[0])}, {self.text(args[1])})",
+                TIGHTEST,
+            )
         sign, binds = _INFIX[op]
         text = f"{self.text(args[0], binds + (binds == 4))} {sign} {self.text(args[1], binds + 1)}"
         is_promoted = dtype.size < 4 and not dtype.is_inexact and dtype is not BOOL
@@ -150,9 +169,17 @@ class CText:
         value, dtype = node.value, node.dtype
         if not dtype.is_inexact:
             suffix = "u" * dtype.name.startswith(("uint32", "uint64")) + "ll" * (dtype.size == 8)
-            return str(bool(value)).lower() if dtype is BOOL else "(1ll << 63)" if value == -(2**63) else f"{value}{suffix}"
+            return (
+                str(bool(value)).lower()
+                if dtype is BOOL
+                else "(1ll << 63)"
+                if value == -(2**63)
+                else f"{value}{suffix}"
+            )
         with np.errstate(over="ignore"):
             rounded = np.float64(value) if dtype is FLOAT64 else np.float32(value)
         if np.isfinite(rounded):
             return str(rounded) + ("" if dtype is FLOAT64 else "f")
-        return "-" * bool(rounded < 0) + f"__int_as_float({'0x7fc00000' if np.isnan(rounded) else '0x7f800000'})"
+        return (
+            "-" * bool(rounded < 0) + f"__int_as_float({'0x7fc00000' if np.isnan(rounded) else '0x7f800000'})"
+        )

@@ -28,17 +28,26 @@ def print_program(
     program: Program, addressing: Addressing, aligned: Sequence[bool], bits: int, sizes: Mapping[Node, int]
 ) -> Printed:
     """``sizes`` are needed only where the size of a private buffer depends on them."""
-    misaligned = {buffer for buffer, is_aligned in zip(program.arrays, aligned, strict=True) if not is_aligned}
+    misaligned = {
+        buffer for buffer, is_aligned in zip(program.arrays, aligned, strict=True) if not is_aligned
+    }
     writers = [_KernelWriter(kernel, addressing, misaligned, bits, sizes) for kernel in program.kernels]
     stem = Names().of(None, program.name)
     entries = [f"{stem}_kernel{n if len(writers) > 1 else ''}" for n in range(len(writers))]
     texts = [writer.write(entry) for writer, entry in zip(writers, entries, strict=True)]
-    return Printed(with_helpers("\n\n".join(texts)) + "\n", entries, [(w.dynamic_bytes, w.cell_bytes) for w in writers])
+    return Printed(
+        with_helpers("\n\n".join(texts)) + "\n", entries, [(w.dynamic_bytes, w.cell_bytes) for w in writers]
+    )
 
 
 class _KernelWriter:
     def __init__(
-        self, kernel: Kernel, addressing: Addressing, misaligned: set[Buffer], bits: int, sizes: Mapping[Node, int]
+        self,
+        kernel: Kernel,
+        addressing: Addressing,
+        misaligned: set[Buffer],
+        bits: int,
+        sizes: Mapping[Node, int],
     ) -> None:
         self._kernel, self._addressing, self._misaligned, self._sizes = kernel, addressing, misaligned, sizes
         self._index = "int" if bits == 32 else "long long"
@@ -49,9 +58,15 @@ class _KernelWriter:
         self.dynamic_bytes = self.cell_bytes = 0
 
     def _name(self, thing: Buffer | Node) -> str:
-        if isinstance(thing, Node) and thing.value.name in self._kernel.axes and self._kernel.axes[thing.value.name].var is thing:
+        if (
+            isinstance(thing, Node)
+            and thing.value.name in self._kernel.axes
+            and self._kernel.axes[thing.value.name].var is thing
+        ):
             return self._names.of(thing, thing.value.name[0] + thing.value.name[-1])
-        return self._names.of(thing, thing.name if isinstance(thing, Buffer) else _shortened(thing.value.name))
+        return self._names.of(
+            thing, thing.name if isinstance(thing, Buffer) else _shortened(thing.value.name)
+        )
 
     def _leaf(self, node: Node) -> str:
         if node.op == "var":
@@ -82,11 +97,15 @@ class _KernelWriter:
         ]
         parameters += [f"{self._index} {self._name(scalar)}" for scalar in self._addressing.scalars]
         if axes := sorted(self._kernel.axes.items()):
-            self._add(f"const {self._index} {', '.join(f'{self._name(axis.var)} = {tag}' for tag, axis in axes)};")
+            self._add(
+                f"const {self._index} {', '.join(f'{self._name(axis.var)} = {tag}' for tag, axis in axes)};"
+            )
         self._declare_shared()
         self._body(self._kernel.body)
         bounds = f"__launch_bounds__({self._threads or MAX_THREADS_PER_BLOCK})"
-        return "\n".join([f'extern "C" __global__ void {bounds} {entry}({", ".join(parameters)}) {{', *self._lines, "}"])
+        return "\n".join(
+            [f'extern "C" __global__ void {bounds} {entry}({", ".join(parameters)}) {{', *self._lines, "}"]
+        )
 
     def _count(self, buffer: Buffer) -> int:
         return max(indices.evaluate(buffer.strides[0], self._sizes), 1)
@@ -98,13 +117,17 @@ class _KernelWriter:
                 self._add(f"__shared__ {s.element.dtype.cuda} {self._names.of(s, 'cells')}[{count}];")
                 self.cell_bytes += count * s.element.dtype.size + VECTOR_BYTES
         buffers = private_buffers(self._kernel, "shared")
-        is_static = sum(buffer_bytes(b, self._sizes) for b in buffers) + self.cell_bytes <= DEFAULT_SHARED_PER_BLOCK
+        is_static = (
+            sum(buffer_bytes(b, self._sizes) for b in buffers) + self.cell_bytes <= DEFAULT_SHARED_PER_BLOCK
+        )
         if not is_static:
             self._add("extern __shared__ __align__(16) char arena[];")
         for buffer in buffers:
             name, kind = self._name(buffer), buffer.dtype.cuda
             if is_static:
-                self._add(f"__shared__ __align__(16) {kind} {name}[{self._count(buffer)}];")
+                # Whole vectors, since the compiler may widen the last read.
+                count = buffer_bytes(buffer, self._sizes) // buffer.dtype.size
+                self._add(f"__shared__ __align__(16) {kind} {name}[{count}];")
             else:
                 self._add(f"{kind}* const {name} = reinterpret_cast<{kind}*>(arena + {self.dynamic_bytes});")
                 self.dynamic_bytes += buffer_bytes(buffer, self._sizes)
@@ -139,7 +162,9 @@ class _KernelWriter:
         if loop.kind != "serial":
             self._add("#pragma unroll" if (indices.number(loop.extent) or 0) <= 256 else "#pragma unroll 16")
         name = self._name(loop.var)
-        return self._block(f"for ({self._index} {name} = 0; {name} < {self._c.text(loop.extent, 5)}; {name}++)")
+        return self._block(
+            f"for ({self._index} {name} = 0; {name} < {self._c.text(loop.extent, 5)}; {name}++)"
+        )
 
     def _store(self, s: Store) -> None:
         own = s.buffer.load(s.where)
@@ -154,7 +179,11 @@ class _KernelWriter:
     def _lanes_combined(self, s: Combine) -> int:
         """The width, where the threads are neighbouring lanes of one warp."""
         width = indices.number(self._kernel.extents("thread")[0]) or 0
-        return width if [var.value.name for var in s.threads] == ["threadIdx.x"] and width and WARP % width == 0 else 0
+        return (
+            width
+            if [var.value.name for var in s.threads] == ["threadIdx.x"] and width and WARP % width == 0
+            else 0
+        )
 
     def _combine(self, s: Combine) -> None:
         element, kind = self._leaf(s.element), s.element.dtype.cuda
@@ -166,11 +195,17 @@ class _KernelWriter:
         for var in self._kernel.variables("thread"):
             extent = self._kernel.axes[var.value.name].extent
             if var in s.threads:
-                rank, count = indices.add(indices.multiply(rank, extent), var), indices.multiply(count, extent)
+                rank, count = (
+                    indices.add(indices.multiply(rank, extent), var),
+                    indices.multiply(count, extent),
+                )
             else:
                 group = indices.add(indices.multiply(group, extent), var)
         first, *rest = map(self._c.text, (indices.multiply(group, count), rank, count))
-        self._add(f"{element} = combine_threads({element}, &{self._names.of(s, 'cells')}[{first}], {', '.join(rest)}, {op});")
+        self._add(
+            f"{element} = combine_threads({element}, &{self._names.of(s, 'cells')}[{first}], "
+            f"{', '.join(rest)}, {op});"
+        )
 
     def _vector_loop(self, loop: Loop) -> None:
         """Wide accesses where all lanes are on and aligned, and the plain loop otherwise."""
@@ -188,7 +223,11 @@ class _KernelWriter:
             width = nodes.constant(min(lanes, VECTOR_BYTES // load.dtype.size))
             if (off := indices.remainder(start, width)) is not indices.ZERO:
                 conditions.append(nodes.compare("eq", off, indices.ZERO))
-        with self._block(f"if ({self._all(list(dict.fromkeys(conditions)))})") if conditions else contextlib.nullcontext():
+        with (
+            self._block(f"if ({self._all(list(dict.fromkeys(conditions)))})")
+            if conditions
+            else contextlib.nullcontext()
+        ):
             self._wide_accesses(loop, store, wide)
         if conditions:
             with self._block("else"), self._loop(loop):
@@ -198,7 +237,13 @@ class _KernelWriter:
     def _wide_start(self, load: Node, loop: Loop) -> Node | None:
         lanes, buffer = loop.extent.value, load.value
         width = min(lanes, VECTOR_BYTES // load.dtype.size)
-        if buffer.scope == "local" or buffer in self._misaligned or lanes % width or width.bit_count() != 1 or lanes > 32:
+        if (
+            buffer.scope == "local"
+            or buffer in self._misaligned
+            or lanes % width
+            or width.bit_count() != 1
+            or lanes > 32
+        ):
             return None
         if self._addressing.lane_step(load, loop.var) != 1:
             return None
@@ -217,12 +262,18 @@ class _KernelWriter:
                 for first in range(0, lanes, width)
             ]
             is_one = len(places) == 1
-            self._in_vectors[load] = f"{name}[{lane}]" if is_one else f"{name}[{lane} / {width}][{lane} % {width}]"
+            self._in_vectors[load] = (
+                f"{name}[{lane}]" if is_one else f"{name}[{lane} / {width}][{lane} % {width}]"
+            )
             declared = f"{kind} {name}" + ("" if is_one else f"[{len(places)}]")
             value = places[0] if is_one else f"{{{', '.join(places)}}}"
-            self._add(f"{declared};" if load is own and store.role != "accumulate" else f"{declared} = {value};")
+            self._add(
+                f"{declared};" if load is own and store.role != "accumulate" else f"{declared} = {value};"
+            )
             if load is own:
-                write_back = [f"{place} = {name}{'' if is_one else f'[{n}]'};" for n, place in enumerate(places)]
+                write_back = [
+                    f"{place} = {name}{'' if is_one else f'[{n}]'};" for n, place in enumerate(places)
+                ]
         with self._loop(loop):
             self._store(store)
         for line in write_back:
@@ -232,7 +283,9 @@ class _KernelWriter:
 
 def _shortened(loop: str) -> str:
     """i.inner.outer becomes i.io."""
-    return re.sub(r"(\.(inner|outer|fused)){2,}$", lambda found: "." + "".join(w[:1] for w in found[0].split(".")), loop)
+    return re.sub(
+        r"(\.(inner|outer|fused)){2,}$", lambda found: "." + "".join(w[:1] for w in found[0].split(".")), loop
+    )
 
 
 def _unconditional_loads(value: Node) -> list[Node]:

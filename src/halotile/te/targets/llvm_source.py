@@ -20,7 +20,9 @@ _MAX_LANES, _MAX_UNROLLED_STORES = 64, 256
 
 def parallel_loops(kernel: Kernel) -> dict[Node, Node]:
     """Their variables and extents."""
-    return {s.var: s.extent for s in loops.statements(kernel.body) if isinstance(s, Loop) and s.kind == "parallel"}
+    return {
+        s.var: s.extent for s in loops.statements(kernel.body) if isinstance(s, Loop) and s.kind == "parallel"
+    }
 
 
 def print_program(program: Program, addressing: Addressing) -> str:
@@ -42,7 +44,10 @@ class _KernelWriter:
         v.known |= {scalar: v.fresh("%size") for scalar in addressing.scalars}
         self._ranges = {var: (v.fresh("%start"), v.fresh("%stop")) for var in parallel_loops(self._kernel)}
         parameters = [("ptr", pointer) for pointer in v.pointers.values()]
-        parameters += [("i64", word) for word in (*v.known.values(), *(w for pair in self._ranges.values() for w in pair))]
+        parameters += [
+            ("i64", word)
+            for word in (*v.known.values(), *(w for pair in self._ranges.values() for w in pair))
+        ]
 
         on_heap, failed = self._allocate()
         with self._when(v.emit(f"xor i1 {failed}, true")):
@@ -51,11 +56,23 @@ class _KernelWriter:
             v.call("void", "free", ("ptr", pointer))
         v.lines.append(f"  ret i32 {v.emit(f'zext i1 {failed} to i32')}")
         declared = ", ".join(f"{kind}{' noalias' * (kind == 'ptr')} {word}" for kind, word in parameters)
-        lines = [f'define internal i32 @{name}.body({declared}) "min-legal-vector-width"="512" {{', "entry:", *v.lines, "}"]
+        lines = [
+            f'define internal i32 @{name}.body({declared}) "min-legal-vector-width"="512" {{',
+            "entry:",
+            *v.lines,
+            "}",
+        ]
         lines += ["", f'define i32 @{name}(ptr %table) "min-legal-vector-width"="512" {{']
         for n, (kind, word) in enumerate(parameters):
-            lines += [f"  %at{n} = getelementptr i64, ptr %table, i64 {n}", f"  {word} = load {kind}, ptr %at{n}"]
-        lines += [f"  %status = call i32 @{name}.body({', '.join(map(' '.join, parameters))})", "  ret i32 %status", "}"]
+            lines += [
+                f"  %at{n} = getelementptr i64, ptr %table, i64 {n}",
+                f"  {word} = load {kind}, ptr %at{n}",
+            ]
+        lines += [
+            f"  %status = call i32 @{name}.body({', '.join(map(' '.join, parameters))})",
+            "  ret i32 %status",
+            "}",
+        ]
         return "\n".join(lines)
 
     def _allocate(self) -> tuple[list[str], str]:
@@ -63,9 +80,14 @@ class _KernelWriter:
         for buffer in private_buffers(self._kernel, "local"):
             count = indices.number(buffer.strides[0])
             if count is not None and count * buffer.dtype.size <= _MAX_STACK_BYTES:
-                v.pointers[buffer] = v.emit(f"alloca [{max(count, 1)} x {stored_type(buffer.dtype)}], align 64")
+                v.pointers[buffer] = v.emit(
+                    f"alloca [{max(count, 1)} x {stored_type(buffer.dtype)}], align 64"
+                )
                 continue
-            size = v.emit(f"mul i64 {v.get(indices.extreme('max', buffer.strides[0], indices.ONE))}, {buffer.dtype.size}")
+            size = v.emit(
+                f"mul i64 {v.get(indices.extreme('max', buffer.strides[0], indices.ONE))}, "
+                f"{buffer.dtype.size}"
+            )
             v.pointers[buffer] = v.call("ptr", "malloc", ("i64", size))
             failed = v.emit(f"or i1 {failed}, {v.emit(f'icmp eq ptr {v.pointers[buffer]}, null')}")
             on_heap.append(v.pointers[buffer])
@@ -101,7 +123,10 @@ class _KernelWriter:
                         self._body(s.body)
                 case Loop() if s.kind == "vectorize" and 1 < s.extent.value <= _MAX_LANES:
                     self._vector_loop(s)
-                case Loop() if s.kind == "unroll" and 0 < (indices.number(s.extent) or 0) * self._copies <= _MAX_UNROLLED_STORES:
+                case Loop() if (
+                    s.kind == "unroll"
+                    and 0 < (indices.number(s.extent) or 0) * self._copies <= _MAX_UNROLLED_STORES
+                ):
                     self._unrolled(s)
                 case Loop():
                     self._loop(s)

@@ -1,10 +1,11 @@
 """Expressions as LLVM's text, for one lane or for a vector of them."""
 
 import contextlib
+import functools
 import itertools
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -12,9 +13,16 @@ from halotile.runtime.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, I
 from halotile.te import indices, nodes
 from halotile.te.loops import Buffer
 from halotile.te.nodes import INDEX, Node, constant, make
-from halotile.te.targets.addressing import Addressing
+from halotile.te.targets.addressing import Addressing, holds_in_all_lanes
 
-_INTRINSICS = {"abs": "fabs", "sqrt": "sqrt", "floor": "floor", "ceil": "ceil", "trunc": "trunc", "rint": "rint"}
+_INTRINSICS = {
+    "abs": "fabs",
+    "sqrt": "sqrt",
+    "floor": "floor",
+    "ceil": "ceil",
+    "trunc": "trunc",
+    "rint": "rint",
+}
 _ORDERED = {"lt": "olt", "le": "ole", "eq": "oeq", "ne": "une"}
 
 
@@ -88,13 +96,20 @@ class Values:
     def get(self, node: Node, lanes: int = 1) -> str:
         if node not in self.known:
             self.known[node] = self._evaluate(node, self.width(node))
-        return self._splat(self.known[node], scalar_type(node.dtype), lanes) if lanes > self.width(node) else self.known[node]
+        return (
+            self._splat(self.known[node], scalar_type(node.dtype), lanes)
+            if lanes > self.width(node)
+            else self.known[node]
+        )
 
     def _splat(self, value: str, kind: str, lanes: int) -> str:
         if lanes == 1:
             return value
         first = self.emit(f"insertelement {_vector(kind, lanes)} poison, {kind} {value}, i32 0")
-        return self.emit(f"shufflevector {_vector(kind, lanes)} {first}, {_vector(kind, lanes)} poison, <{lanes} x i32> zeroinitializer")
+        return self.emit(
+            f"shufflevector {_vector(kind, lanes)} {first}, {_vector(kind, lanes)} poison, "
+            f"<{lanes} x i32> zeroinitializer"
+        )
 
     def both(self, mask: str, other: str) -> str:
         return self.emit(f"and <{self.lanes} x i1> {mask}, {other}") if mask else other
@@ -104,7 +119,9 @@ class Values:
         kind = _vector(scalar_type(dtype), lanes)
         if op == "const":
             with np.errstate(over="ignore"):
-                rounded = node.value if dtype is FLOAT64 or not dtype.is_inexact else float(np.float32(node.value))
+                rounded = (
+                    node.value if dtype is FLOAT64 or not dtype.is_inexact else float(np.float32(node.value))
+                )
             return f"0x{struct.pack('>d', rounded).hex()}" if dtype.is_inexact else str(node.value)
         if op == "var":
             return f"<{', '.join(f'i64 {lane}' for lane in range(lanes))}>"
@@ -112,13 +129,17 @@ class Values:
             return {"load": self._load, "select": self._select, "call": self._math}[op](node, lanes)
         a, *rest = (self.get(arg, lanes) for arg in node.args)
         given = node.args[0].dtype
+        if op == "unrounded":
+            return a
         if op == "cast":
             return self._cast(a, given, dtype, lanes)
         if op == "power_of_two":
             bits = self.emit(f"shl {_vector('i32', lanes)} {a}, {self._splat('23', 'i32', lanes)}")
             return self.emit(f"bitcast {_vector('i32', lanes)} {bits} to {kind}")
         if op in ("neg", "not"):
-            return self.emit(f"fneg {kind} {a}" if op == "neg" else f"xor {kind} {a}, {self._splat('true', 'i1', lanes)}")
+            return self.emit(
+                f"fneg {kind} {a}" if op == "neg" else f"xor {kind} {a}, {self._splat('true', 'i1', lanes)}"
+            )
         (b,), sign = rest, "s" if _is_signed(given) else "u"
         if op in nodes.COMPARISONS:
             how = f"fcmp {_ORDERED[op]}" if given.is_inexact else f"icmp {sign * (op[0] == 'l')}{op}"
@@ -130,7 +151,11 @@ class Values:
             return self._divide(node, lanes)
         if op in ("quotient", "rest"):
             return self.emit(f"{sign}{'div' if op == 'quotient' else 'rem'} {kind} {a}, {b}")
-        return self.emit(f"f{op} contract {kind} {a}, {b}" if dtype.is_inexact else f"{op}{' nsw' * (dtype is INDEX)} {kind} {a}, {b}")
+        return self.emit(
+            f"f{op} contract {kind} {a}, {b}"
+            if dtype.is_inexact
+            else f"{op}{' nsw' * (dtype is INDEX)} {kind} {a}, {b}"
+        )
 
     def _divide(self, node: Node, lanes: int) -> str:
         """As in Python and NumPy, and with no trap for a divisor of 0 or -1."""
@@ -138,25 +163,38 @@ class Values:
         zero, one = constant(0, dtype), constant(1, dtype)
         if dtype is INDEX and indices.bounds(a)[0] >= 0 and indices.bounds(b)[0] > 0:
             kind = _vector("i64", lanes)
-            return self.emit(f"{'udiv' if node.op == 'floordiv' else 'urem'} {kind} {self.get(a, lanes)}, {self.get(b, lanes)}")
+            return self.emit(
+                f"{'udiv' if node.op == 'floordiv' else 'urem'} {kind} {self.get(a, lanes)}, "
+                f"{self.get(b, lanes)}"
+            )
         is_odd = nodes.compare("eq", b, zero)
-        is_odd = make("or", BOOL, is_odd, nodes.compare("eq", b, constant(-1, dtype))) if _is_signed(dtype) else is_odd
+        is_odd = (
+            make("or", BOOL, is_odd, nodes.compare("eq", b, constant(-1, dtype)))
+            if _is_signed(dtype)
+            else is_odd
+        )
         safe = make("select", dtype, is_odd, one, b)
         rest = make("rest", dtype, a, safe)
         differ = make("xor", BOOL, nodes.compare("lt", rest, zero), nodes.compare("lt", safe, zero))
         is_short = make("and", BOOL, nodes.compare("ne", rest, zero), differ)
         if node.op == "mod":
             return self.get(make("add", dtype, rest, make("select", dtype, is_short, b, zero)), lanes)
-        floored = make("sub", dtype, make("quotient", dtype, a, safe), make("select", dtype, is_short, one, zero))
+        floored = make(
+            "sub", dtype, make("quotient", dtype, a, safe), make("select", dtype, is_short, one, zero)
+        )
         return self.get(make("select", dtype, is_odd, make("mul", dtype, a, b), floored), lanes)
 
     def _cast(self, value: str, given: DType, wanted: DType, lanes: int) -> str:
         start, end = (_vector(scalar_type(dtype), lanes) for dtype in (given, wanted))
         if wanted is BOOL:
-            return self.emit(f"{'fcmp une' if given.is_inexact else 'icmp ne'} {start} {value}, zeroinitializer")
+            return self.emit(
+                f"{'fcmp une' if given.is_inexact else 'icmp ne'} {start} {value}, zeroinitializer"
+            )
         if given.is_inexact and not wanted.is_inexact:
             types = ".".join(_mangled(scalar_type(dtype), lanes) for dtype in (wanted, given))
-            return self.call(end, f"llvm.fpto{'s' if _is_signed(wanted) else 'u'}i.sat.{types}", (start, value))
+            return self.call(
+                end, f"llvm.fpto{'s' if _is_signed(wanted) else 'u'}i.sat.{types}", (start, value)
+            )
         if start != end:
             if given.is_inexact:
                 how = "fpext" if wanted is FLOAT64 else "fptrunc"
@@ -171,7 +209,11 @@ class Values:
     def _narrow(self, value: str, dtype: DType, lanes: int) -> str:
         start, end, words = (_vector(kind, lanes) for kind in (scalar_type(dtype), stored_type(dtype), "i32"))
         if dtype is not BFLOAT16:
-            return value if start == end else self.emit(f"{'zext' if dtype is BOOL else 'fptrunc'} {start} {value} to {end}")
+            return (
+                value
+                if start == end
+                else self.emit(f"{'zext' if dtype is BOOL else 'fptrunc'} {start} {value} to {end}")
+            )
         sixteen, one, half, nan = (self._splat(str(n), "i32", lanes) for n in (16, 1, 0x7FFF, 0x7FC00000))
         bits = self.emit(f"bitcast {start} {value} to {words}")
         odd = self.emit(f"and {words} {self.emit(f'lshr {words} {bits}, {sixteen}')}, {one}")
@@ -196,58 +238,93 @@ class Values:
             return self.get(_exponential(nodes.cast(node.args[0], FLOAT32)), lanes)
         kind, values = _vector(element, lanes), [self.get(arg, lanes) for arg in node.args]
         if node.value in _INTRINSICS:
-            return self.call(kind, f"llvm.{_INTRINSICS[node.value]}.{_mangled(element, lanes)}", (kind, values[0]))
+            return self.call(
+                kind, f"llvm.{_INTRINSICS[node.value]}.{_mangled(element, lanes)}", (kind, values[0])
+            )
         name, result = node.value + "f" * (element == "float"), "poison"
         if lanes == 1:
             return self.call(element, name, *((element, value) for value in values))
         for lane in range(lanes):
-            own = self.call(element, name, *((element, self.emit(f"extractelement {kind} {v}, i32 {lane}")) for v in values))
+            own = self.call(
+                element,
+                name,
+                *((element, self.emit(f"extractelement {kind} {v}, i32 {lane}")) for v in values),
+            )
             result = self.emit(f"insertelement {kind} {result}, {element} {own}, i32 {lane}")
         return result
 
     def _select(self, node: Node, lanes: int) -> str:
         """A side that reads memory runs only where it is chosen."""
-        condition, kind = node.args[0], _vector(scalar_type(node.dtype), lanes)
-        flags, chosen = _vector("i1", self.width(condition)), self.get(condition)
-        reads = any(load not in self.known for side in node.args[1:] for load in nodes.loads_in(side))
-        if reads and self.width(condition) == 1:
-            labels, results = [self.fresh("side") for _ in range(3)], []
-            self.lines.append(f"  br i1 {chosen}, label %{labels[0]}, label %{labels[1]}")
-            for label, side in zip(labels, node.args[1:], strict=False):
-                self.start(label)
-                with self.scope():
-                    results.append(f"[{self.get(side, lanes)}, %{self.block}]")
-                self.lines.append(f"  br label %{labels[2]}")
-            self.start(labels[2])
-            return self.emit(f"phi {kind} {', '.join(results)}")
-        sides = []
+        condition, chosen, otherwise = node.args
+        if not any(load not in self.known for side in (chosen, otherwise) for load in nodes.loads_in(side)):
+            return self._blend(node, lanes, with_masks=False)
+        if self.lane is None or self.width(condition) == 1:
+            return self._branch(node, lanes, condition, lambda: self.get(otherwise, lanes))
+        # Padding is rare, so it pays to ask first whether every lane is inside.
+        parts = _conjuncts(condition)
+        is_affine = all(part.op in nodes.COMPARISONS and part.args[0].dtype is INDEX for part in parts)
+        if is_affine and (ends := holds_in_all_lanes(parts, self.lane, lanes)):
+            everywhere = functools.reduce(functools.partial(make, "and", BOOL), ends)
+            return self._branch(node, lanes, everywhere, lambda: self._blend(node, lanes, with_masks=True))
+        return self._blend(node, lanes, with_masks=True)
+
+    def _branch(self, node: Node, lanes: int, condition: Node, otherwise: Callable[[], str]) -> str:
+        labels, results, flag = [self.fresh("side") for _ in range(3)], [], self.get(condition)
+        self.lines.append(f"  br i1 {flag}, label %{labels[0]}, label %{labels[1]}")
+        for label, side in zip(labels, (lambda: self.get(node.args[1], lanes), otherwise), strict=False):
+            self.start(label)
+            with self.scope():
+                results.append(f"[{side()}, %{self.block}]")
+            self.lines.append(f"  br label %{labels[2]}")
+        self.start(labels[2])
+        return self.emit(f"phi {_vector(scalar_type(node.dtype), lanes)} {', '.join(results)}")
+
+    def _blend(self, node: Node, lanes: int, with_masks: bool) -> str:
+        condition, kind, sides = node.args[0], _vector(scalar_type(node.dtype), lanes), []
+        flags = f"{_vector('i1', self.width(condition))} {self.get(condition)}"
         for side, when in zip(node.args[1:], (condition, make("not", BOOL, condition)), strict=True):
-            with self.scope(self.both(self.mask, self.get(when))) if reads else contextlib.nullcontext():
+            with self.scope(self.both(self.mask, self.get(when))) if with_masks else contextlib.nullcontext():
                 sides.append(self.get(side, lanes))
-        return self.emit(f"select {flags} {chosen}, {kind} {sides[0]}, {kind} {sides[1]}")
+        return self.emit(f"select {flags}, {kind} {sides[0]}, {kind} {sides[1]}")
 
     def _address(self, load: Node, lanes: int) -> tuple[str, bool]:
         """A pointer to the first lane's element if they are adjacent, or else a vector of pointers."""
         offset, kind, base = self.addressing.offset(load), stored_type(load.dtype), self.pointers[load.value]
         if lanes > 1 and self.lane and self.addressing.lane_step(load, self.lane) == 1:
             offset, lanes = indices.simplify(nodes.substitute(offset, {self.lane: indices.ZERO})), 1
-        return self.emit(f"getelementptr {kind}, ptr {base}, {_vector('i64', lanes)} {self.get(offset, lanes)}"), lanes == 1
+        return self.emit(
+            f"getelementptr {kind}, ptr {base}, {_vector('i64', lanes)} {self.get(offset, lanes)}"
+        ), lanes == 1
 
-    def _masked(self, verb: str, load: Node, lanes: int, address: str, is_adjacent: bool, value: str = "") -> str:
+    def _masked(
+        self, verb: str, load: Node, lanes: int, address: str, is_adjacent: bool, value: str = ""
+    ) -> str:
         kind, pointer = _vector(stored_type(load.dtype), lanes), "ptr" if is_adjacent else f"<{lanes} x ptr>"
         verb = verb if is_adjacent else {"load": "gather", "store": "scatter"}[verb]
         name = f"llvm.masked.{verb}.{_mangled(stored_type(load.dtype), lanes)}.{'p0' if is_adjacent else f'v{lanes}p0'}"
-        common = (pointer, address), ("i32", str(load.dtype.size)), (f"<{lanes} x i1>", self.mask or self._splat("true", "i1", lanes))
-        return self.call("void", name, (kind, value), *common) if value else self.call(kind, name, *common, (kind, "zeroinitializer"))
+        common = (
+            (pointer, address),
+            ("i32", str(load.dtype.size)),
+            (f"<{lanes} x i1>", self.mask or self._splat("true", "i1", lanes)),
+        )
+        return (
+            self.call("void", name, (kind, value), *common)
+            if value
+            else self.call(kind, name, *common, (kind, "zeroinitializer"))
+        )
 
     def _load(self, node: Node, lanes: int) -> str:
         kind = _vector(stored_type(node.dtype), lanes)
         address, is_adjacent = self._address(node, lanes)
         if lanes == 1 and self.mask:  # If no lane wants it, it may not exist.
-            wanted = self.call("i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (f"<{self.lanes} x i1>", self.mask))
+            wanted = self.call(
+                "i1", f"llvm.vector.reduce.or.v{self.lanes}i1", (f"<{self.lanes} x i1>", self.mask)
+            )
             address = self.emit(f"select i1 {wanted}, ptr {address}, ptr @nothing")
         if lanes == 1 or (is_adjacent and not self.mask):
-            return self._widen(self.emit(f"load {kind}, ptr {address}, align {node.dtype.size}"), node.dtype, lanes)
+            return self._widen(
+                self.emit(f"load {kind}, ptr {address}, align {node.dtype.size}"), node.dtype, lanes
+            )
         return self._widen(self._masked("load", node, lanes, address, is_adjacent), node.dtype, lanes)
 
     def store(self, target: Node, value: Node) -> None:
@@ -255,9 +332,18 @@ class Values:
         stored = self._narrow(self.get(value, lanes), target.dtype, lanes)
         address, is_adjacent = self._address(target, lanes)
         if is_adjacent and not self.mask:
-            self.lines.append(f"  store {_vector(stored_type(target.dtype), lanes)} {stored}, ptr {address}, align {target.dtype.size}")
+            self.lines.append(
+                f"  store {_vector(stored_type(target.dtype), lanes)} {stored}, ptr {address}, "
+                f"align {target.dtype.size}"
+            )
         else:
             self._masked("store", target, lanes, address, is_adjacent, stored)
+
+
+def _conjuncts(condition: Node) -> list[Node]:
+    return (
+        [part for arg in condition.args for part in _conjuncts(arg)] if condition.op == "and" else [condition]
+    )
 
 
 def _exponential(x: Node) -> Node:
@@ -273,6 +359,9 @@ def _exponential(x: Node) -> Node:
     for power in reversed(range(7)):
         result = do("add", do("mul", result, rest), 1 / math.factorial(power))
     half = make("call", FLOAT32, do("mul", whole, 0.5), value="floor")
-    for part in (half, do("sub", whole, half)):  # In two steps, so that subnormals and overflow come out right.
+    for part in (
+        half,
+        do("sub", whole, half),
+    ):  # In two steps, so that subnormals and overflow come out right.
         result = do("mul", result, make("power_of_two", FLOAT32, nodes.cast(do("add", part, 127), INT32)))
     return result
