@@ -17,10 +17,11 @@ from halotile.errors import (
     UnjudgedError,
 )
 from halotile.ops.depthwise import depthwise_conv1d
+from halotile.ops.elementwise import add, divide, elementwise, multiply, subtract
 from halotile.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
-    from halotile import check, signal, te
+    from halotile import check, plan, signal, te
     from halotile.check.emulation import emulate
 
 __version__ = "0.1.0"
@@ -40,7 +41,7 @@ __all__ = [
     "get_num_threads",
     "set_num_threads",
     "signal",
-    "te",
+    "te", "add", "divide", "elementwise", "multiply", "subtract", "plan",
 ]
 
 

@@ -100,7 +100,7 @@ def test_unjudged(body, options, words):
 
 def test_emulate_raises_on_a_faulty_launch(monkeypatch):
     def one_block_short(problem, target):
-        launch = gpu.general(problem, threads=32)
+        launch = gpu.general(problem, target, threads=32)
         return type(launch)(**{**vars(launch), "block": (16, 1, 1)})
 
     monkeypatch.setattr(gpu, "choose_launch", one_block_short)

@@ -4,6 +4,7 @@ import math
 
 from halotile.check.catalog import Triple
 from halotile.check.module import Kernel
+from halotile.plan import grids
 from halotile.runtime.gpus import (
     DEFAULT_SHARED_PER_BLOCK,
     MAX_BLOCK,
@@ -39,5 +40,4 @@ def refusal(kernel: Kernel, grid: Triple, block: Triple, shared: int, shared_lim
 
 def blocks_per_sm(gpu: Gpu, threads: int, shared: int) -> int:
     """An upper bound: unoptimised code says nothing about registers."""
-    warps = -(-threads // WARP)
-    return min(gpu.blocks_per_sm, gpu.threads_per_sm // (warps * WARP), gpu.shared_per_sm // (shared + 1024))
+    return grids.blocks_per_sm(gpu, threads, shared=shared)

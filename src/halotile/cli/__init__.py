@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from halotile.cli import bench, check, demo, info
+from halotile.cli import bench, check, demo, info, plan
 from halotile.errors import HalotileError
 
 app = typer.Typer(
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(cls=check.CheckCommand)(check.check)
-for command in (bench.bench, info.info, demo.demo):
+for command in (plan.plan, bench.bench, info.info, demo.demo):
     app.command()(command)
 
 

@@ -24,6 +24,9 @@ class Framework:
     asynchronous = False
     immutable = False
     promote = staticmethod(dtypes.promote_like_numpy)
+    default_float = dtypes.FLOAT64
+    # Whether arrays with no axes, and NumPy's scalars, promote like Python numbers.
+    has_weak_scalars = False
 
     def view(self, array: Any, name: str) -> ArrayView:
         return dlpack.read(array, name)[0]
@@ -118,6 +121,7 @@ class _NumPy(Framework):
 
 class _Torch(Framework):
     name = "torch"
+    default_float, has_weak_scalars = dtypes.FLOAT32, True
     promote = staticmethod(dtypes.promote_like_torch)
     asynchronous = True
 
@@ -278,6 +282,7 @@ class _CuPy(Framework):
 
 class _Jax(Framework):
     name = "JAX"
+    default_float = dtypes.FLOAT32
     promote = staticmethod(dtypes.promote_like_torch)
     immutable = True
 

@@ -57,7 +57,10 @@ class Workshop:
     """A temporary folder with copies of the sources, and links to the folders that they include from."""
 
     def __init__(self, folder: Path, gpu: Gpu, options: Options, limits: Limits) -> None:
-        self.folder, self.limits, self._gpu = folder, limits, gpu
+        self.folder, self.limits = folder, limits
+        self._target = ["-G", f"-arch={gpu.arch.replace('sm', 'compute')}"]
+        if options.is_optimised:
+            self._target = [f"-arch={gpu.arch}", "-Xptxas=-v"]
         self._texts: dict[str, str] = {}
         self._aliases: dict[str, str] = {}
         self._includes = [self._link(path) for path in options.include_dirs]
@@ -99,7 +102,7 @@ class Workshop:
         """Compile one copy. Returns the log."""
         (self.folder / "prelude.h").write_text(prelude)
         folders = [*self._local_includes[name], "ours", "forwards", *self._includes]
-        command = [str(toolkit().nvcc), name, "-G", f"-arch={self._gpu.arch.replace('sm', 'compute')}"]
+        command = [str(toolkit().nvcc), name, *self._target]
         command += ["-std=c++17"] * (not name.endswith(".c"))
         command += ["--expt-relaxed-constexpr", "--extended-lambda", "-diag-warn=175"]
         command += [*(f"-I{folder}" for folder in folders), "-include", "defines.h", "-include", "prelude.h"]
@@ -163,5 +166,7 @@ def compile_kernel(
         copy = shop.add(source, f"__device__ auto {_ENTRY} = {name};")
         log = shop.nvcc(copy, ["-ptx", "-o", "kernel.ptx"], usual_includes(source.text) + prelude)
         ptx = (shop.folder / "kernel.ptx").read_text(errors="replace")
+        if options.is_optimised:
+            log = shop.nvcc(copy, ["-cubin", "-o", "kernel.cubin"], usual_includes(source.text) + prelude)
         entry = re.search(rf"\b{_ENTRY} = ([\w$]+)", ptx)
-        return dataclasses.replace(shop.compiled(ptx, log), entry=entry[1] if entry else name)
+        return dataclasses.replace(shop.compiled(ptx, log), entry=entry[1] if entry else name, log=log)

@@ -102,8 +102,12 @@ def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options) -> Compil
     prelude = options.as_header + (HEADERS / "nvrtc_basics.h").read_text() + implied_lines(source.text)
     headers = ((_PRELUDE, prelude), *((header, "") for header in _BUILT_IN))
     folders = (*filter(None, [source.folder]), *options.include_dirs, *toolkit, HEADERS)
-    flags = [f"--gpu-architecture={gpu.arch.replace('sm', 'compute')}", "--std=c++17", "--device-debug"]
+    flags = [f"--gpu-architecture={gpu.arch.replace('sm', 'compute')}", "--device-debug"]
+    if options.is_optimised:  # A hit in the driver's cache would leave the log empty.
+        flags = [f"--gpu-architecture={gpu.arch}", "--ptxas-options=-v"]
+        flags += ["--no-cache"] * (nvrtc.compiler().version >= (12, 9))
     flags += [
+        "--std=c++17",
         "--diag-warn=175",
         f"--pre-include={_PRELUDE}",
         *(f"--include-path={folder}" for folder in folders),
@@ -115,4 +119,4 @@ def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options) -> Compil
     compiled = Compiled(
         binary.code.decode(errors="replace"), binary.symbol, {source.name: source.text}, toolkit, aliases
     )
-    return dataclasses.replace(compiled, remarks=remarks_in(log, compiled))
+    return dataclasses.replace(compiled, remarks=remarks_in(log, compiled), log=log)

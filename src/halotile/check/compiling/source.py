@@ -39,6 +39,7 @@ class Source(NamedTuple):
 class Options(NamedTuple):
     include_dirs: tuple[str, ...] = ()
     defines: tuple[str, ...] = ()
+    is_optimised: bool = False  # For the log's register counts, and not for the machine.
 
     @classmethod
     def of(cls, include_dirs: Iterable[PathLike] | PathLike | None, defines: Defines | None) -> "Options":
@@ -83,6 +84,7 @@ class Compiled:
     )  # The compiler's folders, and what they stand for.
     remarks: tuple[Remark, ...] = ()
     ptx_name: str = "kernel.ptx"
+    log: str = ""
 
     def user_file(self, path: str) -> str | None:
         """The name to show for one of the compiler's paths, or None in a library."""

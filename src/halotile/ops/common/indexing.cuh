@@ -25,18 +25,19 @@ template <typename T> HT_INLINE T* advance(T* pointer, int count, int step_bytes
   return (T*)((const char*)pointer + i64(count) * step_bytes);
 }
 
-// Division of numbers below 2^31 in three instructions. indexing.py makes the constants.
-struct Divisor {
-  unsigned value, magic, shift;
+// Division of numbers whose top bit is clear, with no division instruction. indexing.py makes the constants.
+template <typename U> struct DivisorOf {
+  U value, magic, shift;
 
-  HT_INLINE unsigned divide(unsigned number) const { return (__umulhi(number, magic) + number) >> shift; }
+  HT_INLINE U divide(U number) const { return ((sizeof(U) == 4 ? __umulhi(number, magic) : U(__umul64hi(number, magic))) + number) >> shift; }
 
   // Takes the fastest coordinate off a flat index.
-  HT_INLINE unsigned pop(unsigned& index) const {
-    const unsigned quotient = divide(index), remainder = index - quotient * value;
+  HT_INLINE U pop(U& index) const {
+    const U quotient = divide(index), remainder = index - quotient * value;
     index = quotient;
     return remainder;
   }
 };
+using Divisor = DivisorOf<unsigned>;
 
 }  // namespace halotile

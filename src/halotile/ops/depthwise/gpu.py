@@ -10,9 +10,10 @@ from typing import NamedTuple
 from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.depthwise.arguments import POINTERS, Geometry, conv_type, kernel, tiled_launch
 from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Problem
+from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.dtypes import BFLOAT16, FLOAT64
-from halotile.runtime.gpus import MAX_GRID, WARP, Gpu
+from halotile.runtime.gpus import WARP, Gpu
 from halotile.runtime.view import VECTOR_BYTES, Form
 
 _ANY_SHIFT = -1
@@ -27,11 +28,11 @@ _MAX_SPAN = 2**24  # Offsets within a row's tile are 32-bit.
 def choose_launch(p: Problem, gpu: Gpu) -> Launch:
     """The first kernel, in order of preference, that can take the problem."""
     if p.x.size == 0 or _has_wide_steps(p):
-        return general(p)
+        return general(p, gpu)
     if p.channels_last:
         band = _prefers_band(p) and (channels_band(p, gpu) or rows_band(p, gpu))
-        return band or channels_window(p) or general(p)
-    return (_prefers_band(p) and rows_band(p, gpu)) or rows_window(p) or rows_band(p, gpu) or general(p)
+        return band or channels_window(p) or general(p, gpu)
+    return (_prefers_band(p) and rows_band(p, gpu)) or rows_window(p) or rows_band(p, gpu) or general(p, gpu)
 
 
 def _has_wide_steps(p: Problem) -> bool:
@@ -52,10 +53,9 @@ def _prefers_band(p: Problem) -> bool:
     return (core.tensor or p.x.dtype is FLOAT64) and p.taps * filled > 18
 
 
-def general(p: Problem, threads: int = 256) -> Launch:
-    blocks = min(ceil_div(p.y.size, threads), MAX_GRID[0])
+def general(p: Problem, gpu: Gpu, threads: int = 256) -> Launch:
     source = kernel("general", p, p.channels_last, threads)
-    return Launch(source, (blocks, 1, 1), (threads, 1, 1), POINTERS, (Geometry(p),))
+    return Launch(source, grids.striding(gpu, p.y.size, threads), (threads, 1, 1), POINTERS, (Geometry(p),))
 
 
 def channels_window(p: Problem) -> Launch | None:
@@ -129,7 +129,7 @@ def rows_band(p: Problem, gpu: Gpu, warps: int = 4) -> Launch | None:
     # Tiles computed together share their reads of the band. That costs registers, and pays once it is deep.
     group = tiles if slabs or (core.tensor and core.depth > 256) else 1
     light = group == 1 and p.x.dtype is p.weight.dtype
-    blocks = gpu.threads_per_sm // (2 * warps * WARP) if light else 3 if slabs else 4
+    blocks = grids.blocks_per_sm(gpu, warps * WARP) // 2 if light else 3 if slabs else 4
     length = _longest_row(p) if adjacent else p.y.shape[POSITION]
     return tiled_launch(
         kernel("rows_band", p, core.name, tiles, group, slabs, adjacent, warps, blocks),
@@ -152,7 +152,7 @@ def channels_band(p: Problem, gpu: Gpu, warps: int = 8) -> Launch | None:
     shared = groups * group_pitch * size + warps * core.band_bytes
     if p.taps > _MAX_RESIDENT_TAPS or shared > gpu.shared_per_block:
         return None
-    blocks = min(3 if core.depth <= _MAX_SLAB else 2, gpu.shared_per_sm // (shared + 1024))
+    blocks = min(3 if core.depth <= _MAX_SLAB else 2, grids.blocks_per_sm(gpu, warps * WARP, shared=shared))
     length = p.y.shape[POSITION]
     return tiled_launch(
         kernel("channels_band", p, core.name, channels, width, warps, blocks),

@@ -13,7 +13,7 @@ from halotile.runtime.view import VECTOR_BYTES
 LAUNCH_MICROSECONDS = 2.5
 _WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS = 12, 2, 128
 _RUNS, _LAGS, _WARPS, _ADDING_THREADS = 5, 8, 4, 256
-_WARPS_TO_FILL_AN_SM = 32
+_REGISTERS = 64
 _PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 3.5e6}
 # Against float32's.
 _PRODUCT_COST = {
@@ -64,7 +64,7 @@ def quickest(job: Job) -> Direct:
 
 
 def _split(job: Job, kernel: str, tile: int, grain: int) -> Direct:
-    p, full = job.problem, job.gpu.sms * _WARPS_TO_FILL_AN_SM
+    p, full = job.problem, job.gpu.sms * _WARPS * grids.blocks_per_sm(job.gpu, _WARPS * WARP, _REGISTERS)
     taps, count = p.h.length, p.y.length
     tiles = ceil_div(count, tile)
     affordable = job.scratch_budget // 2 // (p.rows * count * p.sum.size)

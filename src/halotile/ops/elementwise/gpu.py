@@ -1,0 +1,148 @@
+"""Choosing an elementwise kernel, and how each operand moves."""
+
+import ctypes
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, WideDivisor, ceil_div
+from halotile.ops.elementwise.problem import Operand, Problem, Trace, turning_axis
+from halotile.plan import grids
+from halotile.runtime.device import Launch
+from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK
+from halotile.runtime.sources import packaged_kernel
+from halotile.runtime.steps import Pointer, Steps
+from halotile.runtime.view import VECTOR_BYTES, Form, dense_strides
+from halotile.te.building import within_depth
+from halotile.te.targets.c_text import CText, Names, with_helpers
+
+_THREADS, _BYTES_IN_FLIGHT = 128, 32  # Of one operand, for each thread.
+_TILE_THREADS, _SIDES, _BAND = 256, {1: 128, 2: 64, 4: 64, 8: 32}, 16
+_LEAST_SIDE = 16  # With a shorter one, L1 serves the strided operand as well as a tile would.
+_ENOUGH_FOR_A_GROUP = 2048  # Elements, so that ragged tiles are few.
+
+
+def choose_steps(p: Problem) -> Steps:
+    arrays = iter(range(len(p.inputs)))
+    pointers = [Pointer(next(arrays) if operand.number is None else 0) for operand in p.inputs]
+    result = next(arrays, len(p.inputs))
+    steps = Steps(result + 1)
+    steps.add(_tiled(p) or _linear(p), Pointer(result), *pointers)
+    return steps
+
+
+def _operands(p: Problem) -> tuple[Operand, ...]:
+    return p.result, *p.inputs
+
+
+def _is_narrow(p: Problem) -> bool:
+    """Whether 32 bits hold every index and offset, with room for the last block's overshoot."""
+    reaches = [Form(p.shape, operand.strides, operand.dtype, 0).reach for operand in _operands(p)]
+    return max(math.prod(p.shape), *(high - low for low, high in reaches)) < DIVISOR_LIMIT - 2**16
+
+
+def _is_wide(operand: Operand, axis: int, lanes: int) -> bool:
+    others = [stride for n, stride in enumerate(operand.strides) if n != axis]
+    is_aligned = math.gcd(operand.misalignment // operand.dtype.size, lanes, *others) == lanes
+    return is_aligned and operand.strides[axis] == 1
+
+
+def _access(p: Problem, operand: Operand, lanes: int) -> str:
+    """Where no run of that many lanes leaves its row."""
+    if operand.number is not None:
+        return "SCALAR"
+    return "WIDE" if _is_wide(operand, len(p.shape) - 1, lanes) else "STEPPED" if operand.strides[-1] else "SAME"
+
+
+def _linear(p: Problem) -> Launch:
+    widest, count = max(operand.dtype.size for operand in _operands(p) if operand.number is None), math.prod(p.shape)
+    lanes, dense = VECTOR_BYTES // widest, dense_strides(p.shape)
+
+    def access(operand: Operand) -> str:
+        if operand.number is None and operand.strides == dense and operand.misalignment % (lanes * operand.dtype.size) == 0:
+            return "FLAT"
+        in_rows = len(p.shape) == 1 or p.shape[-1] % lanes == 0 or operand.number is not None
+        return _access(p, operand, lanes) if in_rows else "EACH"
+
+    # Narrow stores from a thread with a run of them would each touch many sectors.
+    lanes = lanes if access(p.result) in ("FLAT", "WIDE") else 1
+    unroll = min(max(_BYTES_IN_FLIGHT // (lanes * widest) // ceil_div(len(p.inputs), 4), 1), 8)
+    axes = _axes(p, range(len(p.shape))[::-1])
+    tuning = len(p.shape), lanes, unroll, _THREADS
+    return _launch(p, "linear", tuning, list(map(access, _operands(p))), grids.covering(count, _THREADS * unroll * lanes), axes)
+
+
+def _tiled(p: Problem) -> Launch | None:
+    first, staged = turning_axis(p, _LEAST_SIDE // 2)
+    if not staged:
+        return None
+    along, across = _groups(p, p.inputs[staged[0]], first)
+    counts = [math.prod(p.shape[axis] for axis in group) for group in (along, across)]
+    if min(counts) < _LEAST_SIDE:
+        return None
+    widest = max(operand.dtype.size for operand in _operands(p) if operand.number is None)
+    side, lanes = _SIDES[widest], VECTOR_BYTES // widest
+    staged = staged[: (DEFAULT_SHARED_PER_BLOCK - 1024) // (side * side * widest)]
+    wide = [(p.result, along[0]), *((p.inputs[n], first) for n in staged)]
+    while not all(p.shape[axis] % lanes == 0 and _is_wide(operand, axis, lanes) for operand, axis in wide) and lanes > 1:
+        lanes //= 2
+
+    rest = [axis for axis in range(len(p.shape))[::-1] if axis not in along + across]
+    tiles_along, tiles_across = (ceil_div(count, side) for count in counts)
+    bands = ceil_div(tiles_across, _BAND)
+    order = [ceil_div(tiles_across, bands), tiles_along, bands]
+    parts = [*(_axes(p, group) for group in (along, across, rest)), *map(Divisor, order)]
+    tiles = _structure(tuple(map(type, parts)))(*parts)
+    accesses = ["STAGED" if n - 1 in staged else _access(p, operand, lanes) for n, operand in enumerate(_operands(p))]
+    tuning = len(along), len(across), max(len(rest), 1), lanes, side, _TILE_THREADS
+    return _launch(p, "tiled", tuning, accesses, grids.covering(math.prod([*order, *(p.shape[a] for a in rest)])), tiles)
+
+
+def _groups(p: Problem, staged: Operand, first: int) -> tuple[list[int], list[int]]:
+    """Each grows, while it is the shorter, by its operand's next axis, unless the other group has that."""
+    by_speed = sorted((a for a in range(len(p.shape)) if staged.strides[a]), key=lambda a: abs(staged.strides[a]))
+    queues, groups = [list(range(len(p.shape) - 2, -1, -1)), by_speed[1:]], ([len(p.shape) - 1], [first])
+    while True:
+        sizes = [math.prod(p.shape[axis] for axis in group) for group in groups]
+        growing = [n for n in (0, 1) if queues[n] and queues[n][0] not in groups[1 - n] and sizes[n] < _ENOUGH_FOR_A_GROUP]
+        if not growing:
+            return groups
+        shorter = min(growing, key=sizes.__getitem__)
+        groups[shorter].append(queues[shorter].pop(0))
+
+
+@functools.cache
+def _structure(members: tuple[Any, ...]) -> Any:
+    return type("Members", (ctypes.Structure,), {"_fields_": [(f"member{n}", kind) for n, kind in enumerate(members)]})
+
+
+def _axes(p: Problem, axes: Sequence[int]) -> Any:
+    """Axes of kernels/operands.cuh."""
+    index, divisor = (ctypes.c_int32, Divisor) if _is_narrow(p) else (ctypes.c_int64, WideDivisor)
+    extents = [p.shape[axis] for axis in axes] or [1]
+    strides = [tuple(operand.strides[axis] for operand in _operands(p)) for axis in axes]
+    kind = _structure((divisor * len(extents), index * len(_operands(p)) * len(extents), index))
+    return kind(tuple(map(divisor, extents)), tuple(strides), math.prod(extents))
+
+
+def _launch(p: Problem, name: str, tuning: tuple[int, ...], accesses: list[str], grid: grids.Triple, geometry: Any) -> Launch:
+    operands = _operands(p)
+    types = [f"halotile::Operand<{o.dtype.cuda}, {n}, halotile::{a}>" for n, (o, a) in enumerate(zip(operands, accesses, strict=True))]
+    index = "int" if _is_narrow(p) else "long long"
+    source = packaged_kernel(f"ops/elementwise/kernels/{name}.cuh", name, "Function", index, *tuning, *types)
+    source = dataclasses.replace(source, text=source.text + _function_text(p.trace))
+    bits = tuple(0 if o.number is None else int.from_bytes(o.number.tobytes(), "little") for o in operands)
+    scalars = _structure((ctypes.c_uint64 * len(bits),))(bits)
+    return Launch(source, grid, (tuning[-1], 1, 1), len(operands), (geometry, scalars))
+
+
+@functools.lru_cache(maxsize=256)
+def _function_text(trace: Trace) -> str:
+    c = CText(lambda load: str(load.value.name), Names())
+    parameters = ", ".join(f"{load.dtype.cuda} {load.value.name}" for load in trace.inputs)
+    with within_depth():
+        body = [*c.shared_parts(trace.result), f"return {c.stored(trace.result, trace.result.dtype)};"]
+    head = f"struct Function {{\n  static HT_INLINE {trace.result.dtype.cuda} apply({parameters}) {{"
+    return "\n" + with_helpers("\n    ".join([head, *body]) + "\n  }\n};\n")
