@@ -18,6 +18,7 @@ from halotile.errors import (
 )
 from halotile.ops.depthwise import depthwise_conv1d
 from halotile.ops.elementwise import add, divide, elementwise, multiply, subtract
+from halotile.ops.random_conv import RandomConv2d
 from halotile.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
@@ -32,16 +33,23 @@ __all__ = [
     "DeviceError",
     "HalotileError",
     "KernelFault",
+    "RandomConv2d",
     "ScheduleError",
     "UnavailableError",
     "UnjudgedError",
+    "add",
     "check",
     "depthwise_conv1d",
+    "divide",
+    "elementwise",
     "emulate",
     "get_num_threads",
+    "multiply",
+    "plan",
     "set_num_threads",
     "signal",
-    "te", "add", "divide", "elementwise", "multiply", "subtract", "plan",
+    "subtract",
+    "te",
 ]
 
 
@@ -49,7 +57,7 @@ def __getattr__(name: str) -> Any:
     """The larger parts load on first use, to keep ``import halotile`` quick."""
     if name == "emulate":
         return importlib.import_module("halotile.check.emulation").emulate
-    if name in __all__:
+    if name in (*__all__, "sklearn", "torch"):  # Those two need their framework, so a star import skips them.
         return importlib.import_module(f"halotile.{name}")
     raise AttributeError(f"module 'halotile' has no attribute {name!r}")
 

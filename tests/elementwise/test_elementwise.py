@@ -12,7 +12,12 @@ from support.backends import root_of
 import halotile as ht
 from halotile import te
 
-OPERATIONS = {ht.add: operator.add, ht.subtract: operator.sub, ht.multiply: operator.mul, ht.divide: operator.truediv}
+OPERATIONS = {
+    ht.add: operator.add,
+    ht.subtract: operator.sub,
+    ht.multiply: operator.mul,
+    ht.divide: operator.truediv,
+}
 
 
 def assert_sum(device, a, b, **placement):
@@ -48,12 +53,22 @@ def test_each_kind_of_access(device, shape, dtype, second, placement):
 
 @st.composite
 def placements(draw, rank, backwards):
-    steps = draw(st.lists(st.sampled_from([1, 1, 1, 2, -1 if backwards else 1]), min_size=rank, max_size=rank))
-    return {"order": draw(st.permutations(range(rank))), "offset": draw(st.sampled_from([0, 0, 1, 4])), "steps": steps}
+    steps = draw(
+        st.lists(st.sampled_from([1, 1, 1, 2, -1 if backwards else 1]), min_size=rank, max_size=rank)
+    )
+    return {
+        "order": draw(st.permutations(range(rank))),
+        "offset": draw(st.sampled_from([0, 0, 1, 4])),
+        "steps": steps,
+    }
 
 
 @settings(max_examples=15)
-@given(data=st.data(), shape=st.lists(st.sampled_from([1, 3, 8, 20, 33]), min_size=1, max_size=4), dtype=st.sampled_from(arrays.FLOATS))
+@given(
+    data=st.data(),
+    shape=st.lists(st.sampled_from([1, 3, 8, 20, 33]), min_size=1, max_size=4),
+    dtype=st.sampled_from(arrays.FLOATS),
+)
 def test_shapes_and_strides(device, data, shape, dtype):
     shape[0] = min(shape[0], 3) if len(shape) == 4 else shape[0]
     rng, placed = np.random.default_rng(0), placements(len(shape), device.negative_strides)
@@ -75,14 +90,20 @@ def test_types_are_numpys(device, function, first, second, count):
     if hasattr(device, "torch") or (count > 50 and not device.is_fast):
         pytest.skip("torch has its own rules, and size matters only on the CPU")
     rng = np.random.default_rng(0)
-    a, b = (rng.integers(-100, 100, count).astype(kind) if isinstance(kind, str) else kind for kind in (first, second))
+    a, b = (
+        rng.integers(-100, 100, count).astype(kind) if isinstance(kind, str) else kind
+        for kind in (first, second)
+    )
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(device.call(function, a, b), OPERATIONS[function](a, b), strict=True)
 
 
 def test_types_are_torchs(device):
     torch = pytest.importorskip("torch")
-    whole, halves = (torch.arange(1, 9, device=getattr(device, "device", "cpu")).to(kind) for kind in (torch.int32, torch.bfloat16))
+    whole, halves = (
+        torch.arange(1, 9, device=getattr(device, "device", "cpu")).to(kind)
+        for kind in (torch.int32, torch.bfloat16)
+    )
     for function, a, b in (
         (ht.add, whole, halves),
         (ht.divide, whole, whole),
@@ -90,7 +111,12 @@ def test_types_are_torchs(device):
         (ht.multiply, halves, whole[2].double()),
         (ht.subtract, 2.5, whole),
     ):
-        torch.testing.assert_close(device.call(function, a, b) if device.is_fast else function(a, b), OPERATIONS[function](a, b), rtol=0, atol=0)
+        torch.testing.assert_close(
+            device.call(function, a, b) if device.is_fast else function(a, b),
+            OPERATIONS[function](a, b),
+            rtol=0,
+            atol=0,
+        )
 
 
 @pytest.mark.parametrize("shape", [(5, 7), (190, 200)])
@@ -103,7 +129,12 @@ def test_fused_function_in_place(device, shape):
     rng = np.random.default_rng(0)
     a, b = arrays.random(rng, shape, "float32"), arrays.random(rng, shape, "float32", order=(1, 0))
     with np.errstate(invalid="ignore"):
-        expected = formula(a.astype(float), b.astype(float), 3, type("", (), {"if_then_else": np.where, "sqrt": np.sqrt, "exp": np.exp}))
+        expected = formula(
+            a.astype(float),
+            b.astype(float),
+            3,
+            type("", (), {"if_then_else": np.where, "sqrt": np.sqrt, "exp": np.exp}),
+        )
     own = device.put(a)
     assert device.call(ht.elementwise(formula), own, device.put(b), 3, out=own) is own
     arrays.assert_within(device.get(own), expected, 1e-5)

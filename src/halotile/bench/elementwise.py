@@ -25,7 +25,9 @@ class Sum(NamedTuple):
         if self.order is None:
             return random(self.shape), random(self.second_shape or self.shape)
         second = random(tuple(self.shape[axis] for axis in np.argsort(self.order)))
-        return random(self.shape), second.transpose(self.order) if isinstance(second, np.ndarray) else second.permute(self.order)
+        return random(self.shape), second.transpose(self.order) if isinstance(
+            second, np.ndarray
+        ) else second.permute(self.order)
 
 
 GPU_SUMS = {
@@ -33,9 +35,21 @@ GPU_SUMS = {
     "add-128": ("128^4 f32", Sum((128,) * 4, "float32"), 1.02),
     "reversed": ("128^4 f32, one input's axes reversed", Sum((128,) * 4, "float32", (3, 2, 1, 0)), 1.2),
     "transposed": ("16384^2 f16, one transposed", Sum((16384, 16384), "float16", (1, 0)), 1.07),
-    "channels-last": ("(64, 256, 56, 56) f16, one channels-last", Sum((64, 256, 56, 56), "float16", (0, 3, 1, 2)), 1.2),
-    "broadcast": ("128^4 bf16 plus (1, 128, 1, 128)", Sum((128,) * 4, "bfloat16", None, (1, 128, 1, 128)), 1.04),
-    "permuted": ("23^6 f32, one permuted (4, 0, 5, 2, 1, 3)", Sum((23,) * 6, "float32", (4, 0, 5, 2, 1, 3)), 1.25),
+    "channels-last": (
+        "(64, 256, 56, 56) f16, one channels-last",
+        Sum((64, 256, 56, 56), "float16", (0, 3, 1, 2)),
+        1.2,
+    ),
+    "broadcast": (
+        "128^4 bf16 plus (1, 128, 1, 128)",
+        Sum((128,) * 4, "bfloat16", None, (1, 128, 1, 128)),
+        1.04,
+    ),
+    "permuted": (
+        "23^6 f32, one permuted (4, 0, 5, 2, 1, 3)",
+        Sum((23,) * 6, "float32", (4, 0, 5, 2, 1, 3)),
+        1.25,
+    ),
 }
 _CPU_SUMS = {
     "cpu-reversed": ("64^4 f32, one input's axes reversed", Sum((64,) * 4, "float32", (3, 2, 1, 0)), 4),
@@ -46,7 +60,9 @@ _CPU_SUMS = {
 def rows() -> Iterator[Row]:
     for name, (description, case, ratio) in GPU_SUMS.items():
         yield Row(name, description, "gpu", Target(ratio), functools.partial(measure_gpu, case))
-    yield Row("mappings", "64^4 f32; the peers are the planner's four mappings", "gpu", None, _measure_mappings)
+    yield Row(
+        "mappings", "64^4 f32; the peers are the planner's four mappings", "gpu", None, _measure_mappings
+    )
     for name, (description, case, ratio) in _CPU_SUMS.items():
         yield Row(name, description, "cpu", Target(ratio, "peer"), functools.partial(_measure_cpu, case))
 
@@ -56,10 +72,15 @@ def gpu_operands(case: Sum) -> list[tuple[Any, Any, Any]]:
 
     torch.manual_seed(0)
     random = functools.partial(torch.randn, device="cuda", dtype=getattr(torch, case.dtype))
-    return [(*case.operands(random), random(case.shape)) for _ in range(timing.copies_to_defeat_l2(2 * random(case.shape).nbytes))]
+    return [
+        (*case.operands(random), random(case.shape))
+        for _ in range(timing.copies_to_defeat_l2(2 * random(case.shape).nbytes))
+    ]
 
 
-def _time_checked(name: str, add: Callable[[Any, Any, Any], Any], triples: list[tuple[Any, Any, Any]]) -> float:
+def _time_checked(
+    name: str, add: Callable[[Any, Any, Any], Any], triples: list[tuple[Any, Any, Any]]
+) -> float:
     a, b, out = triples[0]
     returned = add(a, b, out.fill_(float("nan")))
     if not ((out if returned is None else returned) == (a.double() + b.double()).to(a.dtype)).all():
@@ -77,7 +98,13 @@ def measure_gpu(case: Sum, with_peers: bool = True) -> Result:
     triples = gpu_operands(case)
     calls = [functools.partial(_ours, *triple) for triple in triples]
     floor = timing.time_copy(sum(tensor.nbytes for tensor in triples[0]))
-    result = Result(_time_checked("halotile", _ours, triples), floor, timing.time_calls(calls), 0, memory=timing.extra_memory(calls[0]))
+    result = Result(
+        _time_checked("halotile", _ours, triples),
+        floor,
+        timing.time_calls(calls),
+        0,
+        memory=timing.extra_memory(calls[0]),
+    )
     if not with_peers:
         return result
     result.peers["torch"] = _time_checked("torch", lambda a, b, out: torch.add(a, b, out=out), triples)
@@ -100,7 +127,9 @@ def _measure_mappings() -> Result:
     result, triples = measure_gpu(case, with_peers=False), gpu_operands(case)
     for name in MAPPINGS:
         mapped = ht.plan.launch(case.shape, gpu=device.gpu, mapping=name)
-        run = device.compile(Launch(KernelSource("add.cu", mapped.kernel, "add"), mapped.grid, mapped.block, 3))
+        run = device.compile(
+            Launch(KernelSource("add.cu", mapped.kernel, "add"), mapped.grid, mapped.block, 3)
+        )
 
         def add(*tensors: Any, run: Any = run) -> None:
             run([tensor.data_ptr() for tensor in tensors], torch.cuda.current_stream().cuda_stream)

@@ -11,7 +11,7 @@ from halotile.bench.te_examples import convolution, matrix_product, transpose, t
 from halotile.runtime import nvrtc
 from halotile.runtime.sources import KernelSource
 
-_BUILDS = {
+_BUILDS: dict[str, Callable[[], Any]] = {
     "two-stage": functools.partial(two_stage.build, 8192),
     "transpose": functools.partial(transpose.build, 8192),
     "convolution": convolution.build,
@@ -23,7 +23,13 @@ def rows() -> Iterator[Row]:
     for name, target, description, size, peer in (
         ("two-stage", Target(1.15), "2.17 * (3.14 * A) at 8192^2", 8192, lambda a: a * (3.14 * 2.17)),
         ("transpose", Target(1.15), "8192^2 through shared memory", 8192, lambda a: a.T.contiguous()),
-        ("product", Target(0.5, "peer"), "4096^3 in float32; torch is cuBLAS without TF32", 4096, lambda a, b: a @ b),
+        (
+            "product",
+            Target(0.5, "peer"),
+            "4096^3 in float32; torch is cuBLAS without TF32",
+            4096,
+            lambda a, b: a @ b,
+        ),
     ):
         yield Row(name, description, "gpu", target, functools.partial(_run, name, size, peer))
     for name in _BUILDS:

@@ -10,7 +10,6 @@ from halotile.runtime.gpus import (
     MAX_BLOCK,
     MAX_GRID,
     MAX_THREADS_PER_BLOCK,
-    WARP,
     Gpu,
 )
 

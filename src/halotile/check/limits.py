@@ -3,15 +3,14 @@
 import math
 import numbers
 import os
-import sys
 import time
 from pathlib import Path
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnjudgedError
+from halotile.runtime.progress import Progress
 
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_MEMORY = 8 << 30
-_QUIET_SECONDS = 2.0
 
 
 def _positive(name: str, value: object, unit: str) -> float:
@@ -31,15 +30,14 @@ def resident_bytes(process: int | str = "self") -> int:
         return 0
 
 
-class Limits:
+class Limits(Progress):
     """They count from the moment that this is made."""
 
     def __init__(self, timeout: float | None, memory: int | None, progress: bool) -> None:
         self._timeout = _positive("timeout", timeout, "seconds")
         self._memory = _positive("memory_limit", memory, "bytes")
-        self._started, self._baseline = time.monotonic(), resident_bytes()
-        self._next_line = _QUIET_SECONDS if progress else math.inf
-        self._line_is_open = False
+        self._baseline = resident_bytes()
+        super().__init__(progress)
 
     @property
     def seconds_left(self) -> float:
@@ -59,18 +57,3 @@ class Limits:
                 f"passed the memory limit of {self._memory / 2**30:.3g} GiB {doing}; "
                 "check a smaller case, or raise the limit"
             )
-
-    def show(self, status: str) -> None:
-        """A terminal gets one line that updates. A log gets a line each time that the wait has doubled."""
-        elapsed = time.monotonic() - self._started
-        if elapsed < self._next_line or sys.stderr is None:
-            return
-        self._line_is_open = sys.stderr.isatty()
-        self._next_line = elapsed + 0.2 if self._line_is_open else 2 * elapsed
-        line = f"halotile: {status}, {elapsed:.0f} s"
-        print(f"\r\033[K{line}" if self._line_is_open else f"{line}\n", end="", file=sys.stderr, flush=True)
-
-    def clear_line(self) -> None:
-        if self._line_is_open:
-            print("\r\033[K", end="", file=sys.stderr, flush=True)
-        self._line_is_open = False

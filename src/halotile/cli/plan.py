@@ -21,16 +21,22 @@ _USUAL_REGISTERS = 32
 
 
 def plan(
-    file: Annotated[Path | None, typer.Argument(help="A source file to take registers and shared memory from.")] = None,
+    file: Annotated[
+        Path | None, typer.Argument(help="A source file to take registers and shared memory from.")
+    ] = None,
     kernel: Annotated[str | None, typer.Option(help="The kernel in that file.")] = None,
     gpu: Annotated[str | None, typer.Option(help="By default the GPU present, or else an H100.")] = None,
     sms: Annotated[int | None, typer.Option(help="Another number of SMs.")] = None,
     blocks: Annotated[str | None, typer.Option(help="The grid, as 64 or 8x8.")] = None,
     threads: Annotated[str | None, typer.Option(help="A block, as 256 or 16x16.")] = None,
     registers: Annotated[int | None, typer.Option(help=f"A thread's. {_USUAL_REGISTERS} by default.")] = None,
-    shared: Annotated[int, typer.Option(help="A block's bytes, beyond the static ones of a file's kernel.")] = 0,
+    shared: Annotated[
+        int, typer.Option(help="A block's bytes, beyond the static ones of a file's kernel.")
+    ] = 0,
     items: Annotated[int | None, typer.Option(help="The equal pieces that the work divides into.")] = None,
-    shape: Annotated[str | None, typer.Option(help="An index space to put on a grid, as 64,64,64,64.")] = None,
+    shape: Annotated[
+        str | None, typer.Option(help="An index space to put on a grid, as 64,64,64,64.")
+    ] = None,
     mapping: Annotated[str, typer.Option(help="For a shape: flat, 2d, 3d or folded.")] = "auto",
     emit: Annotated[bool, typer.Option("--emit", help="For a shape: print a complete add program.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
@@ -42,20 +48,34 @@ def plan(
     target, block = chosen_gpu(gpu, sms), None if threads is None else _extents("--threads", threads)
     if shape is not None:
         if file or blocks or plot or items is not None:
-            raise ArgumentValueError("--shape chooses the grid, so it takes no file, --blocks, --items or --plot")
+            raise ArgumentValueError(
+                "--shape chooses the grid, so it takes no file, --blocks, --items or --plot"
+            )
         own = block[0] if block and len(block) == 1 else block
-        _show_mapping(planner.launch(_extents("--shape", shape), gpu=target, mapping=mapping, threads=own), emit, as_json)
+        _show_mapping(
+            planner.launch(_extents("--shape", shape), gpu=target, mapping=mapping, threads=own),
+            emit,
+            as_json,
+        )
         return
     if blocks is None or block is None or emit or (file is None) != (kernel is None):
-        raise ArgumentValueError("give --blocks and --threads, and --kernel with a file; or --shape, which --emit needs")
+        raise ArgumentValueError(
+            "give --blocks and --threads, and --kernel with a file; or --shape, which --emit needs"
+        )
     if (size := math.prod(block)) > MAX_THREADS_PER_BLOCK:
-        raise ArgumentValueError(f"a block of {threads} has {size:,} threads, and the limit is {MAX_THREADS_PER_BLOCK:,}")
+        raise ArgumentValueError(
+            f"a block of {threads} has {size:,} threads, and the limit is {MAX_THREADS_PER_BLOCK:,}"
+        )
     if plot:
         plotting.check_target(plot)
     if file and kernel:
         needs = resources.of_kernel(file, kernel, target, include_dirs or (), defines or ())
         registers, shared = needs.registers if registers is None else registers, shared + needs.shared
-    needed = {"threads": size, "registers": _USUAL_REGISTERS if registers is None else registers, "shared": shared}
+    needed = {
+        "threads": size,
+        "registers": _USUAL_REGISTERS if registers is None else registers,
+        "shared": shared,
+    }
     _show_waves(target, math.prod(_extents("--blocks", blocks)), needed, items, as_json, plot)
 
 
@@ -71,11 +91,16 @@ def _show_mapping(mapped: planner.Mapping, emit: bool, as_json: bool) -> None:
     elif emit:
         print(mapped.source, end="")
     else:
-        print(f"The {mapped.mapping} mapping: grid {mapped.grid}, block {mapped.block}, {mapped.index_bits}-bit indices.")
+        print(
+            f"The {mapped.mapping} mapping: grid {mapped.grid}, block {mapped.block}, "
+            f"{mapped.index_bits}-bit indices."
+        )
         print(f"\n{mapped.kernel}")
 
 
-def _show_waves(gpu: Gpu, blocks: int, needed: dict[str, int], items: int | None, as_json: bool, plot: Path | None) -> None:
+def _show_waves(
+    gpu: Gpu, blocks: int, needed: dict[str, int], items: int | None, as_json: bool, plot: Path | None
+) -> None:
     now = planner.waves(gpu, blocks, **needed)
     balanced = None if items is None else planner.balance(gpu, items, **needed)
     said = advice.advise(gpu, now, plan=balanced, **needed)
@@ -85,10 +110,18 @@ def _show_waves(gpu: Gpu, blocks: int, needed: dict[str, int], items: int | None
             fields["balanced"] = dataclasses.asdict(balanced) | {"ranges": balanced.ranges}
         print(json.dumps(fields))
     else:
-        print("{blocks:,} blocks of {threads} threads, with {registers} registers and {shared:,} bytes of shared memory".format(blocks=blocks, **needed))
+        print(
+            (
+                "{blocks:,} blocks of {threads} threads, "
+                "with {registers} registers and {shared:,} bytes of shared memory"
+            ).format(blocks=blocks, **needed)
+        )
         print(f"  GPU     {gpu.name}, {gpu.sms} SMs")
         print(f"  an SM   holds {now.blocks_per_sm}, limited by {now.limited_by}")
-        print(f"  waves   {now.waves:,}, the last with {now.last_wave:,} of {gpu.sms * now.blocks_per_sm:,} blocks\n")
+        print(
+            f"  waves   {now.waves:,}, the last with {now.last_wave:,} of "
+            f"{gpu.sms * now.blocks_per_sm:,} blocks\n"
+        )
         print(*said, sep="\n")
     if plot:
         advice.draw(gpu, now, balanced, plot)

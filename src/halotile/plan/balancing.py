@@ -23,7 +23,9 @@ def _launchable(gpu: Gpu, threads: int, registers: int, shared: int) -> Occupanc
     if not found.blocks_per_sm:
         needs = {
             "registers": f"{threads} threads of {registers} registers don't fit an SM; use fewer of either",
-            "shared": f"shared={shared:,} is over its {gpu.shared_per_block:,} bytes a block; use smaller tiles",
+            "shared": (
+                f"shared={shared:,} is over its {gpu.shared_per_block:,} bytes a block; use smaller tiles"
+            ),
         }
         raise ArgumentValueError(f"the {gpu.name} can't launch this kernel: {needs[found.limited_by]}")
     return found
@@ -41,13 +43,24 @@ class Waves:
     efficiency: float  # The mean SM's load over the greatest. The rest is lost to the tail.
 
 
-def waves(gpu: GpuLike, blocks: int, *, threads: int, registers: int, shared: int = 0, sms: int | None = None) -> Waves:
+def waves(
+    gpu: GpuLike, blocks: int, *, threads: int, registers: int, shared: int = 0, sms: int | None = None
+) -> Waves:
     """How a grid of ``blocks`` fills the GPU."""
     gpu, blocks = chosen_gpu(gpu, sms), count("blocks", blocks, 1, 2**63)
     resident = _launchable(gpu, threads, registers, shared)
     whole, last = divmod(blocks - 1, gpu.sms * resident.blocks_per_sm)
     idle = max(gpu.sms - last - 1, 0)
-    return Waves(blocks, gpu.sms, resident.blocks_per_sm, resident.limited_by, whole + 1, last + 1, idle, evenness(blocks, gpu.sms))
+    return Waves(
+        blocks,
+        gpu.sms,
+        resident.blocks_per_sm,
+        resident.limited_by,
+        whole + 1,
+        last + 1,
+        idle,
+        evenness(blocks, gpu.sms),
+    )
 
 
 class Range(NamedTuple):
@@ -57,7 +70,9 @@ class Range(NamedTuple):
 
 @dataclass(frozen=True)
 class Balance:
-    """Block b takes ``each`` items, and one more if b is below ``extra``: from ``b * each + min(b, extra)`` on."""
+    """Block b takes ``each`` items, and one more if b is below ``extra``: from ``b * each + min(b,
+    extra)`` on.
+    """
 
     grid: int
     each: int
@@ -70,7 +85,9 @@ class Balance:
         return list(map(Range, starts, starts[1:]))
 
 
-def balance(gpu: GpuLike, items: int, *, threads: int, registers: int, shared: int = 0, sms: int | None = None) -> Balance:
+def balance(
+    gpu: GpuLike, items: int, *, threads: int, registers: int, shared: int = 0, sms: int | None = None
+) -> Balance:
     """A persistent grid, all resident at once, that shares out ``items`` equal pieces of work."""
     gpu, items = chosen_gpu(gpu, sms), count("items", items, 1, 2**63)
     grid = min(items, gpu.sms * _launchable(gpu, threads, registers, shared).blocks_per_sm, MAX_GRID[0])

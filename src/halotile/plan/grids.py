@@ -11,7 +11,9 @@ def covering(pieces: int, per_block: int = 1) -> Triple:
     """For a kernel whose blocks each take so many pieces of work, once."""
     blocks = -(-pieces // per_block)
     if blocks > MAX_GRID[0]:
-        raise ArgumentValueError(f"this call needs {blocks:,} blocks, more than a grid holds; split its batch")
+        raise ArgumentValueError(
+            f"this call needs {blocks:,} blocks, more than a grid holds; split its batch"
+        )
     return blocks, 1, 1
 
 

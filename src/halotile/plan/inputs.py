@@ -24,7 +24,10 @@ def count(name: str, value: Any, low: int, high: int) -> int:
 
 
 def chosen_gpu(gpu: GpuLike, sms: int | None = None) -> Gpu:
-    """By name; or with None, the GPU present, or else an H100. ``sms`` describes another of its architecture."""
+    """By name; or with None, the GPU present, or else an H100.
+
+    ``sms`` describes another of its architecture.
+    """
     if gpu is None:
         with contextlib.suppress(UnavailableError, IndexError):
             gpu = cuda.query_gpus()[0]

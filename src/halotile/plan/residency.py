@@ -20,7 +20,9 @@ class Occupancy:
 
 
 def occupancy(gpu: GpuLike, *, threads: int, registers: int, shared: int = 0) -> Occupancy:
-    """For a block of ``threads``, with ``registers`` each and ``shared`` bytes, static and dynamic together."""
+    """For a block of ``threads``, with ``registers`` each and ``shared`` bytes, static and dynamic
+    together.
+    """
     gpu = chosen_gpu(gpu)
     warps = -(-count("threads", threads, 1, MAX_THREADS_PER_BLOCK) // WARP)
     granted = -(-max(count("registers", registers, 0, MAX_REGISTERS), 1) // _REGISTER_STEP) * _REGISTER_STEP

@@ -127,7 +127,7 @@ class CudaDevice:
         return ArrayView(memory.pointer, form, memory)
 
     def download(self, view: ArrayView) -> NDArray[Any]:
-        """The contents of a view that came from ``upload``."""
+        """The contents of a gapless view."""
         array = np.empty(view.form.shape, view.form.dtype.storage)
         with self.current():
             checked(driver().cuMemcpyDtoH(array.ctypes.data, view.pointer, array.nbytes))

@@ -103,7 +103,10 @@ class Operation(Generic[Options]):
 
 
 class Procedure(Generic[Options]):
-    """Like an Operation, for work on arrays that the caller provides. Its planner gives a runner and scratch bytes."""
+    """Like an Operation, for work on arrays that the caller provides.
+
+    Its planner gives a runner and scratch bytes.
+    """
 
     def __init__(
         self,

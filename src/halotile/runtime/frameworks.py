@@ -76,6 +76,17 @@ class Framework:
     def mark_written(self, array: Any) -> None:
         pass
 
+    def from_host(self, values: Any, like: Any, device: int) -> Any:
+        """A NumPy array's copy on the GPU of ``like``."""
+        return dlpack.ExportedArray(cuda.get_device(device).upload(values))
+
+    def add_product(self, total: Any, a: Any, b: Any) -> Any:
+        """total + a @ b.T at full precision, where a total of None is 0."""
+        product = a @ b.T
+        if total is not None:
+            product += total
+        return product
+
 
 class _NumPy(Framework):
     name = "NumPy"
@@ -252,6 +263,14 @@ class _Torch(Framework):
         if not array.is_inference():
             self._torch.autograd.graph.increment_version(array)
 
+    def from_host(self, values: Any, like: Any, device: int) -> Any:
+        return self._torch.from_numpy(values).to(like.device)
+
+    def add_product(self, total: Any, a: Any, b: Any) -> Any:
+        return (a.new_zeros(len(a), len(b)) if total is None else total).addmm_(
+            a, b.T
+        )  # Autocast leaves it alone.
+
 
 class _CuPy(Framework):
     name = "CuPy"
@@ -312,6 +331,10 @@ class _Jax(Framework):
     def hand_over(self, array: Any, stream: int) -> None:
         pass  # view() has waited for it.
 
+    def add_product(self, total: Any, a: Any, b: Any) -> Any:
+        with self._jax.default_matmul_precision("highest"):
+            return super().add_product(total, a, b)
+
 
 class _FrameworkTable(dict[type, Framework]):
     def __missing__(self, kind: type) -> Framework:
@@ -334,6 +357,21 @@ def _adapter_for(kind: type) -> type[Framework]:
 
 
 FRAMEWORK_OF_TYPE = _FrameworkTable()
+
+
+def to_host(array: Any, name: str) -> Any:
+    """The values of any array, in NumPy."""
+    framework = FRAMEWORK_OF_TYPE[type(array)]
+    view = framework.view(array.detach() if isinstance(framework, _Torch) else array, name)
+    form, (low, high) = view.form, view.form.reach
+    if form.device != CPU and form.size:
+        device = cuda.get_device(form.device)
+        device.synchronize(framework.stream(form.device))
+        held = device.download(
+            ArrayView(view.byte_range[0], form._replace(shape=(high - low,), strides=(1,)))
+        )
+        view = ArrayView(held.ctypes.data - low * form.dtype.size, form, held)
+    return dtypes.decode(view.numpy(), form.dtype)
 
 
 @functools.lru_cache(maxsize=64)

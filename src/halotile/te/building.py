@@ -30,7 +30,9 @@ def within_depth() -> Iterator[None]:
 
 
 class Function:
-    """Call it with one array for each tensor of ``args``, outputs included, and an integer for each size there."""
+    """Call it with one array for each tensor of ``args``, outputs included, and an integer for each
+    size there.
+    """
 
     def __init__(self, program: Program) -> None:
         self.name, self.target = program.name, program.target

@@ -50,7 +50,10 @@ class Executable:
 
     @property
     def source(self) -> str:
-        """For gapless, aligned arrays and 32-bit indices. A size that a private buffer depends on shows as 1."""
+        """For gapless, aligned arrays and 32-bit indices.
+
+        A size that a private buffer depends on shows as 1.
+        """
         count = len(self.program.arrays)
         if self.program.target == "llvm":
             return llvm_source.print_program(self.program, Addressing(self.program, ["dense"] * count))
@@ -102,7 +105,10 @@ class Executable:
     def bind(
         self, forms: Sequence[Form], scalars: Sequence[int], device: Device | None
     ) -> tuple[Runner, int]:
-        """Checks the arrays. Returns a runner, which takes their addresses, and the scratch bytes that it needs."""
+        """Checks the arrays.
+
+        Returns a runner, which takes their addresses, and the scratch bytes that it needs.
+        """
         program, sizes = self.program, self.sizes_for(forms, scalars)
         extents = [
             indices.evaluate(e, sizes) for b in (*program.arrays, *program.temporaries) for e in b.shape

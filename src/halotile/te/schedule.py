@@ -164,7 +164,9 @@ class Stage:
         self._scope = _checked_scope(scope)
 
     def storage_align(self, axis: IterVar, factor: int, offset: int) -> None:
-        """Pad this axis's stride until it leaves ``offset`` over a multiple of ``factor``, against bank conflicts."""
+        """Pad this axis's stride until it leaves ``offset`` over a multiple of ``factor``, against
+        bank conflicts.
+        """
         found = [n for n, own in enumerate(self.op.axis) if own is axis]
         if not found or not 0 <= offset < _positive("factor", factor):
             raise ArgumentValueError(f"storage_align needs one of {self.op.axis}, and 0 <= offset < factor")
@@ -308,4 +310,4 @@ def create_schedule(ops: Operation | Sequence[Operation]) -> Schedule:
     given = [getattr(op, "op", op) for op in (ops if isinstance(ops, Sequence) else [ops])]
     if not given or not all(isinstance(op, Operation) and op._body for op in given):
         raise ArgumentTypeError(f"ops={ops!r} must be the .op of one or more computed tensors")
-    return Schedule(given)  # type: ignore[arg-type]
+    return Schedule(given)

@@ -22,7 +22,7 @@ def build(taps: int = 5) -> te.Function:
 
     s = te.create_schedule(out.op)
     thread_y, thread_x = te.thread_axis("threadIdx.y"), te.thread_axis("threadIdx.x")
-    block_y, block_x, y, x = s[out].tile(*out.op.axis, 8, 32)
+    block_y, block_x, y, x = s[out].tile(out.op.axis[0], out.op.axis[1], 8, 32)
     for loop, axis in (
         (block_y, te.thread_axis("blockIdx.y")),
         (block_x, te.thread_axis("blockIdx.x")),
@@ -34,7 +34,7 @@ def build(taps: int = 5) -> te.Function:
     s[out].unroll(dx)
     s[padded].set_scope("shared")
     s[padded].compute_at(s[out], block_x)
-    *_, y, x = s[padded].tile(*padded.op.axis, 8, 32)
+    *_, y, x = s[padded].tile(padded.op.axis[0], padded.op.axis[1], 8, 32)
     s[padded].bind(y, thread_y)
     s[padded].bind(x, thread_x)
     return te.build(s, [image, weight, out], target="cuda", name="convolve")

@@ -1,4 +1,6 @@
-"""A float32 matrix product: 128 x 128 outputs a block, 8 x 8 a thread, both operands through shared memory."""
+"""A float32 matrix product: 128 x 128 outputs a block, 8 x 8 a thread, both operands through shared
+memory.
+"""
 
 from halotile import te
 
@@ -14,7 +16,7 @@ def build(size: int) -> te.Function:
     thread_y, thread_x = te.thread_axis("threadIdx.y"), te.thread_axis("threadIdx.x")
 
     # A thread's outputs are spread over the tile, so that a warp reads shared memory without bank conflicts.
-    block_i, block_j, i, j = s[C].tile(*C.op.axis, TILE, TILE)
+    block_i, block_j, i, j = s[C].tile(C.op.axis[0], C.op.axis[1], TILE, TILE)
     row, own_i = s[C].split(i, 16)
     j, lanes = s[C].split(j, 4)
     column, own_j = s[C].split(j, 16)

@@ -10,7 +10,7 @@ def build(size: int) -> te.Function:
     B = te.compute((size, size), lambda i, j: A[j, i], name="B")
     s = te.create_schedule(B.op)
     tile = s.cache_read(A, "shared", [B])
-    block_i, block_j, i, j = s[B].tile(*B.op.axis, TILE, TILE)
+    block_i, block_j, i, j = s[B].tile(B.op.axis[0], B.op.axis[1], TILE, TILE)
     s[B].bind(block_i, te.thread_axis("blockIdx.y"))
     s[B].bind(block_j, te.thread_axis("blockIdx.x"))
     s[tile].compute_at(s[B], block_j)

@@ -18,7 +18,7 @@ def tiled(size: int, scope: str = "local", bind_b: bool = True) -> te.Function:
     s, A, B, C = stages(size)
     loops = {}
     for stage in (B, C):
-        block_i, block_j, i, j = s[stage].tile(*stage.op.axis, 64, 64)
+        block_i, block_j, i, j = s[stage].tile(stage.op.axis[0], stage.op.axis[1], 64, 64)
         loops[stage] = (block_i, block_j, *s[stage].tile(i, j, 32, 32)[:3])
     tags = ("blockIdx.y", "blockIdx.x", "threadIdx.z", "threadIdx.y", "threadIdx.x")
     for loop, tag in zip(loops[C], tags, strict=True):

@@ -17,10 +17,18 @@ class Resources(NamedTuple):
     shared: int  # Static bytes.
 
 
-def of_kernel(file: Path, name: str, gpu: Gpu, include_dirs: Iterable[PathLike] = (), defines: Defines = ()) -> Resources:
+def of_kernel(
+    file: Path, name: str, gpu: Gpu, include_dirs: Iterable[PathLike] = (), defines: Defines = ()
+) -> Resources:
     limits, options = Limits(DEFAULT_TIMEOUT, None, progress=False), Options.of(include_dirs, defines)
-    compiled = pasted.compile_kernel(source_of(file, ""), name, gpu, options._replace(is_optimised=True), limits)
-    found = re.search(rf"entry function '{re.escape(compiled.entry)}'.*?Used (\d+) registers([^\n]*)", compiled.log, re.DOTALL)
+    compiled = pasted.compile_kernel(
+        source_of(file, ""), name, gpu, options._replace(is_optimised=True), limits
+    )
+    found = re.search(
+        rf"entry function '{re.escape(compiled.entry)}'.*?Used (\d+) registers([^\n]*)",
+        compiled.log,
+        re.DOTALL,
+    )
     if not found:
         raise ArgumentValueError(f"--kernel {name} is not a __global__ function of {file}")
     shared = re.search(r"(\d+) bytes smem", found[2])

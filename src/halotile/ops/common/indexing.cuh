@@ -25,6 +25,13 @@ template <typename T> HT_INLINE T* advance(T* pointer, int count, int step_bytes
   return (T*)((const char*)pointer + i64(count) * step_bytes);
 }
 
+// Takes the fastest coordinate off a flat index. 32-bit division is several times as quick.
+HT_INLINE i64 pop(i64& index, i64 extent) {
+  const i64 quotient = index < extent ? 0 : index >> 32 ? index / extent : unsigned(index) / unsigned(extent);
+  const i64 remainder = index - quotient * extent;
+  return index = quotient, remainder;
+}
+
 // Division of numbers whose top bit is clear, with no division instruction. indexing.py makes the constants.
 template <typename U> struct DivisorOf {
   U value, magic, shift;

@@ -1,4 +1,7 @@
-"""Depthwise convolution on the CPU, as te programs. Sizes are given at the call, so new ones need no compile."""
+"""Depthwise convolution on the CPU, as te programs.
+
+Sizes are given at the call, so new ones need no compile.
+"""
 
 import functools
 from collections.abc import Sequence

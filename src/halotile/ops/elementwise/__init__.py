@@ -16,7 +16,7 @@ from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
 from halotile.runtime.view import Form
 
 _MAX_OPERANDS = 16
-# For each operand: None for an array, or a number with its type and spelling, which tell 1 from 1.0 and -0.0 from 0.0.
+# For each operand: None for an array, or a number with its type and spelling, which tell 0.0 from 0 and -0.0.
 Numbers = tuple[tuple[Any, type, str] | None, ...]
 
 
@@ -32,7 +32,9 @@ class _Elementwise:
             return self(np.asarray(operands[0]), *operands[1:], out=out)
         operation = self._operations.get(is_array) or self._new_operation(is_array)
         arrays = [given for given, flag in zip(operands, is_array, strict=True) if flag]
-        given = tuple([None if flag else (n, type(n), repr(n)) for n, flag in zip(operands, is_array, strict=True)])
+        given = tuple(
+            [None if flag else (n, type(n), repr(n)) for n, flag in zip(operands, is_array, strict=True)]
+        )
         return operation.call(arrays, (FRAMEWORK_OF_TYPE[type(arrays[0])], given), out)
 
     def _new_operation(self, is_array: tuple[bool, ...]) -> Operation[tuple[Framework, Numbers]]:
@@ -43,16 +45,22 @@ class _Elementwise:
         except ValueError:
             pass  # A builtin with no signature.
         if not 1 <= len(is_array) <= _MAX_OPERANDS:
-            raise ArgumentTypeError(f"an elementwise function takes 1 to {_MAX_OPERANDS} operands, not {len(is_array)}")
+            raise ArgumentTypeError(
+                f"an elementwise function takes 1 to {_MAX_OPERANDS} operands, not {len(is_array)}"
+            )
         names = self._names or [f"operand {n}" for n in range(len(is_array))]
         arrays = [name for name, flag in zip(names, is_array, strict=True) if flag]
         planner = functools.partial(self._plan, names)
         return self._operations.setdefault(is_array, Operation(arrays, planner, in_place=True))
 
     def _plan(
-        self, names: Sequence[str], options: tuple[Framework, Numbers], forms: Sequence[Form | None], out: Form | None,
+        self,
+        names: Sequence[str],
+        options: tuple[Framework, Numbers],
+        forms: Sequence[Form | None],
+        out: Form | None,
         device: Device | None,
-    ) -> Plan:  # fmt: skip
+    ) -> Plan:
         # These bring the schedule compiler's expressions, which `import halotile` should not wait for.
         from halotile.ops.elementwise import cpu, gpu, problem
 
@@ -61,7 +69,11 @@ class _Elementwise:
         described, result = problem.describe(self._function, self._traces, options[0], names, operands, out)
         if result.size == 0:
             return Plan(result, do_nothing)
-        return gpu.choose_steps(described).plan(result, device) if device else Plan(result, cpu.prepare(described))
+        return (
+            gpu.choose_steps(described).plan(result, device)
+            if device
+            else Plan(result, cpu.prepare(described))
+        )
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -76,7 +88,8 @@ def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = (
-    _Elementwise(function, ("a", "b")) for function in (operator.add, operator.sub, operator.mul, operator.truediv)
+    _Elementwise(function, ("a", "b"))
+    for function in (operator.add, operator.sub, operator.mul, operator.truediv)
 )
 
 

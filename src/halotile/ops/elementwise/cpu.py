@@ -22,9 +22,9 @@ _ELEMENTS_WORTH_A_COMPILE = 1 << 15
 _CHUNK, _SIDE = 1 << 14, 64
 _NUMPY: dict[str, Callable[..., Any]] = {
     "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "floordiv": np.floor_divide,
-    "mod": np.mod, "min": np.minimum, "max": np.maximum, "neg": np.negative, "lt": np.less, "le": np.less_equal,
-    "eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor,
-    "not": np.invert, "select": np.where, "unrounded": np.positive,
+    "mod": np.mod, "min": np.minimum, "max": np.maximum, "neg": np.negative, "lt": np.less,
+    "le": np.less_equal, "eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or,
+    "xor": np.bitwise_xor, "not": np.invert, "select": np.where, "unrounded": np.positive,
 }  # fmt: skip
 
 
@@ -33,7 +33,10 @@ def prepare(p: Problem) -> Runner:
 
     def run_with_numbers(pointers: Sequence[int], stream: int) -> None:
         arrays = iter(pointers)
-        run([*(next(arrays) if o.number is None else o.number.ctypes.data for o in p.inputs), next(arrays)], stream)
+        run(
+            [*(next(arrays) if o.number is None else o.number.ctypes.data for o in p.inputs), next(arrays)],
+            stream,
+        )
 
     return run_with_numbers
 
@@ -44,12 +47,15 @@ def _bind(p: Problem) -> Runner:
     last = len(p.shape) - 1
     order = [*(axis for axis in range(last) if axis != across), *[across] * bool(turned), last]
     own = [
-        (*range(last - 1), last, last - 1) if n in turned else tuple(range(last + bool(o.strides[-1] and o.number is None)))
+        (*range(last - 1), last, last - 1)
+        if n in turned
+        else tuple(range(last + bool(o.strides[-1] and o.number is None)))
         for n, o in enumerate(p.inputs)
     ]
 
     def form(operand: Operand, axes: Sequence[int]) -> Form:
-        return Form(*(tuple(of[order[axis]] for axis in axes) for of in (p.shape, operand.strides)), operand.dtype, CPU)  # type: ignore[call-arg,arg-type]
+        shape, strides = (tuple(of[order[axis]] for axis in axes) for of in (p.shape, operand.strides))
+        return Form(shape, strides, operand.dtype, CPU)
 
     with within_depth():
         forms = [*map(form, p.inputs, own), form(p.result, range(last + 1))]
@@ -57,22 +63,32 @@ def _bind(p: Problem) -> Runner:
 
 
 @functools.lru_cache(maxsize=256)
-def _program(trace: Trace, rank: int, own_axes: tuple[tuple[int, ...], ...], turned: tuple[int, ...]) -> Executable:
+def _program(
+    trace: Trace, rank: int, own_axes: tuple[tuple[int, ...], ...], turned: tuple[int, ...]
+) -> Executable:
     sizes = [te.var(f"n{axis}") for axis in range(rank)]
-    inputs = [te.placeholder([sizes[a] for a in axes], load.dtype, load.value.name) for load, axes in zip(trace.inputs, own_axes, strict=True)]
+    inputs = [
+        te.placeholder([sizes[a] for a in axes], load.dtype, load.value.name)
+        for load, axes in zip(trace.inputs, own_axes, strict=True)
+    ]
 
     def element(*index: te.Expr) -> te.Expr:
-        loads = (expr.node_of(tensor(*(index[a] for a in axes))) for tensor, axes in zip(inputs, own_axes, strict=True))
+        loads = (
+            expr.node_of(tensor(*(index[a] for a in axes)))
+            for tensor, axes in zip(inputs, own_axes, strict=True)
+        )
         return te.Expr(nodes.substitute(trace.result, dict(zip(trace.inputs, loads, strict=True))))
 
     y = te.compute(sizes, element, "y")
     s, lanes = te.create_schedule(y.op), jit.vector_bytes() // 4
     if turned:
-        *tiles, _, inner = s[y].tile(*y.op.axis[-2:], _SIDE, _SIDE)
+        *tiles, _, inner = s[y].tile(y.op.axis[-2], y.op.axis[-1], _SIDE, _SIDE)
         for source in (inputs[n] for n in turned if inputs[n] in y.op.input_tensors):
             tile = s.cache_read(source, "local", [y])
             s[tile].compute_at(s[y], tiles[1])
-            s[tile].storage_align(tile.op.axis[-2], _SIDE, lanes)  # So that a column does not fall in one cache set.
+            s[tile].storage_align(
+                tile.op.axis[-2], _SIDE, lanes
+            )  # So that a column does not fall in one cache set.
             s[tile].vectorize(s[tile].split(tile.op.axis[-1], lanes)[1])
     else:
         *tiles, inner = s[y].split(y.op.axis[-1], _CHUNK)
@@ -84,16 +100,23 @@ def _program(trace: Trace, rank: int, own_axes: tuple[tuple[int, ...], ...], tur
 
 def _by_numpy(p: Problem, pointers: Sequence[int], stream: int) -> None:
     *inputs, result = (
-        ArrayView(pointer, Form(p.shape, o.strides if o.number is None else (0,) * len(p.shape), o.dtype, CPU)).numpy()
+        ArrayView(
+            pointer, Form(p.shape, o.strides if o.number is None else (0,) * len(p.shape), o.dtype, CPU)
+        ).numpy()
         for pointer, o in zip(pointers, (*p.inputs, p.result), strict=True)
     )
     stored = dict(zip(p.trace.inputs, inputs, strict=True))
     values: dict[Node, Any] = {}
     with np.errstate(all="ignore"):
         for node in nodes.walk(p.trace.result):
-            arguments, is_narrow = [values[arg] for arg in node.args], node.dtype.is_inexact and node.dtype.size == 2
+            arguments, is_narrow = (
+                [values[arg] for arg in node.args],
+                node.dtype.is_inexact and node.dtype.size == 2,
+            )
             if node.op in ("load", "const"):
-                value = dtypes.decode(stored[node], node.dtype) if node.op == "load" else np.array([node.value])
+                value = (
+                    dtypes.decode(stored[node], node.dtype) if node.op == "load" else np.array([node.value])
+                )
             elif node.op == "cast":
                 value = dtypes.decode(dtypes.encode(arguments[0], node.dtype).astype(_held(node)), node.dtype)
             else:

@@ -53,15 +53,24 @@ def _access(p: Problem, operand: Operand, lanes: int) -> str:
     """Where no run of that many lanes leaves its row."""
     if operand.number is not None:
         return "SCALAR"
-    return "WIDE" if _is_wide(operand, len(p.shape) - 1, lanes) else "STEPPED" if operand.strides[-1] else "SAME"
+    return (
+        "WIDE" if _is_wide(operand, len(p.shape) - 1, lanes) else "STEPPED" if operand.strides[-1] else "SAME"
+    )
 
 
 def _linear(p: Problem) -> Launch:
-    widest, count = max(operand.dtype.size for operand in _operands(p) if operand.number is None), math.prod(p.shape)
+    widest, count = (
+        max(operand.dtype.size for operand in _operands(p) if operand.number is None),
+        math.prod(p.shape),
+    )
     lanes, dense = VECTOR_BYTES // widest, dense_strides(p.shape)
 
     def access(operand: Operand) -> str:
-        if operand.number is None and operand.strides == dense and operand.misalignment % (lanes * operand.dtype.size) == 0:
+        if (
+            operand.number is None
+            and operand.strides == dense
+            and operand.misalignment % (lanes * operand.dtype.size) == 0
+        ):
             return "FLAT"
         in_rows = len(p.shape) == 1 or p.shape[-1] % lanes == 0 or operand.number is not None
         return _access(p, operand, lanes) if in_rows else "EACH"
@@ -71,7 +80,14 @@ def _linear(p: Problem) -> Launch:
     unroll = min(max(_BYTES_IN_FLIGHT // (lanes * widest) // ceil_div(len(p.inputs), 4), 1), 8)
     axes = _axes(p, range(len(p.shape))[::-1])
     tuning = len(p.shape), lanes, unroll, _THREADS
-    return _launch(p, "linear", tuning, list(map(access, _operands(p))), grids.covering(count, _THREADS * unroll * lanes), axes)
+    return _launch(
+        p,
+        "linear",
+        tuning,
+        list(map(access, _operands(p))),
+        grids.covering(count, _THREADS * unroll * lanes),
+        axes,
+    )
 
 
 def _tiled(p: Problem) -> Launch | None:
@@ -86,7 +102,10 @@ def _tiled(p: Problem) -> Launch | None:
     side, lanes = _SIDES[widest], VECTOR_BYTES // widest
     staged = staged[: (DEFAULT_SHARED_PER_BLOCK - 1024) // (side * side * widest)]
     wide = [(p.result, along[0]), *((p.inputs[n], first) for n in staged)]
-    while not all(p.shape[axis] % lanes == 0 and _is_wide(operand, axis, lanes) for operand, axis in wide) and lanes > 1:
+    while (
+        not all(p.shape[axis] % lanes == 0 and _is_wide(operand, axis, lanes) for operand, axis in wide)
+        and lanes > 1
+    ):
         lanes //= 2
 
     rest = [axis for axis in range(len(p.shape))[::-1] if axis not in along + across]
@@ -95,18 +114,28 @@ def _tiled(p: Problem) -> Launch | None:
     order = [ceil_div(tiles_across, bands), tiles_along, bands]
     parts = [*(_axes(p, group) for group in (along, across, rest)), *map(Divisor, order)]
     tiles = _structure(tuple(map(type, parts)))(*parts)
-    accesses = ["STAGED" if n - 1 in staged else _access(p, operand, lanes) for n, operand in enumerate(_operands(p))]
+    accesses = [
+        "STAGED" if n - 1 in staged else _access(p, operand, lanes) for n, operand in enumerate(_operands(p))
+    ]
     tuning = len(along), len(across), max(len(rest), 1), lanes, side, _TILE_THREADS
-    return _launch(p, "tiled", tuning, accesses, grids.covering(math.prod([*order, *(p.shape[a] for a in rest)])), tiles)
+    return _launch(
+        p, "tiled", tuning, accesses, grids.covering(math.prod([*order, *(p.shape[a] for a in rest)])), tiles
+    )
 
 
 def _groups(p: Problem, staged: Operand, first: int) -> tuple[list[int], list[int]]:
     """Each grows, while it is the shorter, by its operand's next axis, unless the other group has that."""
-    by_speed = sorted((a for a in range(len(p.shape)) if staged.strides[a]), key=lambda a: abs(staged.strides[a]))
+    by_speed = sorted(
+        (a for a in range(len(p.shape)) if staged.strides[a]), key=lambda a: abs(staged.strides[a])
+    )
     queues, groups = [list(range(len(p.shape) - 2, -1, -1)), by_speed[1:]], ([len(p.shape) - 1], [first])
     while True:
         sizes = [math.prod(p.shape[axis] for axis in group) for group in groups]
-        growing = [n for n in (0, 1) if queues[n] and queues[n][0] not in groups[1 - n] and sizes[n] < _ENOUGH_FOR_A_GROUP]
+        growing = [
+            n
+            for n in (0, 1)
+            if queues[n] and queues[n][0] not in groups[1 - n] and sizes[n] < _ENOUGH_FOR_A_GROUP
+        ]
         if not growing:
             return groups
         shorter = min(growing, key=sizes.__getitem__)
@@ -115,7 +144,9 @@ def _groups(p: Problem, staged: Operand, first: int) -> tuple[list[int], list[in
 
 @functools.cache
 def _structure(members: tuple[Any, ...]) -> Any:
-    return type("Members", (ctypes.Structure,), {"_fields_": [(f"member{n}", kind) for n, kind in enumerate(members)]})
+    return type(
+        "Members", (ctypes.Structure,), {"_fields_": [(f"member{n}", kind) for n, kind in enumerate(members)]}
+    )
 
 
 def _axes(p: Problem, axes: Sequence[int]) -> Any:
@@ -127,9 +158,14 @@ def _axes(p: Problem, axes: Sequence[int]) -> Any:
     return kind(tuple(map(divisor, extents)), tuple(strides), math.prod(extents))
 
 
-def _launch(p: Problem, name: str, tuning: tuple[int, ...], accesses: list[str], grid: grids.Triple, geometry: Any) -> Launch:
+def _launch(
+    p: Problem, name: str, tuning: tuple[int, ...], accesses: list[str], grid: grids.Triple, geometry: Any
+) -> Launch:
     operands = _operands(p)
-    types = [f"halotile::Operand<{o.dtype.cuda}, {n}, halotile::{a}>" for n, (o, a) in enumerate(zip(operands, accesses, strict=True))]
+    types = [
+        f"halotile::Operand<{o.dtype.cuda}, {n}, halotile::{a}>"
+        for n, (o, a) in enumerate(zip(operands, accesses, strict=True))
+    ]
     index = "int" if _is_narrow(p) else "long long"
     source = packaged_kernel(f"ops/elementwise/kernels/{name}.cuh", name, "Function", index, *tuning, *types)
     source = dataclasses.replace(source, text=source.text + _function_text(p.trace))

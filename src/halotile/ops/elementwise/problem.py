@@ -47,17 +47,28 @@ def describe(
 ) -> tuple[Problem, Form]:  # fmt: skip
     arrays = {name: form for name, form in zip(names, given, strict=True) if isinstance(form, Form)}
     for name, operand in zip(names, given, strict=True):
-        if operand.dtype.is_complex if isinstance(operand, Form) else not isinstance(operand, numbers.Real | np.bool_):
+        if (
+            operand.dtype.is_complex
+            if isinstance(operand, Form)
+            else not isinstance(operand, numbers.Real | np.bool_)
+        ):
             raise ArgumentTypeError(f"{name} is complex, or no plain number; pass floats or integers")
     try:
         shape = np.broadcast_shapes(*(form.shape for form in arrays.values()))
     except ValueError:
         listed = " and ".join(f"{name} {form.shape}" for name, form in arrays.items())
-        raise ArgumentValueError(f"the shapes of {listed} don't broadcast, or are too large; match their last axes") from None
+        raise ArgumentValueError(
+            f"the shapes of {listed} don't broadcast, or are too large; match their last axes"
+        ) from None
 
     seen = _types_seen(framework, given, function is operator.truediv)
-    values = [None if isinstance(g, Form) else _number(n, g, t, framework) for n, g, t in zip(names, given, seen, strict=True)]
-    stored = tuple(g.dtype if v is None else dtypes.named(v.dtype) for g, v in zip(given, values, strict=True))
+    values = [
+        None if isinstance(g, Form) else _number(n, g, t, framework)
+        for n, g, t in zip(names, given, seen, strict=True)
+    ]
+    stored = tuple(
+        g.dtype if v is None else dtypes.named(v.dtype) for g, v in zip(given, values, strict=True)
+    )
     key = stored, seen, tuple(v is None for v in values), framework.promote, framework.default_float
     trace = traces.get(key) or traces.setdefault(key, _trace(function, *key))
 
@@ -67,7 +78,9 @@ def describe(
     check_size(result, "check how the shapes broadcast")
     if out:
         # As in NumPy, a destination may be larger than the inputs.
-        fits = len(out.shape) >= len(shape) and all(n in (1, m) for n, m in zip(shape[::-1], out.shape[::-1], strict=False))
+        fits = len(out.shape) >= len(shape) and all(
+            n in (1, m) for n, m in zip(shape[::-1], out.shape[::-1], strict=False)
+        )
         check_destination(out, result._replace(shape=out.shape) if fits else result)
         result, shape = out, out.shape
 
@@ -75,7 +88,10 @@ def describe(
     spread = [_spread(form, shape) for form in (*forms, result)]
     axes = merge_axes((shape[axis], *(form.strides[axis] for form in spread)) for axis in result.memory_order)
     extents, *strides = zip(*(axes or [(1, *[1] * len(spread))]), strict=True)
-    operands = [Operand(f.dtype, s, f.misalignment, v) for f, s, v in zip(spread, strides, [*values, None], strict=True)]
+    operands = [
+        Operand(f.dtype, s, f.misalignment, v)
+        for f, s, v in zip(spread, strides, [*values, None], strict=True)
+    ]
     return Problem(trace, extents, tuple(operands[:-1]), operands[-1]), result
 
 
@@ -135,20 +151,30 @@ def _trace(
     except TypeError as error:
         if isinstance(error, HalotileError):
             raise
-        raise ArgumentTypeError(f"the function can't be traced ({error}); use operators and te's functions") from error
+        raise ArgumentTypeError(
+            f"the function can't be traced ({error}); use operators and te's functions"
+        ) from error
     finally:
         expr.RULES.reset(token)
     if not set(nodes.loads_in(result)) <= set(inputs) or nodes.variables_in(result) or result.op == "reduce":
-        raise ArgumentValueError("the function uses a te tensor, axis or size; pass every value as an operand")
+        raise ArgumentValueError(
+            "the function uses a te tensor, axis or size; pass every value as an operand"
+        )
     return Trace(inputs, nodes.cast(result, dtypes.INT64) if result.dtype is nodes.INDEX else result)
 
 
 def turning_axis(p: Problem, least: int) -> tuple[int, list[int]]:
-    """The fastest axis of the first input that has another than the result's, and all the inputs that share it."""
+    """The fastest axis of the first input that has another than the result's, and all the inputs
+    that share it.
+    """
 
     def fastest(operand: Operand) -> int:
         moving = [axis for axis, stride in enumerate(operand.strides) if stride]
-        return min(moving, key=lambda axis: abs(operand.strides[axis])) if abs(operand.strides[-1]) >= least else -1
+        return (
+            min(moving, key=lambda axis: abs(operand.strides[axis]))
+            if abs(operand.strides[-1]) >= least
+            else -1
+        )
 
     axes = [axis if axis != len(p.shape) - 1 else -1 for axis in map(fastest, p.inputs)]
     first = next((axis for axis in axes if axis >= 0), -1)

@@ -135,9 +135,14 @@ def read_sees_its_element(case: Case, read: Access) -> None:
 
 
 def sum_has_every_term(
-    case: Case, question: Question, point: Point, where: Sequence[Node], element: Sequence[Node], writer: Site,
+    case: Case,
+    question: Question,
+    point: Point,
+    where: Sequence[Node],
+    element: Sequence[Node],
+    writer: Site,
     sharing: Sequence[Node],
-) -> None:  # fmt: skip
+) -> None:
     store: Store = writer.statement
     d = store.buffer.holds
     terms = [nodes.variable(axis.value.name) for axis, _, _ in d.terms]

@@ -34,7 +34,9 @@ def _has_barrier(case: Case, after: Site | None, before: Site | None, inside: Se
 
 
 def _unordered(case: Case, first: Site, second: Site) -> Iterator[tuple[list[Node], Node | None]]:
-    """The ways for ``second`` to follow with no barrier between: the loops in the same step, and one further on."""
+    """The ways for ``second`` to follow with no barrier between: the loops in the same step, and
+    one further on.
+    """
     common = first.loops_shared_with(second)
     if first.order <= second.order and not _has_barrier(case, first, second, common):
         yield [loop.var for loop in common], None

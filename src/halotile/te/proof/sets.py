@@ -153,7 +153,10 @@ class Question:
     def example(
         self, *points: Point, unless: Point | None = None, wanted: bool = True
     ) -> list[dict[Node, int]] | None:
-        """The least values that meet all assumptions, and for which no ``unless`` exists. None if there are none."""
+        """The least values that meet all assumptions, and for which no ``unless`` exists.
+
+        None if there are none.
+        """
         import islpy
 
         names = [name for point in points for name in point.names.values()]

@@ -135,9 +135,15 @@ class Case:
         return x, y, z
 
     def refusal(
-        self, stage: Definition, values: Mapping[Node, int], what: str, tensor: Definition, element: Sequence[Node],
-        why: str, repairs: Sequence[str] = (),
-    ) -> ScheduleError:  # fmt: skip
+        self,
+        stage: Definition,
+        values: Mapping[Node, int],
+        what: str,
+        tensor: Definition,
+        element: Sequence[Node],
+        why: str,
+        repairs: Sequence[str] = (),
+    ) -> ScheduleError:
         """Reads as: who, ``what``, the tensor's element, ``why``."""
         index = tuple(value_at(node, values) for node in element)
         block, thread = self._position("block", values), self._position("thread", values)

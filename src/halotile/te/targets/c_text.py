@@ -22,13 +22,15 @@ _CALLED = {"floordiv": "floor_div", "mod": "floor_mod", "max": "larger", "min": 
 _UNARY = 7
 # Words of C++ and CUDA, and names that generated code uses. Macros are caught by their form.
 _RESERVED = frozenset(
-    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl const constexpr
-    const_cast continue decltype default delete do double dynamic_cast else enum explicit export extern false float
-    for friend goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private
-    protected public register reinterpret_cast restrict return short signed sizeof static static_assert static_cast
-    struct switch template this thread_local throw true try typedef typeid typename typeof union unsigned using
-    virtual void volatile wchar_t char16_t char32_t while xor xor_eq threadIdx blockIdx blockDim gridDim linux unix
-    assert Vec floor_div floor_mod larger smaller combine_lanes combine_threads arena min max""".split()  # noqa: SIM905
+    """alignas alignof and and_eq asm auto bitand bitor bool break case catch char class compl const
+    constexpr const_cast continue decltype default delete do double dynamic_cast else enum explicit
+    export extern false float for friend goto if inline int long mutable namespace new noexcept not
+    not_eq nullptr operator or or_eq private protected public register reinterpret_cast restrict
+    return short signed sizeof static static_assert static_cast struct switch template this
+    thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
+    volatile wchar_t char16_t char32_t while xor xor_eq threadIdx blockIdx blockDim gridDim linux
+    unix assert Vec floor_div floor_mod larger smaller combine_lanes combine_threads arena min
+    max""".split()  # noqa: SIM905
 )
 _MATH = r"(a?(sin|cos|tan)h?|exp2?|log(2|10|1p)?|erf|sqrt|floor|ceil|trunc|rint|pow|fabs)f?"
 
@@ -99,7 +101,7 @@ class CText:
         """Declares what is used more than once, unless only a side of a choice may read it."""
         self._held = {}
         uses = collections.Counter(arg for node in nodes.walk(root) for arg in node.args)
-        certain, reads = {root}, set()
+        certain, reads = {root}, set[Node]()
         ordered = list(nodes.walk(root))
         for node in reversed(ordered):
             certain.update(node.args[: 1 if node.op == "select" else None] if node in certain else ())

@@ -1,7 +1,7 @@
 """A loop program as LLVM functions.
 
-Each takes a table of 64-bit words: the buffers' addresses, the scalars, then a start and a stop for each parallel
-loop. It returns 1 if it ran out of memory.
+Each takes a table of 64-bit words: the buffers' addresses, the scalars, then a start and a stop for each
+parallel loop. It returns 1 if it ran out of memory.
 """
 
 import contextlib

@@ -50,7 +50,9 @@ def _vector(kind: str, lanes: int) -> str:
 
 
 class Values:
-    """Within a vector loop, a node that depends on ``lane`` is a vector, and ``mask`` says which lanes are on."""
+    """Within a vector loop, a node that depends on ``lane`` is a vector, and ``mask`` says which
+    lanes are on.
+    """
 
     def __init__(self, addressing: Addressing) -> None:
         self.addressing = addressing
@@ -271,7 +273,8 @@ class Values:
     def _branch(self, node: Node, lanes: int, condition: Node, otherwise: Callable[[], str]) -> str:
         labels, results, flag = [self.fresh("side") for _ in range(3)], [], self.get(condition)
         self.lines.append(f"  br i1 {flag}, label %{labels[0]}, label %{labels[1]}")
-        for label, side in zip(labels, (lambda: self.get(node.args[1], lanes), otherwise), strict=False):
+        sides: list[Callable[[], str]] = [lambda: self.get(node.args[1], lanes), otherwise]
+        for label, side in zip(labels, sides, strict=False):
             self.start(label)
             with self.scope():
                 results.append(f"[{side()}, %{self.block}]")
@@ -301,7 +304,8 @@ class Values:
     ) -> str:
         kind, pointer = _vector(stored_type(load.dtype), lanes), "ptr" if is_adjacent else f"<{lanes} x ptr>"
         verb = verb if is_adjacent else {"load": "gather", "store": "scatter"}[verb]
-        name = f"llvm.masked.{verb}.{_mangled(stored_type(load.dtype), lanes)}.{'p0' if is_adjacent else f'v{lanes}p0'}"
+        types = _mangled(stored_type(load.dtype), lanes), _mangled("p0", 1 if is_adjacent else lanes)
+        name = ".".join(["llvm.masked", verb, *types])
         common = (
             (pointer, address),
             ("i32", str(load.dtype.size)),
@@ -347,7 +351,9 @@ def _conjuncts(condition: Node) -> list[Node]:
 
 
 def _exponential(x: Node) -> Node:
-    """exp in float32 to about one ulp, from operations that have vector forms. libm's takes a lane at a time."""
+    """exp in float32 to about one ulp, from operations that have vector forms. libm's takes a lane
+    at a time.
+    """
 
     def do(op: str, a: Node | float, b: Node | float) -> Node:
         return make(op, FLOAT32, *(v if isinstance(v, Node) else constant(v, FLOAT32) for v in (a, b)))

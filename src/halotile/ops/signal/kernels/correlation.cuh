@@ -34,13 +34,6 @@ struct Lags {
 #define HT_CORRELATION_PARAMETERS \
   const typename C::X *__restrict__ x, const typename C::H *__restrict__ h, typename C::Y *y, char *scratch, const __grid_constant__ Lags g
 
-// Takes the fastest coordinate off a flat index. 32-bit division is several times as quick.
-HT_INLINE i64 pop(i64& index, i64 extent) {
-  const i64 quotient = index < extent ? 0 : index >> 32 ? index / extent : unsigned(index) / unsigned(extent);
-  const i64 remainder = index - quotient * extent;
-  return index = quotient, remainder;
-}
-
 template <typename T, typename Sum> struct Sequence {
   const T* start;
   i64 step, length;

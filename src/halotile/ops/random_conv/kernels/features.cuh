@@ -1,0 +1,186 @@
+// Convolution, both rectifiers and average pooling, on tensor cores. The map exists only in registers.
+//
+// The left matrix is 16 filters and the right one 8 pixels of one pooling window: a tile. The order of a product's
+// terms is free, so in each step of 16 taps lane (g, t) takes taps 4t to 4t + 3, which is one Philox block.
+// lay_out first writes the patches in just that order. Each is scaled by its own power of two to suit float16.
+#include "ops/common/ptx.cuh"
+#include "ops/random_conv/kernels/bank.cuh"
+
+namespace halotile {
+
+// One round of windows, counted through all images.
+struct Pooling {
+  i64 rows, columns, height, width, stride, tiles;  // Windows down and across an image; and each one's own sizes.
+  i64 first_window, windows;
+  float positive_bias, negative_bias;
+};
+
+template <typename B> struct alignas(16) Tile {
+  static constexpr int STEPS = ceil_div(B::TAPS, 16);
+  uint2 taps[STEPS][WARP];
+  float2 pixels[8];  // What undoes each one's scaling, and its weight in the mean.
+};
+
+HT_INLINE unsigned halves(float low, float high) { return Pack<__half, 2>::rounded({low, high}).word[0]; }
+
+// Keeps a NaN, unlike fmaxf.
+HT_INLINE float relu(float x) {
+  asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
+  return x;
+}
+
+template <typename B>
+__global__ void lay_out(const typename B::Pixel* __restrict__ images, Tile<B>* __restrict__ tiles, const __grid_constant__ Geometry g, const Pooling pooling) {
+  i64 window = i64(blockIdx.x) * (blockDim.x / WARP) + threadIdx.x / WARP;
+  if (window >= pooling.windows * pooling.tiles) return;
+  Tile<B>& tile = tiles[window];
+  const int lane = threadIdx.x % WARP;
+  i64 row = pop(window, pooling.tiles) * 8 + lane / 4, image = pooling.first_window + window;
+  const i64 column = pop(row, pooling.width), left = pop(image, pooling.columns) * pooling.stride, top = pop(image, pooling.rows) * pooling.stride;
+  const typename B::Patch patch(images, g, image, top + row, left + column, row < pooling.height);
+
+  float peak = 0;
+#pragma unroll 2
+  for (int tap = lane % 4; tap < B::TAPS; tap += 4) peak = fmaxf(peak, fabsf(patch.at(g, tap)));
+  for (int distance = 1; distance <= 2; distance++) peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
+  const int exponent = min(max(__float_as_int(peak) >> 23, 1), 253);
+  const float down = __int_as_float((254 - exponent) << 23), up = __int_as_float(exponent << 23);
+  for (int step = 0; step < Tile<B>::STEPS; step++) {
+    const auto at = [&](int i) { return patch.at(g, 16 * step + lane % 4 * 4 + i) * down; };
+    tile.taps[step][lane] = make_uint2(halves(at(0), at(1)), halves(at(2), at(3)));
+  }
+  if (lane % 4 == 0) tile.pixels[lane / 4] = make_float2(up * g.scale, row < pooling.height ? 1.0 / (pooling.height * pooling.width) : 0);
+}
+
+// A lane's part of 16 filters for one step. Given filters may cancel on smooth images, so they keep 22 bits, in two parts.
+template <typename B> struct Fragment {
+  static constexpr int PARTS = B::SEEDED ? 1 : 2;
+  unsigned words[PARTS][4];
+
+  HT_INLINE void make(const float* given, const Geometry& g, i64 first_filter, int step, int lane) {
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+      float w[4];
+      B::taps(w, given, g, first_filter + lane / 4 + 8 * half, 4 * step + lane % 4);
+#pragma unroll
+      for (int part = 0; part < PARTS; part++) {
+        words[part][half] = halves(w[0], w[1]), words[part][2 + half] = halves(w[2], w[3]);
+#pragma unroll
+        for (int i = 0; i < 4; i++) w[i] -= __half2float(__float2half_rn(w[i]));
+      }
+    }
+  }
+
+  HT_INLINE void multiply(float (&z)[4], uint2 taps) const {
+    const unsigned right[2] = {taps.x, taps.y};
+#pragma unroll
+    for (int part = 0; part < PARTS; part++) mma_16x8x16<__half>(z, words[part], right);
+  }
+};
+
+// A warp's means over the window that it is in, for M fragments of filters.
+template <int M> struct Means {
+  float recent[M][4] = {}, earlier[M][4] = {};  // [fragment][2 * sign + half]. Two levels keep long sums accurate.
+
+  HT_INLINE void add(const float (&z)[M][4], float4 pixels, const Pooling& pooling) {
+#pragma unroll
+    for (int i = 0; i < 4 * M; i++) {
+      const float value = z[i / 4][i % 4], up = i % 2 ? pixels.z : pixels.x, weight = i % 2 ? pixels.w : pixels.y;
+      recent[i / 4][i % 4 / 2] += relu(value * up - pooling.positive_bias) * weight;
+      recent[i / 4][2 + i % 4 / 2] += relu(-value * up - pooling.negative_bias) * weight;
+    }
+  }
+
+  HT_INLINE void carry() {
+#pragma unroll
+    for (int i = 0; i < 4 * M; i++) earlier[i / 4][i % 4] += recent[i / 4][i % 4], recent[i / 4][i % 4] = 0;
+  }
+
+  // Four lanes hold parts of the same four means. Two trades leave each lane with one of them, whole.
+  HT_INLINE void write(float* y, const Geometry& g, const Pooling& pooling, i64 window, i64 first_filter, int lane) {
+    y += pop(window, pooling.columns) * g.y_column;
+    y += pop(window, pooling.rows) * g.y_row;
+    y += window * g.y_image + lane % 4 / 2 * g.filters * g.y_filter;
+    const auto trade = [&](float first, float second, int bit) {
+      return (lane & bit ? second : first) + __shfl_xor_sync(ALL_LANES, lane & bit ? first : second, bit);
+    };
+#pragma unroll
+    for (int m = 0; m < M; m++) {
+      float(&own)[4] = earlier[m];
+      const float mean = trade(trade(own[0], own[1], 1), trade(own[2], own[3], 1), 2);
+      if (const i64 filter = first_filter + 16 * m + lane / 4 + lane % 2 * 8; filter < g.filters) y[filter * g.y_filter] = mean;
+      own[0] = own[1] = own[2] = own[3] = 0;
+    }
+  }
+};
+
+// With RESIDENT, a warp keeps its M fragments of filters for all steps in registers. Otherwise it makes each step's
+// anew for every GROUP tiles.
+template <typename B, int M, bool RESIDENT, int WARPS, int BLOCKS_PER_SM>
+__global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
+    features(const Tile<B>* __restrict__ tiles, const float* __restrict__ given, float* __restrict__ y, const __grid_constant__ Geometry g,
+             const __grid_constant__ Pooling pooling, const Share share) {
+  constexpr int STEPS = Tile<B>::STEPS, GROUP = 16, BETWEEN_CARRIES = 256;
+  static_assert(RESIDENT || M == 1, "one fragment at a time");
+  const int lane = threadIdx.x % WARP;
+  const auto pixels_of = [&](const Tile<B>& tile) { return reinterpret_cast<const float4*>(tile.pixels)[lane % 4]; };
+
+  for (i64 item = share.start(blockIdx.x), end = share.start(blockIdx.x + 1); item < end;) {
+    i64 column = item;
+    const i64 first = pop(column, share.pieces), last = min(first + end - item, share.pieces);
+    const i64 filter = (column * WARPS + threadIdx.x / WARP) * 16 * M;
+    item += last - first;
+    if (filter >= g.filters) continue;
+
+    Fragment<B> fragments[M][RESIDENT ? STEPS : 1];
+    uint2 next[RESIDENT ? STEPS : 1];
+    const Tile<B>*tile = tiles + first * pooling.tiles, *const final = tiles + last * pooling.tiles - 1;
+    if constexpr (RESIDENT) {
+#pragma unroll
+      for (int i = 0; i < M * STEPS; i++) fragments[i / STEPS][i % STEPS].make(given, g, filter + i / STEPS * 16, i % STEPS, lane);
+#pragma unroll
+      for (int step = 0; step < STEPS; step++) next[step] = tile->taps[step][lane];
+    }
+    Means<M> means;
+    for (i64 window = first; window < last; window++) {
+      for (i64 left = pooling.tiles; left > 0; left -= BETWEEN_CARRIES) {
+        const int count = min(left, i64(BETWEEN_CARRIES));
+        if constexpr (RESIDENT) {
+#pragma unroll 1
+          for (int i = 0; i < count; i++, tile++) {
+            const float4 pixels = pixels_of(*tile);
+            const Tile<B>* following = tile == final ? tile : tile + 1;
+            float z[M][4] = {};
+#pragma unroll
+            for (int step = 0; step < STEPS; step++) {
+#pragma unroll
+              for (int m = 0; m < M; m++) fragments[m][step].multiply(z[m], next[step]);
+              next[step] = following->taps[step][lane];
+            }
+            means.add(z, pixels, pooling);
+          }
+        } else {
+          for (int done = 0; done < count; done += GROUP) {
+            float z[GROUP][1][4] = {};
+            for (int step = 0; step < STEPS; step++) {
+              fragments[0][0].make(given, g, filter, step, lane);
+#pragma unroll
+              for (int i = 0; i < GROUP; i++) {
+                if (done + i < count) fragments[0][0].multiply(z[i][0], tile[done + i].taps[step][lane]);
+              }
+            }
+#pragma unroll
+            for (int i = 0; i < GROUP; i++) {
+              if (done + i < count) means.add(z[i], pixels_of(tile[done + i]), pooling);
+            }
+          }
+          tile += count;
+        }
+        means.carry();
+      }
+      means.write(y, g, pooling, pooling.first_window + window, filter, lane);
+    }
+  }
+}
+
+}  // namespace halotile

@@ -1,0 +1,89 @@
+"""Random convolutional features as a scikit-learn transformer."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.errors import ArgumentValueError, UnavailableError
+from halotile.ops.random_conv import Convention, Pool, RandomConv2d
+from halotile.plan.inputs import count
+from halotile.runtime import cuda, dlpack
+
+try:
+    from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+    from sklearn.utils.validation import check_array, check_is_fitted
+except ImportError as error:
+    raise UnavailableError("halotile.sklearn needs scikit-learn: pip install scikit-learn") from error
+
+__all__ = ["RandomConvFeatures"]
+
+
+class RandomConvFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """``RandomConv2d.features``, flattened to one row an image.
+
+    ``X`` is (N, C, H, W), or (N, C * H * W) with ``image_shape=(C, H, W)``. ``device="cuda"`` computes on the
+    first GPU, ``batch_size`` images at a time, and still returns a NumPy array.
+    A pickle holds the seed, and no weights.
+    """
+
+    def __init__(
+        self, width: int = 1024, kernel_size: int = 3, *, seed: int = 0, stride: int = 1, padding: int = 0,
+        scale: float = 1.0, bias: float = 0.0, pool: Pool = "global", convention: Convention = "symmetric",
+        image_shape: tuple[int, int, int] | None = None, device: str = "cpu", batch_size: int = 1024,
+    ) -> None:  # fmt: skip
+        self.width, self.kernel_size, self.seed, self.stride, self.padding = (
+            width,
+            kernel_size,
+            seed,
+            stride,
+            padding,
+        )
+        self.scale, self.bias, self.pool, self.convention = scale, bias, pool, convention
+        self.image_shape, self.device, self.batch_size = image_shape, device, batch_size
+
+    def _images(self, X: Any) -> Any:
+        images = check_array(X, dtype=(np.float32, np.float64, np.float16, np.uint8), allow_nd=True)
+        if images.ndim == 2 and self.image_shape and images.shape[1] == np.prod(self.image_shape):
+            images = images.reshape(-1, *self.image_shape)
+        if images.ndim != 4:
+            raise ArgumentValueError(
+                f"X has shape {images.shape}; pass (N, C, H, W), "
+                f"or flat rows that match image_shape={self.image_shape}"
+            )
+        return images
+
+    def _features(self, images: Any, out: Any = None) -> Any:
+        return self.bank_.features(
+            images, bias=self.bias, pool=self.pool, convention=self.convention, out=out
+        )
+
+    def fit(self, X: Any, y: Any = None) -> "RandomConvFeatures":
+        """Checks the parameters, and notes the images' shape. Nothing is learnt."""
+        images = self._images(X)
+        if self.device not in ("cpu", "cuda"):
+            raise ArgumentValueError(f"device={self.device!r} must be 'cpu' or 'cuda'")
+        options: dict[str, Any] = {
+            name: getattr(self, name) for name in ("seed", "stride", "padding", "scale")
+        }
+        self.bank_ = RandomConv2d(images.shape[1], self.width, self.kernel_size, **options)
+        self.image_shape_, self.n_features_in_ = images.shape[1:], images[0].size
+        self.feature_shape_ = self._features(images[:0]).shape[1:]
+        self._n_features_out = int(np.prod(self.feature_shape_))
+        return self
+
+    def transform(self, X: Any) -> NDArray[np.float32]:
+        check_is_fitted(self)
+        images, step = self._images(X), count("batch_size", self.batch_size, 1, 2**62)
+        if images.shape[1:] != self.image_shape_:
+            raise ArgumentValueError(
+                f"X has images of {images.shape[1:]}, and those at fit were {self.image_shape_}"
+            )
+        if self.device == "cpu":
+            return np.asarray(self._features(images)).reshape(len(images), -1)
+        gpu, result = cuda.get_device(0), np.empty((len(images), *self.feature_shape_), np.float32)
+        for start in range(0, len(images), step):
+            batch, out = (gpu.upload(array[start : start + step]) for array in (images, result))
+            self._features(dlpack.ExportedArray(batch), dlpack.ExportedArray(out))
+            result[start : start + step] = gpu.download(out)
+        return result.reshape(len(images), -1)
