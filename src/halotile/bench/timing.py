@@ -8,6 +8,7 @@ from typing import Any
 Call = Callable[[], Any]
 
 _SAMPLES = 15
+_SETTLING_SECONDS = 0.03
 _SAMPLE_MICROSECONDS = 2000  # Long enough that the gap between an event and the first kernel is lost in it.
 
 
@@ -27,6 +28,11 @@ def time_graph(calls: Sequence[Call]) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         _run(calls, rounds)
+    # Capture hands cached memory back, and for some milliseconds the driver competes by clearing it.
+    settled = time.perf_counter() + _SETTLING_SECONDS
+    while time.perf_counter() < settled:
+        graph.replay()
+        torch.cuda.synchronize()
     return _time_events(graph.replay) / (rounds * len(calls))
 
 

@@ -119,7 +119,8 @@ def _block(threads: int | Sequence[int] | None, spans: tuple[int, ...]) -> Tripl
             raise ArgumentValueError(f"threads={spelled} must have one to three extents, within {MAX_BLOCK}")
         used = given[: len(spans) - 1]  # The mapping's last axis takes whatever is left.
         return _triple([*used, math.prod(given[len(used) :])])
-    left, extents = _THREADS if threads is None else count("threads", threads, 1, MAX_THREADS_PER_BLOCK), []
+    left = _THREADS if threads is None else count("threads", threads, 1, MAX_THREADS_PER_BLOCK)
+    extents: list[int] = []
     for span, limit in zip(spans, MAX_BLOCK, strict=False):
         # A warp along x, where that axis has one; the rest go on to the next axis.
         wanted = min(span, WARP) if len(spans) > 1 and not extents else span

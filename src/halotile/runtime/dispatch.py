@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -38,8 +39,13 @@ class Operation(Generic[Options]):
         planner: Planner[Options],
         optional: Sequence[str] = (),
         in_place: bool = False,
+        recorded: Callable[[Sequence[Any], Options], Any] | None = None,
     ) -> None:
-        """With ``in_place``, the destination may be one of the inputs, element for element."""
+        """With ``in_place``, the destination may be one of the inputs, element for element.
+
+        ``recorded`` takes the calls that torch needs to see, for gradients, autocast or tracing.
+        """
+        self._recorded = recorded
         self._names = names
         self._in_place = in_place
         self._optional = optional
@@ -47,11 +53,13 @@ class Operation(Generic[Options]):
         self._plans: dict[Any, Plan] = {}
         self._shortcuts: dict[Hashable, tuple[Callable[[Any], tuple[Any, int]], Runner, int]] = {}
 
-    def call(self, arrays: Sequence[Any], options: Options, out: Any) -> Any:
+    def call(self, arrays: Sequence[Any], options: Options, out: Any, is_recorded: bool = True) -> Any:
         """A call that looks like an earlier one goes straight to its launch, with no view built."""
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            if self._recorded and out is None and isinstance(arrays[0], torch.Tensor):
+                return self._recorded(arrays, options)
+            return torch.compiler.disable(self.call)(arrays, options, out)
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
-        if framework.is_compiling():
-            return framework.run_uncompiled(self.call, arrays, options, out)
         key: list[Hashable] = [options]
         pointers = framework.glance(arrays, key) if out is None and EMULATOR.get() is None else None
         if pointers and (shortcut := self._shortcuts.get(tuple(key))):
@@ -60,6 +68,8 @@ class Operation(Generic[Options]):
             pointers.append(pointer)
             run(pointers, 0 if ordinal == CPU else framework.stream(ordinal))
             return result
+        if self._recorded and is_recorded and out is None and framework.must_record(arrays):
+            return self._recorded(arrays, options)
         result, plan = self._checked_call(framework, arrays, options, out)
         if pointers and not plan.scratch and (allocator := framework.allocator(plan.result, arrays[0])):
             _remember(self._shortcuts, tuple(key), (allocator, plan.run, plan.result.device))
@@ -122,10 +132,10 @@ class Procedure(Generic[Options]):
         self._plans: dict[Any, tuple[Runner, int]] = {}
 
     def call(self, arrays: Sequence[Any], options: Options) -> None:
-        framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
-        if framework.is_compiling():
-            framework.run_uncompiled(self.call, arrays, options)
+        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+            torch.compiler.disable(self.call)(arrays, options)
             return
+        framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
         views = {
             name: self._view(framework, array, name) for name, array in zip(self._names, arrays, strict=True)
         }

@@ -48,12 +48,13 @@ class Framework:
         view = ArrayView(memory.pointer, form, memory)
         return dlpack.ExportedArray(view), view
 
-    def is_compiling(self) -> bool:
-        """Whether the framework's compiler is reading this Python code in place of running it."""
+    def is_watched(self) -> bool:
+        """Whether a tracer, a dispatch mode or forward-mode differentiation may be recording."""
         return False
 
-    def run_uncompiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(*arguments)
+    def must_record(self, arrays: Sequence[Any]) -> bool:
+        """Whether the framework needs to see this call: for gradients, autocast or tracing."""
+        return False
 
     def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
         """The arrays' addresses, read without any check, or None where the framework has no such shortcut.
@@ -141,6 +142,7 @@ class _Torch(Framework):
 
         self._torch = torch
         self._forward = torch.autograd.forward_ad
+        self._has_autocast = torch._C._is_any_autocast_enabled
         self._plain_types = (torch.Tensor, torch.nn.Parameter)
         self._dtypes = {getattr(torch, name, None): dtype for name, dtype in dtypes.BY_NAME.items()}
         self._torch_dtypes = {ours: theirs for theirs, ours in self._dtypes.items()}
@@ -157,7 +159,7 @@ class _Torch(Framework):
                 f"{name} requires a gradient, which this operation does not compute; "
                 f"pass {name}.detach() or call it under torch.no_grad()"
             )
-        if self._is_watched():
+        if self.is_watched():
             self._refuse_tracing(array, name)
         if not (array.is_cuda or array.is_cpu):
             raise ArgumentValueError(f"{name} is on the device {array.device}; move it to the CPU or CUDA")
@@ -174,14 +176,12 @@ class _Torch(Framework):
             raise _no_memory(name)
         return view
 
-    def is_compiling(self) -> bool:
-        return self._torch.compiler.is_dynamo_compiling()  # type: ignore[no-any-return]
+    def must_record(self, arrays: Sequence[Any]) -> bool:
+        torch = self._torch
+        wants_gradient = torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in arrays)
+        return bool(wants_gradient or self._has_autocast() or self.is_watched())
 
-    def run_uncompiled(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return self._torch.compiler.disable(function)(*arguments)
-
-    def _is_watched(self) -> bool:
-        """Whether a tracer, a dispatch mode or forward-mode differentiation may be recording."""
+    def is_watched(self) -> bool:
         core = self._torch._C
         return bool(
             core._is_tracing() or core._len_torch_dispatch_stack() or self._forward._current_level >= 0
@@ -201,7 +201,7 @@ class _Torch(Framework):
             )
 
     def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
-        if self._is_watched():
+        if self.is_watched() or self._has_autocast():
             return None
         pointers = []
         key.append(self._torch.is_grad_enabled())

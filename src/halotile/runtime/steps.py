@@ -23,6 +23,7 @@ class Pointer(NamedTuple):
 class Steps:
     def __init__(self, arrays: int) -> None:
         self.scratch = Pointer(arrays)
+        self.null = Pointer(-1)
         self.reserved = 0
         self.launches: list[tuple[Launch, tuple[Pointer, ...]]] = []
 
@@ -42,7 +43,7 @@ class Steps:
         bound = [(device.compile(launch), pointers) for launch, pointers in self.launches]
 
         def run(addresses: Sequence[int], stream: int) -> None:
-            addresses = [*addresses, 0]  # In place of scratch memory, where there is none.
+            addresses = [*addresses, 0]  # The null pointer, which also stands for no scratch memory.
             for runner, pointers in bound:
                 runner([addresses[array] + offset for array, offset in pointers], stream)
 

@@ -70,6 +70,7 @@ class Builder:
         self.constant = surroundings.constants.operand
         self.routine = Routine()
         self.site = 0
+        self.used_bytes = -1  # A bit for each byte of the next load that matters.
         self.carry = self.temporary()
         self.branch_tables: dict[str, list[str]] = {}
         self.kernel_scalars: dict[str, Register] = {}

@@ -1,5 +1,6 @@
 """One PTX function, as a routine for the machine."""
 
+import re
 from collections import defaultdict
 from typing import Protocol
 
@@ -45,12 +46,15 @@ def lower(
         elif text.startswith((".reg", ".param", ".local", ".shared", ".extern")):
             for variable in syntax.declarations(text):
                 b.declare(variable)
+        elif used := re.match(r'\.pragma\s+"used_bytes_mask\s+(\w+)"', text):
+            b.used_bytes = int(used[1], 0)
         elif text and not text.startswith((".pragma", ".callprototype", ".calltargets")):
             b.site = sources.ptx_site(line) or b.site
             for remark in sources.remarks_at(b.site) if b.site != remarked else ():
                 b.emit("REMARK", immediate=remark)
             remarked = b.site
             _translate(b, text, sources)
+            b.used_bytes = -1
     control.leave(b, Instruction("ret"))
     return b.routine
 

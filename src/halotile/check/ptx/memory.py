@@ -34,7 +34,24 @@ def load(b: Builder, i: Instruction) -> None:
     if width == 32 and any(target.width == 64 for target in targets):
         i.flags.add("WIDE_RESULT")
     parameter, offset = _scalar_parameter(b, space, i.operands[1])
-    if parameter is None:
+    used = [n for n in range(len(targets)) if b.used_bytes >> n * width // 8 & (1 << width // 8) - 1]
+    if parameter is None and len(used) < len(targets):
+        # The optimiser widened this load over bytes that the source never reads.
+        base, offset = b.address(i.operands[1])
+        for n, target in enumerate(targets):
+            if n in used:
+                b.emit(
+                    "LOAD",
+                    kind,
+                    target.operand,
+                    base,
+                    immediate=offset + n * width // 8,
+                    space=space,
+                    flags=i.flags,
+                )
+            else:
+                b.emit("MOV", kind, target.operand, b.constant(0))
+    elif parameter is None:
         base, offset = b.address(i.operands[1])
         names = [target.operand for target in targets]
         d, writes = (names[0], []) if len(names) == 1 else (SINK, names)

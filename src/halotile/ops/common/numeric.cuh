@@ -34,13 +34,15 @@ template <typename T> HT_INLINE T narrow(sum_t<T> value) {
 
 // Two special-function instructions, good to about 2 float32 ulps. Subnormals play no part in 1 + e^-x, so the
 // flushing forms are as accurate and skip the rescaling that __expf and __fdividef add.
-HT_INLINE float silu(float x) {
+HT_INLINE float sigmoid(float x) {
   float power, reciprocal;
   asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(x * -1.4426950408889634f));
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(1.0f + power));
-  return x * reciprocal;
+  return reciprocal;
 }
 
-HT_INLINE double silu(double x) { return x / (1.0 + exp(-x)); }
+HT_INLINE double sigmoid(double x) { return 1 / (1.0 + exp(-x)); }
+
+template <typename T> HT_INLINE T silu(T x) { return x * sigmoid(x); }
 
 }  // namespace halotile

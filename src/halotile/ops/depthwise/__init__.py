@@ -38,7 +38,8 @@ def depthwise_conv1d(
         out: Where to write: an array of the result's shape and dtype that overlaps no input.
 
     Returns:
-        ``out``, or a new array with the framework, device, dtype and memory order of ``x``.
+        ``out``, or a new array with the framework, device, dtype and memory order of ``x``. On torch tensors
+        it has gradients, follows autocast and compiles.
     """
     # Plans are found by equality, and 1.0 == 1, so other types are converted or refused first.
     if type(stride) is not int or type(dilation) is not int:
@@ -46,7 +47,7 @@ def depthwise_conv1d(
     if type(layout) is not str or not (activation is None or type(activation) is str):
         _check_names(activation, layout)
     sides = padding if type(padding) is int or type(padding) is str else _sides(padding)
-    return _OPERATION.call((x, weight, bias), (stride, sides, dilation, activation, layout), out)
+    return OPERATION.call((x, weight, bias), (stride, sides, dilation, activation, layout), out)
 
 
 def _integer(name: str, value: Any, expected: str = "an integer") -> int:
@@ -88,4 +89,10 @@ def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, devi
     return Plan(result, cpu.prepare(problem))
 
 
-_OPERATION = Operation(("x", "weight", "bias"), _plan, optional=("bias",))
+def _recorded(arrays: Sequence[Any], options: Options) -> Any:
+    from halotile.torch import _library
+
+    return _library.depthwise(arrays, options)
+
+
+OPERATION = Operation(("x", "weight", "bias"), _plan, optional=("bias",), recorded=_recorded)

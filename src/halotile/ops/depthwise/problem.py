@@ -56,13 +56,7 @@ def describe(options: Options, forms: Sequence[Form | None], out: Form | None) -
     x, weight, bias = forms
     assert x is not None
     assert weight is not None
-    if layout not in ("BDL", "BLD"):
-        raise ArgumentValueError(f"layout={layout!r} must be 'BDL' or 'BLD'")
-    if activation not in (None, "silu", "swish"):
-        raise ArgumentValueError(f"activation={activation!r} must be None, 'silu' or 'swish'")
-    for name, value in (("stride", stride), ("dilation", dilation)):
-        if not 1 <= value <= MAX_STEP:
-            raise ArgumentValueError(f"{name}={value} must be between 1 and 2**40")
+    check_options(options)
     for name, form in (("x", x), ("weight", weight), ("bias", bias)):
         if form and form.dtype not in FLOATS:
             raise ArgumentTypeError(
@@ -83,7 +77,7 @@ def describe(options: Options, forms: Sequence[Form | None], out: Form | None) -
 
     dilation = dilation if taps > 1 else 1
     span = (taps - 1) * dilation + 1
-    left, right = _padding(padding, span, stride)
+    left, right = padding_sides(padding, span, stride)
     if length and length + left + right < span:
         raise ArgumentValueError(
             f"weight spans {span} positions (K={taps}, dilation={dilation}) but x has only "
@@ -130,7 +124,7 @@ def _filters(weight: Form, channels: int, x_shape: tuple[int, ...], layout: str)
     return weight._replace(shape=(shape[0], shape[-1]), strides=(weight.strides[0], weight.strides[-1]))
 
 
-def _padding(padding: Padding, span: int, stride: int) -> tuple[int, int]:
+def padding_sides(padding: Padding, span: int, stride: int) -> tuple[int, int]:
     if isinstance(padding, str):
         named = {"valid": (0, 0), "causal": (span - 1, 0), "same": ((span - 1) // 2, span // 2)}
         if padding not in named:
@@ -149,3 +143,14 @@ def _padding(padding: Padding, span: int, stride: int) -> tuple[int, int]:
             f"padding={padding!r} comes to ({left}, {right}); each side must be between 0 and 2**40"
         )
     return left, right
+
+
+def check_options(options: Options) -> None:
+    stride, _, dilation, activation, layout = options
+    if layout not in ("BDL", "BLD"):
+        raise ArgumentValueError(f"layout={layout!r} must be 'BDL' or 'BLD'")
+    if activation not in (None, "silu", "swish"):
+        raise ArgumentValueError(f"activation={activation!r} must be None, 'silu' or 'swish'")
+    for name, value in (("stride", stride), ("dilation", dilation)):
+        if not 1 <= value <= MAX_STEP:
+            raise ArgumentValueError(f"{name}={value} must be between 1 and 2**40")

@@ -86,7 +86,7 @@ def _add_features(steps: Steps, p: Problem, gpu: Gpu) -> None:
     tap_steps, warps = ceil_div(p.layer.taps, 16), _THREADS // WARP
     each = 4 * tap_steps * (1 if p.is_seeded else 2)  # Registers, for 16 filters.
     fragments = max(min(_FRAGMENT_REGISTERS // each, _MOST_FRAGMENTS), 1)
-    registers = _FEATURE_REGISTERS if each <= _FRAGMENT_REGISTERS else 255
+    registers = _FEATURE_REGISTERS if fragments * each <= 32 else 168 if each <= _FRAGMENT_REGISTERS else 255
     tuning = fragments, each <= 2 * _FRAGMENT_REGISTERS, warps, grids.blocks_per_sm(gpu, _THREADS, registers)
     file = "ops/random_conv/kernels/features.cuh"
     lay_out, features = packaged_kernels(file, ("lay_out", _bank(p)), ("features", _bank(p), *tuning))

@@ -9,6 +9,7 @@ template <typename Element_, typename Weight_, typename Bias_, bool SILU> struct
   using Weight = Weight_;
   using Bias = Bias_;
   using Sum = sum_t<Element>;
+  static constexpr bool HAS_SILU = SILU;
 
   static HT_INLINE Sum activate(Sum sum) { return SILU ? silu(sum) : sum; }
 };

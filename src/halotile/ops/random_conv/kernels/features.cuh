@@ -114,71 +114,83 @@ template <int M> struct Means {
   }
 };
 
-// With RESIDENT, a warp keeps its M fragments of filters for all steps in registers. Otherwise it makes each step's
-// anew for every GROUP tiles.
+// With RESIDENT, a warp keeps its M fragments of filters for all steps in registers, and the block streams the tiles
+// through shared memory. Otherwise a warp makes each step's filters anew for every GROUP tiles.
 template <typename B, int M, bool RESIDENT, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     features(const Tile<B>* __restrict__ tiles, const float* __restrict__ given, float* __restrict__ y, const __grid_constant__ Geometry g,
              const __grid_constant__ Pooling pooling, const Share share) {
-  constexpr int STEPS = Tile<B>::STEPS, GROUP = 16, BETWEEN_CARRIES = 256;
+  constexpr int STEPS = Tile<B>::STEPS, GROUP = RESIDENT ? ceil_div(12 << 10, sizeof(Tile<B>)) : 16, BETWEEN_CARRIES = 256;
   static_assert(RESIDENT || M == 1, "one fragment at a time");
   const int lane = threadIdx.x % WARP;
-  const auto pixels_of = [&](const Tile<B>& tile) { return reinterpret_cast<const float4*>(tile.pixels)[lane % 4]; };
 
   for (i64 item = share.start(blockIdx.x), end = share.start(blockIdx.x + 1); item < end;) {
-    i64 column = item;
-    const i64 first = pop(column, share.pieces), last = min(first + end - item, share.pieces);
+    i64 column = item, window = pop(column, share.pieces);
+    const i64 windows = min(end - item, share.pieces - window), count = windows * pooling.tiles;
     const i64 filter = (column * WARPS + threadIdx.x / WARP) * 16 * M;
-    item += last - first;
-    if (filter >= g.filters) continue;
+    const Tile<B>* const own = tiles + window * pooling.tiles;
+    item += windows;
 
-    Fragment<B> fragments[M][RESIDENT ? STEPS : 1];
-    uint2 next[RESIDENT ? STEPS : 1];
-    const Tile<B>*tile = tiles + first * pooling.tiles, *const final = tiles + last * pooling.tiles - 1;
+    Means<M> means;
+    i64 left = pooling.tiles;
+    int until_carry = min(left, i64(BETWEEN_CARRIES));
+    const auto add = [&](const float(&z)[M][4], const Tile<B>& tile) {
+      means.add(z, reinterpret_cast<const float4*>(tile.pixels)[lane % 4], pooling);
+    };
+    const auto finish = [&](int added) {
+      if (until_carry -= added) return;
+      means.carry();
+      if ((left -= BETWEEN_CARRIES) <= 0) means.write(y, g, pooling, pooling.first_window + window++, filter, lane), left = pooling.tiles;
+      until_carry = min(left, i64(BETWEEN_CARRIES));
+    };
+
     if constexpr (RESIDENT) {
+      __shared__ Tile<B> staged[2][GROUP];
+      const auto fetch = [&](i64 first, int into) {
+        const int vectors = clamp_to(count - first, 0, GROUP) * (sizeof(Tile<B>) / 16);
+        for (int i = threadIdx.x; i < vectors; i += WARPS * WARP) copy_async((uint4*)staged[into] + i, (const uint4*)(own + first) + i, 16);
+      };
+      __syncthreads();
+      fetch(0, 0);
+      Fragment<B> fragments[M][STEPS];
 #pragma unroll
       for (int i = 0; i < M * STEPS; i++) fragments[i / STEPS][i % STEPS].make(given, g, filter + i / STEPS * 16, i % STEPS, lane);
-#pragma unroll
-      for (int step = 0; step < STEPS; step++) next[step] = tile->taps[step][lane];
-    }
-    Means<M> means;
-    for (i64 window = first; window < last; window++) {
-      for (i64 left = pooling.tiles; left > 0; left -= BETWEEN_CARRIES) {
-        const int count = min(left, i64(BETWEEN_CARRIES));
-        if constexpr (RESIDENT) {
-#pragma unroll 1
-          for (int i = 0; i < count; i++, tile++) {
-            const float4 pixels = pixels_of(*tile);
-            const Tile<B>* following = tile == final ? tile : tile + 1;
+      int side = 0;
+      for (i64 first = 0; first < count; first += GROUP, side ^= 1) {
+        wait_for_copies();
+        __syncthreads();
+        fetch(first + GROUP, side ^ 1);
+        const Tile<B>* tile = staged[side];
+        for (int todo = filter < g.filters ? min(count - first, i64(GROUP)) : 0; todo;) {
+          const int run = min(todo, until_carry);
+#pragma unroll 2
+          for (int i = 0; i < run; i++, tile++) {
             float z[M][4] = {};
 #pragma unroll
-            for (int step = 0; step < STEPS; step++) {
-#pragma unroll
-              for (int m = 0; m < M; m++) fragments[m][step].multiply(z[m], next[step]);
-              next[step] = following->taps[step][lane];
-            }
-            means.add(z, pixels, pooling);
+            for (int k = 0; k < M * STEPS; k++) fragments[k % M][k / M].multiply(z[k % M], tile->taps[k / M][lane]);
+            add(z, *tile);
           }
-        } else {
-          for (int done = 0; done < count; done += GROUP) {
-            float z[GROUP][1][4] = {};
-            for (int step = 0; step < STEPS; step++) {
-              fragments[0][0].make(given, g, filter, step, lane);
-#pragma unroll
-              for (int i = 0; i < GROUP; i++) {
-                if (done + i < count) fragments[0][0].multiply(z[i][0], tile[done + i].taps[step][lane]);
-              }
-            }
-#pragma unroll
-            for (int i = 0; i < GROUP; i++) {
-              if (done + i < count) means.add(z[i], pixels_of(tile[done + i]), pooling);
-            }
-          }
-          tile += count;
+          finish(run), todo -= run;
         }
-        means.carry();
       }
-      means.write(y, g, pooling, pooling.first_window + window, filter, lane);
+    } else {
+      for (i64 first = 0; first < count && filter < g.filters;) {
+        const int run = min(GROUP, until_carry);
+        float z[GROUP][1][4] = {};
+        for (int step = 0; step < STEPS; step++) {
+          Fragment<B> fragment;
+          fragment.make(given, g, filter, step, lane);
+#pragma unroll
+          for (int i = 0; i < GROUP; i++) {
+            if (i < run) fragment.multiply(z[i][0], own[first + i].taps[step][lane]);
+          }
+        }
+#pragma unroll
+        for (int i = 0; i < GROUP; i++) {
+          if (i < run) add(z[i], own[first + i]);
+        }
+        finish(run), first += run;
+      }
     }
   }
 }

@@ -46,12 +46,12 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
         const Pixel<B> pixel(piece * PIXELS + threadIdx.x, g);
         const auto patch = pixel.patch(images, g, true);
         offsets[threadIdx.x] = pixel.offset(g);
-#pragma unroll 1
+#pragma unroll
         for (int quad = 0; quad < QUADS; quad++) patches[threadIdx.x][quad] = staged_quad<B>(patch, g, quad);
       }
       __syncthreads();
       if (!kept) continue;
-#pragma unroll 2
+#pragma unroll 4
       for (int i = 0; i < count; i++) {
         float sums[F] = {};
 #pragma unroll

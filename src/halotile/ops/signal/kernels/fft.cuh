@@ -109,7 +109,7 @@ template <typename R> struct Tile {
       const int shift = top - 4 * pass;
       if (shift <= low) continue;
       exchange(v, max(shift - 4, low), shift);
-      twiddle<false>(v, rotation(-turns(shift)));
+      twiddle<false>(v, conjugate(rotation(turns(shift))));
       butterflies<4, true>(v);
     }
   }

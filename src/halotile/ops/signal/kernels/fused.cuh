@@ -243,10 +243,13 @@ __global__ void __launch_bounds__(1 << (BITS - 4), BLOCKS_PER_SM) overlap_save(H
     for (int k = 0; k < POINTS; k++) energy += v[k].re * v[k].re, energy += v[k].im * v[k].im;
     energy = warp_sum(energy);
     const Real threshold = sqrtf(float(energy) * (1.0f / (16 * WARP * OWNED)));
-    unsigned loud = 0;
+    unsigned loud = ~0u >> (32 - OWNED);
+    if (t < WARP || g.taps < THREADS + WARP) {  // A longer window holds one of the first warp's runs.
+      loud = 0;
 #pragma unroll
-    for (int i = 0; i < OWNED; i++) {
-      if (magnitude(part_of<Sum>(v[i % POINTS], i / POINTS)) > threshold) loud |= 1u << i;
+      for (int i = 0; i < OWNED; i++) {
+        if (magnitude(part_of<Sum>(v[i % POINTS], i / POINTS)) > threshold) loud |= 1u << i;
+      }
     }
     const bool is_even = __reduce_or_sync(ALL_LANES, loud) == ~0u >> (32 - OWNED) && energy > 1e-30f && energy < 1e30f;
     if (t % WARP == 0) peaks[t / WARP] = is_even ? energy : 0;

@@ -1,0 +1,85 @@
+"""The launches for sequence ids, initial states and decoding. Their callers have checked the shapes."""
+
+import ctypes
+import math
+
+from halotile.ops.common.indexing import ceil_div, int64_fields
+from halotile.ops.depthwise.arguments import Geometry, conv_type, kernel
+from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Options, Problem, describe
+from halotile.plan import grids
+from halotile.runtime.device import Device, Launch, Runner
+from halotile.runtime.dispatch import Forms, Procedure
+from halotile.runtime.dtypes import INT32
+from halotile.runtime.gpus import WARP
+from halotile.runtime.sources import packaged_kernel
+from halotile.runtime.view import VECTOR_BYTES, Form
+
+_SEAM_CHANNELS, _SEAM_THREADS = 512, 64
+_UPDATE_THREADS, _STEP_BYTES, _MAX_STEP_STATE = 128, 8, 8
+
+
+class _Seams(ctypes.Structure):
+    _fields_ = int64_fields(
+        "ids_batch ids_step states state_batch state_channel state_step starts_step tiles"
+    )
+
+
+class _Pool(ctypes.Structure):
+    _fields_ = int64_fields("rows length row_step channel_step step counts_step indices_step")
+
+
+def _plan_seams(options: Options, forms: Forms, device: Device | None) -> tuple[Runner, int]:
+    assert device
+    ids, states, starts, y = forms[3:]
+    p, _ = describe(options, forms[:3], y)
+    batch, channels, length = p.y.shape
+    tiles = ceil_div(length if ids else max(min(length, p.left), 1), WARP)
+    of_states = (states.shape[0], *states.strides) if states else (0,) * 4
+    seams = _Seams(*(ids.strides if ids else (0, 0)), *of_states, starts.strides[0] if starts else 0, tiles)
+    arguments = conv_type(p), (states or p.x).dtype.cuda, _SEAM_CHANNELS, _SEAM_THREADS
+    source = packaged_kernel("ops/depthwise/kernels/seams.cuh", "mend_seams", *arguments)
+    grid = grids.covering(batch * ceil_div(channels, _SEAM_CHANNELS) * tiles)
+    return device.compile(Launch(source, grid, (_SEAM_THREADS, 1, 1), 7, (Geometry(p), seams))), 0
+
+
+def _step_width(p: Problem, state: Form) -> int:
+    """The channels that a thread of the one-token kernel can take, or 0 if it can't serve."""
+    width, length, is_last = (
+        max(_STEP_BYTES // p.x.dtype.size, 2),
+        state.shape[POSITION],
+        state.strides[CHANNEL] == 1,
+    )
+    is_short = p.x.shape[POSITION] == p.dilation == 1 and 0 < length <= _MAX_STEP_STATE
+    is_packed = p.weight.strides == (p.taps, 1) and p.x.strides[CHANNEL] == p.y.strides[CHANNEL] == 1
+    offsets = [n * f.dtype.size for f in (p.x, p.y, state) for n in (f.strides[BATCH],) if f.shape[BATCH] > 1]
+    offsets += [f.misalignment for f in (p.x, p.y, p.weight, state)] + [
+        state.strides[POSITION] * state.dtype.size
+    ] * is_last
+    is_aligned = math.gcd(VECTOR_BYTES, *offsets) == VECTOR_BYTES and p.x.shape[CHANNEL] % width == 0
+    return width * (is_short and is_packed and is_aligned and (is_last or state.strides[1:] == (length, 1)))
+
+
+def _plan_update(options: Options, forms: Forms, device: Device | None) -> tuple[Runner, int]:
+    counts, indices, state, y = forms[3:]
+    assert device
+    assert state
+    p, _ = describe(options, forms[:3], y)
+    steps = (form.strides[0] if form else 0 for form in (counts, indices))
+    pool = _Pool(state.shape[BATCH], state.shape[POSITION], *state.strides, *steps)
+    types = state.dtype.cuda, next((form.dtype for form in (counts, indices) if form), INT32).cuda
+    source = kernel("update", p, *types)
+    if width := 0 if counts else _step_width(p, state):
+        tuning = p.taps, state.shape[POSITION], width, state.strides[CHANNEL] == 1
+        source = packaged_kernel(source.file, "step", conv_type(p), *types, *tuning)
+    grid = grids.covering(p.x.shape[BATCH] * p.x.shape[CHANNEL] // (width or 1), _UPDATE_THREADS)
+    return device.compile(Launch(source, grid, (_UPDATE_THREADS, 1, 1), 7, (Geometry(p), pool))), 0
+
+
+_SEAM_INPUTS = ("x", "weight", "bias", "seq_idx", "initial_states", "cu_seqlens")
+_UPDATE_INPUTS = ("x", "weight", "bias", "cache_seqlens", "conv_state_indices")
+MEND_SEAMS = Procedure(
+    (*_SEAM_INPUTS, "y"), _plan_seams, written=(), updated=("y",), optional=_SEAM_INPUTS[2:]
+)
+UPDATE = Procedure(
+    (*_UPDATE_INPUTS, "conv_state", "y"), _plan_update, ("y",), ("conv_state",), _UPDATE_INPUTS[2:]
+)

@@ -1,0 +1,95 @@
+"""Converting models, and standing in for causal-conv1d."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from halotile.torch import DepthwiseConv1d, call_counts, convert
+
+
+class Subclass(nn.Conv1d):
+    pass
+
+
+def test_convert_swaps_only_what_it_can():
+    swapped = [
+        nn.Conv1d(4, 8, 3, stride=2, groups=4),
+        nn.Conv1d(8, 8, 4, padding="same", dilation=2, groups=8, bias=False),
+    ]
+    kept = [
+        nn.Conv1d(8, 8, 3, groups=2),
+        nn.Conv1d(8, 8, 3, groups=8, padding=1, padding_mode="reflect"),
+        Subclass(8, 8, 3, groups=8),
+        nn.utils.parametrizations.weight_norm(nn.Conv1d(8, 8, 3, groups=8)),
+    ]
+    model, x, seen = nn.Sequential(*swapped, *kept), torch.randn(2, 4, 40), []
+    expected, parameters = model(x), list(model.parameters())
+    swapped[0].register_forward_hook(lambda *arguments: seen.append(1))
+    assert convert(model) is model
+    assert [type(layer) is DepthwiseConv1d for layer in model] == [True] * 2 + [False] * 4
+    torch.testing.assert_close(model(x), expected)
+    assert seen == [1]
+    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
+    with pytest.warns(UserWarning, match="changed nothing"):
+        convert(nn.Sequential(*kept))
+
+
+def test_conformer_trains_the_same():
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {
+        "hidden_size": 32,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 32,
+        "vocab_size": 11,
+    }
+    front = {
+        "conv_dim": (8, 8),
+        "conv_stride": (4, 4),
+        "conv_kernel": (8, 4),
+        "num_conv_pos_embedding_groups": 2,
+    }
+    plain = transformers.Wav2Vec2ConformerForCTC(
+        transformers.Wav2Vec2ConformerConfig(**sizes, **front)
+    ).eval()
+    ours, audio, before = convert(copy.deepcopy(plain)), torch.randn(2, 1000), call_counts()
+    found = []
+    for model in (ours, plain):
+        logits = model(audio).logits
+        logits.square().sum().backward()
+        found.append([logits, logits.argmax(-1), *(p.grad for p in model.parameters() if p.grad is not None)])
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
+    assert (call_counts() - before)["DepthwiseConv1d"] >= 2
+    assert (call_counts() - before)["backward"] >= 2
+
+
+INSTALLING = """
+import importlib.metadata, importlib.util, sys, types
+import halotile as ht, halotile.torch
+assert "causal_conv1d" not in sys.modules
+sys.modules["mamba_ssm.ops"] = client = types.ModuleType("mamba_ssm.ops")
+client.causal_conv1d_fn = None
+try:
+    halotile.torch.install_as_causal_conv1d()
+except ht.HalotileError as error:
+    print(error)
+del sys.modules["mamba_ssm.ops"]
+halotile.torch.install_as_causal_conv1d()
+halotile.torch.install_as_causal_conv1d()
+from causal_conv1d import causal_conv1d_fn, causal_conv1d_update
+from causal_conv1d.cpp_functions import causal_conv1d_bwd_function
+from causal_conv1d.causal_conv1d_varlen import causal_conv1d_varlen_states
+assert causal_conv1d_fn is halotile.torch.causal_conv1d_fn and importlib.util.find_spec("causal_conv1d")
+print(importlib.metadata.version("causal-conv1d"))
+"""
+
+
+def test_install_as_causal_conv1d():
+    done = subprocess.run([sys.executable, "-c", INSTALLING], capture_output=True, text=True)
+    assert done.stdout.startswith("mamba_ssm.ops is already"), done.stderr
+    assert done.stdout.endswith("1.7.0+halotile\n"), done.stderr
