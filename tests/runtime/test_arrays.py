@@ -77,8 +77,15 @@ def test_a_gradient_is_never_dropped_in_silence():
     x, weight = torch.ones(1, 2, 5), torch.nn.Parameter(torch.ones(2, 3))
     with torch.no_grad():
         assert (ht.depthwise_conv1d(x, weight) == 3).all()
+    assert ht.depthwise_conv1d(x, weight).requires_grad
     with pytest.raises(ht.ArgumentValueError, match="weight requires a gradient"):
-        ht.depthwise_conv1d(x, weight)
+        ht.depthwise_conv1d(x, weight, out=torch.empty(1, 2, 3))
+    with pytest.raises(ht.ArgumentTypeError, match="must all be tensors"):
+        ht.depthwise_conv1d(x, weight, np.ones(2, np.float32))
+    with pytest.raises(ht.ArgumentValueError, match="weight requires a gradient"):
+        ht.depthwise_conv1d(x.numpy(), weight)
+    with pytest.raises(ht.ArgumentValueError, match="b requires a gradient"):
+        ht.add(x[0, :, :3], weight)
 
 
 def test_a_write_bumps_the_version_counter():
@@ -100,7 +107,7 @@ def test_tensors_without_plain_memory_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
-def test_tracers_that_would_miss_the_kernel_are_refused():
+def test_tracers_record_the_call_or_are_refused():
     from torch.autograd import forward_ad
     from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -110,9 +117,10 @@ def test_tracers_that_would_miss_the_kernel_are_refused():
         return ht.depthwise_conv1d(x, weight)
 
     layer(x)
-    for trace in (lambda: make_fx(layer)(x), lambda: torch.jit.trace(layer, x)):
+    for trace in (lambda function: make_fx(function)(x), lambda function: torch.jit.trace(function, x)):
+        assert (trace(layer)(2 * x) == 6).all()
         with pytest.raises(ht.ArgumentValueError, match="being traced"):
-            trace()
+            trace(lambda x: ht.add(x, x))
     with forward_ad.dual_level(), pytest.raises(ht.ArgumentValueError, match="forward-mode"):
         layer(forward_ad.make_dual(x, x.clone()))
 

@@ -19,6 +19,7 @@ each_place = pytest.mark.parametrize("place", PLACES)
         (63, 4, 1, True, True, False),
         (65, 4, 1, False, True, True),
         (2, 4, 1, True, False, True),
+        (50, 4, 1, True, False, True),
         (40, 3, 5, False, True, True),
     ],
 )
@@ -47,33 +48,37 @@ def test_padding_tokens_give_the_bias_no_gradient(place):
 
 
 @each_place
-@pytest.mark.parametrize("has_states", [False, True])
-def test_packed_sequences(place, has_states):
-    starts = torch.tensor([0, 1, 6, 6, 8], dtype=torch.int32)
+@pytest.mark.parametrize(
+    ("starts", "has_states"),
+    [([0, 1, 6, 6, 8], False), ([0, 1, 6, 6, 8], True), ([0, 1, 5, 5, 150, 152], True)],
+)
+def test_packed_sequences(place, starts, has_states):
+    end, starts = starts[-1], torch.tensor(starts, dtype=torch.int32)
 
     def one_by_one(x, weight, bias, starts, states):
         pieces = [
             causal(x[None, :, a:b], weight, bias, None, states[n : n + 1] if has_states else None, "silu")
             for n, (a, b) in enumerate(itertools.pairwise(starts))
         ]
-        return torch.cat([*(y[0] for y, _ in pieces), x[:, 8:] * 0], 1), torch.cat(
+        return torch.cat([*(y[0] for y, _ in pieces), x[:, end:] * 0], 1), torch.cat(
             [last for _, last in pieces]
         )
 
     inputs = (
-        random(6, 10, channels_last=True),
+        random(6, end + 2, channels_last=True),
         random(6, 4),
         random(6),
         starts,
-        random(4, 6, 3) if has_states else None,
+        random(len(starts) - 1, 6, 3) if has_states else None,
     )
     compare(place, lambda *own: packed_causal_conv1d(*own, True, "silu"), one_by_one, *inputs)
 
 
 @pytest.mark.parametrize("place", PLACES[1:])
-def test_bad_cu_seqlens_stay_inside_every_buffer(place, monkeypatch):
+@pytest.mark.parametrize("length", [10, 100])
+def test_bad_cu_seqlens_stay_inside_every_buffer(place, length, monkeypatch):
     x, weight, states = (
-        moved(place, t).requires_grad_() for t in (random(6, 10), random(6, 4), random(3, 6, 3))
+        moved(place, t).requires_grad_() for t in (random(6, length), random(6, 4), random(3, 6, 3))
     )
     starts = moved(place, torch.tensor([7, -(2**31), 2**31 - 1, 3], dtype=torch.int32))
     if place != "cuda":
@@ -121,6 +126,16 @@ def test_decoding_from_a_pool(place, channels, tokens, length, dilation, channel
     assert_close(y, expected.squeeze(2), torch.bfloat16)
     assert torch.equal(pool.cpu(), after)
     assert pool._version > 0
+
+
+@pytest.mark.gpu
+def test_a_repeated_step_still_refuses_overlap():
+    x, state, weight = (random(*shape).cuda() for shape in ((2, 8), (2, 8, 3), (8, 4)))
+    for _ in range(2):
+        causal_conv1d_update(x, state, weight)
+    assert state._version == 2
+    with pytest.raises(ValueError, match="shares memory"):
+        causal_conv1d_update(state.view(-1)[:16].view(2, 8), state, weight)
 
 
 def test_decoding_has_no_gradient_and_says_so():

@@ -3,6 +3,7 @@
 import copy
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -93,3 +94,17 @@ def test_install_as_causal_conv1d():
     done = subprocess.run([sys.executable, "-c", INSTALLING], capture_output=True, text=True)
     assert done.stdout.startswith("mamba_ssm.ops is already"), done.stderr
     assert done.stdout.endswith("1.7.0+halotile\n"), done.stderr
+
+
+@pytest.mark.gpu
+def test_transformers_models_train_and_decode_the_same(tmp_path):
+    script, providers = Path(__file__).with_name("run_clients.py"), ("halotile", "plain")
+    processes = [
+        subprocess.Popen([sys.executable, script, name, "cuda", tmp_path / name]) for name in providers
+    ]
+    assert [process.wait(300) for process in processes] == [0, 0]
+    ours, plain = (torch.load(tmp_path / name) for name in providers)
+    for name, (results, counts) in ours.items():
+        torch.testing.assert_close(results, plain[name][0], rtol=1e-3, atol=1e-3)
+        assert counts.keys() == {"causal_conv1d_fn", "causal_conv1d_update", "backward"}
+        assert not plain[name][1]

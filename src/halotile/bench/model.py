@@ -21,11 +21,12 @@ def relative_error(actual: Any, expected: Any) -> float:
 class Target:
     """At most ``ratio`` times the floor, or at least ``ratio`` times as fast as the best peer.
 
-    Against "seconds", ``ratio`` is the most seconds.
+    Against "seconds", ``ratio`` is the most seconds. With ``by_calls``, calls back to back are judged.
     """
 
     ratio: float
     against: Literal["floor", "peer", "seconds"] = "floor"
+    by_calls: bool = False
 
     def __str__(self) -> str:
         return f"{self.ratio:g}" + {"floor": "x floor", "peer": "x faster", "seconds": " s"}[self.against]
@@ -57,12 +58,16 @@ class Result:
         except Exception as error:
             self.skipped[peer] = (str(error).strip() or repr(error)).splitlines()[0][:200]
 
+    def judged(self, target: Target | None) -> float:
+        return self.calls if target and target.by_calls and self.calls else self.halotile
+
     def meets(self, target: Target | None) -> bool | None:
+        time = self.judged(target)
         if target and target.against == "floor" and self.floor:
-            return self.halotile <= target.ratio * self.floor
+            return time <= target.ratio * self.floor
         if target and target.against == "peer" and self.best_peer:
-            return self.halotile * target.ratio <= self.best_peer[1]
-        return self.halotile <= target.ratio * 1e6 if target and target.against == "seconds" else None
+            return time * target.ratio <= self.best_peer[1]
+        return time <= target.ratio * 1e6 if target and target.against == "seconds" else None
 
 
 @dataclass(frozen=True)

@@ -29,16 +29,16 @@ def table(measured: Sequence[Measured]) -> Table:
         rendered.add_column(heading, justify="right")
     for item in measured:
         result, target = item.result, item.row.target
-        best = result.best_peer
+        best, time = result.best_peer, result.judged(target)
         verdict = {True: "[green]met[/]", False: "[red]missed[/]", None: ""}[result.meets(target)]
         rendered.add_row(
             item.row.name,
             _time(result.floor),
             f"[bold]{_time(result.halotile)}[/]",
             _time(result.calls),
-            f"{result.halotile / result.floor:.2f}" if result.floor else "",
+            f"{time / result.floor:.2f}" if result.floor else "",
             f"{best[0]} {_time(best[1])}" if best else "",
-            f"{best[1] / result.halotile:.2f}" if best else "",
+            f"{best[1] / time:.2f}" if best else "",
             f"{target or ''} {verdict}",
         )
     return rendered
@@ -49,7 +49,7 @@ def plot(measured: Sequence[Measured], title: str, path: Path) -> None:
     figure = plotting.figure(9, 1.5 + 0.36 * len(measured))
     axes = figure.subplots()
     bases = [item.result.floor or item.result.halotile for item in measured]
-    ours = [item.result.halotile / base for item, base in zip(measured, bases, strict=True)]
+    ours = [item.result.judged(item.row.target) / base for item, base in zip(measured, bases, strict=True)]
     peers = dict.fromkeys(name for item in measured for name in item.result.peers)
     for index, name in enumerate(peers):
         points = [

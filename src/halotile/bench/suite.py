@@ -13,7 +13,7 @@ from halotile.bench.model import Row
 from halotile.errors import ArgumentValueError, UnavailableError
 from halotile.runtime import cuda, nvrtc
 
-GROUPS = ("depthwise", "signal", "random", "elementwise", "schedules", "check")
+GROUPS = ("depthwise", "training", "signal", "random", "elementwise", "schedules", "check")
 _PACKAGES = ("numpy", "scipy", "torch", "cupy-cuda13x", "cupy-cuda12x", "causal-conv1d", "fla-core")
 
 

@@ -130,12 +130,23 @@ class Procedure(Generic[Options]):
         self._names, self._planner, self._optional = names, planner, optional
         self._results, self._inputs = [*written, *updated], [name for name in names if name not in written]
         self._plans: dict[Any, tuple[Runner, int]] = {}
+        self._shortcuts: dict[Hashable, _Shortcut] = {}
 
     def call(self, arrays: Sequence[Any], options: Options) -> None:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             torch.compiler.disable(self.call)(arrays, options)
             return
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
+        key: list[Hashable] = [options]
+        pointers = framework.glance(arrays, key) if EMULATOR.get() is None else None
+        shortcut = self._shortcuts.get(tuple(key)) if pointers else None
+        if pointers and shortcut and shortcut.takes(framework, arrays, pointers):
+            return
+        shortcut = self._checked_call(framework, arrays, options)
+        if pointers:
+            _remember(self._shortcuts, tuple(key), shortcut)
+
+    def _checked_call(self, framework: Framework, arrays: Sequence[Any], options: Options) -> "_Shortcut":
         views = {
             name: self._view(framework, array, name) for name, array in zip(self._names, arrays, strict=True)
         }
@@ -154,6 +165,12 @@ class Procedure(Generic[Options]):
             if name in results:
                 FRAMEWORK_OF_TYPE[type(array)].mark_written(array)
         _run(framework, arrays, views, self._inputs, results, *plan)
+        reaches = [
+            (n, name in results, *(end - view.pointer for end in view.byte_range))
+            for n, (name, view) in enumerate(views.items())
+            if view
+        ]
+        return _Shortcut(plan[0], Form((plan[1],), (1,), UINT8, next(filter(None, forms)).device), reaches)
 
     def _view(self, framework: Framework, array: Any, name: str) -> ArrayView | None:
         if array is None and name in self._optional:
@@ -161,6 +178,37 @@ class Procedure(Generic[Options]):
         if name in self._results:
             return _destination(framework, self._names[0], array, name)
         return FRAMEWORK_OF_TYPE[type(array)].view(array, name)
+
+
+class _Shortcut:
+    """A procedure's call that looks like an earlier one: only its addresses are left to check."""
+
+    def __init__(self, run: Runner, scratch: Form, reaches: Sequence[tuple[int, ...]]) -> None:
+        """Each reach is an array's place, whether it is written, and its bytes from its address."""
+        self._run, self._scratch = run, scratch
+        self._written = [n for n, is_written, _, _ in reaches if is_written]
+        self._clashes = [
+            (a, b, b_low - a_high, b_high - a_low)
+            for (a, writes_a, a_low, a_high), (b, writes_b, b_low, b_high) in itertools.combinations(
+                reaches, 2
+            )
+            if writes_a or writes_b
+        ]
+
+    def takes(self, framework: Framework, arrays: Sequence[Any], pointers: list[int]) -> bool:
+        """Runs the call, unless it needs the full checks."""
+        for a, b, least, most in self._clashes:
+            if least < pointers[a] - pointers[b] < most:
+                return False
+        if not all(framework.is_writable(arrays[n]) for n in self._written):
+            return False
+        for n in self._written:
+            framework.mark_written(arrays[n])
+        if self._scratch.shape[0]:
+            _, scratch = framework.empty(self._scratch, arrays[0])
+            pointers.append(scratch.pointer)
+        self._run(pointers, 0 if self._scratch.device == CPU else framework.stream(self._scratch.device))
+        return True
 
 
 def _run(

@@ -74,6 +74,10 @@ class Framework:
         """Make another framework's stream wait until this GPU array is ready."""
         array.__dlpack__(stream=stream or dlpack.LEGACY_DEFAULT_STREAM)
 
+    def is_writable(self, array: Any) -> bool:
+        """For the same shortcut: what ``destination`` checks and ``glance`` leaves out."""
+        return True
+
     def mark_written(self, array: Any) -> None:
         pass
 
@@ -245,7 +249,7 @@ class _Torch(Framework):
     def destination(self, array: Any, name: str) -> ArrayView:
         if array.is_neg() or array.is_conj():
             raise ArgumentValueError(f"{name} is a lazily negated or conjugated view; pass {name}.clone()")
-        if array.is_inference() and not self._torch.is_inference_mode_enabled():
+        if not self.is_writable(array):
             raise ArgumentValueError(f"{name} was made in inference mode and is read-only; pass a clone")
         return self.view(array, name)
 
@@ -258,6 +262,9 @@ class _Torch(Framework):
 
     def hand_over(self, array: Any, stream: int) -> None:
         super().hand_over(array.detach(), stream)
+
+    def is_writable(self, array: Any) -> bool:
+        return not array.is_inference() or bool(self._torch.is_inference_mode_enabled())
 
     def mark_written(self, array: Any) -> None:
         if not array.is_inference():

@@ -10,6 +10,7 @@ from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.ops.depthwise.problem import Options, check_options, padding_sides
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
 from halotile.torch import _passes
+from halotile.torch._layout import like
 
 _forward = torch.library.custom_op("halotile::depthwise_conv1d", _passes.forward, mutates_args=())
 _backward = torch.library.custom_op("halotile::depthwise_conv1d_backward", _passes.backward, mutates_args=())
@@ -20,7 +21,7 @@ _FRAMEWORK = FRAMEWORK_OF_TYPE[Tensor]
 def _forward_shape(x: Tensor, weight: Tensor, *rest: Any) -> Tensor:
     stride, left, right, dilation = rest[4:8]
     length = (x.shape[2] + left + right - (weight.shape[-1] - 1) * dilation - 1) // stride + 1
-    return _passes.like(x, x.shape[0], weight.shape[0], torch.sym_max(length, 0))
+    return like(x, x.shape[0], weight.shape[0], torch.sym_max(length, 0))
 
 
 def _keep(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
@@ -47,7 +48,7 @@ _forward.register_autograd(_gradients, setup_context=_keep)
 _backward.register_fake(
     lambda dy, x, weight, bias, ids, states, *rest: _passes.empty_gradients(x, weight, bias, states)
 )
-_update.register_fake(lambda x, *rest: _passes.like(x))
+_update.register_fake(lambda x, *rest: like(x))
 
 
 class _Eager(torch.autograd.Function):  # type: ignore[misc]

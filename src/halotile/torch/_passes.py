@@ -13,23 +13,14 @@ from halotile.ops.depthwise.gpu_backward import BACKWARD
 from halotile.ops.depthwise.problem import Options
 from halotile.ops.depthwise.streaming import MEND_SEAMS, UPDATE
 from halotile.runtime.device import EMULATOR
-from halotile.runtime.dtypes import FLOAT32
-from halotile.runtime.view import Form
 from halotile.torch import _cpu
 from halotile.torch._counting import COUNTS
+from halotile.torch._layout import like
+from halotile.torch._states import Heads, Joined
 
 
 def _has_kernels(x: Tensor) -> bool:
     return bool(x.is_cuda or EMULATOR.get())
-
-
-def _order(x: Tensor) -> list[int]:
-    return Form(tuple(x.shape), x.stride(), FLOAT32, 0).memory_order
-
-
-def like(x: Tensor, *shape: Any) -> Tensor:
-    """Gapless, in the memory order of x."""
-    return torch.empty_permuted(shape or x.shape, _order(x), dtype=x.dtype, device=x.device)
 
 
 def _options(stride: int, left: int, right: int, dilation: int, silu: bool) -> Options:
@@ -49,61 +40,13 @@ def forward(
     if _has_kernels(x):
         MEND_SEAMS.call((x, weight, bias, ids, states, starts, y), options)
         return y
-    joined = _Joined(x, ids, states, starts, left)
+    joined = Joined(x, ids, states, starts, left)
     return y.copy_(joined.outputs(_cpu.forward(joined.x, weight, bias, joined.ids, dilation, silu)))
 
 
-class _Joined:
-    """Each state put in front of its sequence, which leaves a causal convolution with ids and no states."""
-
-    def __init__(
-        self, x: Tensor, ids: Tensor | None, states: Tensor | None, starts: Tensor | None, reach: int
-    ) -> None:
-        self.x, self.ids = x, ids
-        self._tokens: Any = slice(None)
-        self._slots: Any = None
-        if states is None:
-            return
-        wide = torch.promote_types(x.dtype, states.dtype)
-        if starts is None or ids is None:
-            self._tokens, self._slots = slice(reach, None), slice(reach)
-            self.x = like(x, *x.shape[:2], reach + x.shape[2]).to(wide)
-            self.x[..., self._slots] = states
-            self.ids = None if ids is None else torch.cat([ids[:, :1].expand(-1, reach), ids], 1)
-        else:
-            count, length = len(states), x.shape[2]
-            firsts, tokens = (
-                starts[:-1].clamp(0, length).cummax(0).values,
-                torch.arange(length, device=x.device),
-            )
-            own = torch.arange(count, device=x.device)[:, None]
-            self._slots = firsts[:, None] + own * reach + torch.arange(reach, device=x.device)
-            self._tokens = tokens + torch.searchsorted(firsts, tokens, right=True) * reach
-            self.x = like(x, *x.shape[:2], length + count * reach).to(wide)
-            self.x[0][:, self._slots] = states.transpose(0, 1).to(wide)
-            self.ids = ids.new_empty(1, self.x.shape[2])
-            self.ids[0, self._slots], self.ids[0, self._tokens] = own.to(ids.dtype), ids[0]
-        self.x[..., self._tokens] = x.to(wide)
-
-    def outputs(self, joined: Tensor) -> Tensor:
-        return joined[..., self._tokens]
-
-    def states(self, joined: Tensor) -> Tensor:
-        return (
-            joined[..., self._slots]
-            if isinstance(self._slots, slice)
-            else joined[0][:, self._slots].transpose(0, 1)
-        )
-
-    def spread(self, dy: Tensor) -> Tensor:
-        joined = like(self.x).zero_()
-        joined[..., self._tokens] = dy.to(joined.dtype)
-        return joined
-
-
-def empty_gradients(x: Tensor, weight: Tensor, bias: Tensor | None, states: Tensor | None) -> list[Tensor]:
+def empty_gradients(x: Tensor, *others: Tensor | None) -> list[Tensor]:
     """What is left out gets a gradient with no elements."""
-    return [like(x), *(x.new_empty(0) if t is None else t.new_empty(t.shape) for t in (weight, bias, states))]
+    return [like(x), *(x.new_empty(0) if t is None else t.new_empty(t.shape) for t in others)]
 
 
 def backward(
@@ -111,39 +54,55 @@ def backward(
     starts: Tensor | None, stride: int, left: int, right: int, dilation: int, silu: bool,
 ) -> list[Tensor]:  # fmt: skip
     """The gradients of x, the weight, the bias and the states."""
-    dx, dweight, dbias, dstates = gradients = empty_gradients(x, weight, bias, states)
-    if states is not None and x.numel():
-        joined = _Joined(x, ids, states, starts, left)
-        own = backward(
-            joined.spread(dy),
-            joined.x,
-            weight,
-            bias,
-            joined.ids,
-            None,
-            None,
-            stride,
-            left,
-            right,
-            dilation,
-            silu,
-        )
-        return [
-            dx.copy_(joined.outputs(own[0])),
-            own[1],
-            own[2].to(dbias.dtype),
-            dstates.copy_(joined.states(own[0])),
-        ]
     COUNTS["backward"] += 1
+    settings = stride, left, right, dilation, silu
+    if states is None or not (x.numel() and states.numel()):
+        nothing = x.new_empty(0) if states is None else states.new_zeros(states.shape)
+        return [*_stateless_backward(dy, x, weight, bias, ids, *settings), nothing]
+    # Float32 sums, so that what is added up below is rounded once.
+    sums = [t if t is None or t.dtype is torch.float64 else t.float() for t in (weight, bias)]
+    if 8 * states.numel() > x.numel():
+        found = _joined_backward(dy, x, *sums, ids, states, starts, *settings)
+    else:
+        # Joining would copy all of x. So the states are left out, and then what they change is mended.
+        found, heads = _stateless_backward(dy, x, *sums, ids, *settings), Heads(ids, starts, left)
+        own = heads.of(dy), heads.of(x), *sums, heads.ids
+        stateless, true = (
+            _stateless_backward(*own, *settings),
+            _joined_backward(*own, states, None, *settings),
+        )
+        heads.put_back(true[0], found[0])
+        found = [found[0], *(found[n] + (true[n] - stateless[n]) for n in (1, 2)), true[3]]
+    return [
+        g.to((x if t is None else t).dtype) for g, t in zip(found, (x, weight, bias, states), strict=True)
+    ]
+
+
+def _joined_backward(*inputs: Any) -> list[Tensor]:
+    """Takes the arguments of ``backward``."""
+    dy, x, weight, bias, ids, states, starts, *settings = inputs
+    joined = Joined(x, ids, states, starts, states.shape[2])
+    both, *rest = _stateless_backward(joined.spread(dy), joined.x, weight, bias, joined.ids, *settings)
+    return [
+        like(x).copy_(joined.outputs(both)),
+        *rest,
+        states.new_empty(states.shape).copy_(joined.states(both)),
+    ]
+
+
+def _stateless_backward(
+    dy: Tensor, x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor | None, *settings: Any
+) -> list[Tensor]:
+    dx, dweight, dbias = gradients = empty_gradients(x, weight, bias)
     if not (_has_kernels(x) and x.numel() and dy.numel()):
-        found = _cpu.backward(dy, x, weight, bias, ids, stride, left, right, dilation, silu)
+        found = _cpu.backward(dy, x, weight, bias, ids, *settings)
         for target, values in zip(gradients[: 2 + (bias is not None)], found, strict=False):
             target.copy_(values.view(target.shape))
-        return [*gradients[:3], dstates.zero_()]
+        return gradients
     if (dy.stride(1) == 1) != (dx.stride(1) == 1) or 0 in dy.stride():
         dy = like(x, *dy.shape).copy_(dy)  # One coalesced pass costs less than a strided kernel.
     arrays = x, weight, bias, ids, dy, dx, dweight, None if bias is None else dbias
-    BACKWARD.call(arrays, _options(stride, left, right, dilation, silu))
+    BACKWARD.call(arrays, _options(*settings))
     return gradients
 
 

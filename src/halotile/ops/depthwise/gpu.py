@@ -130,6 +130,7 @@ def rows_band(p: Problem, gpu: Gpu, warps: int = 4) -> Launch | None:
     group = tiles if slabs or (core.tensor and core.depth > 256) else 1
     light = group == 1 and p.x.dtype is p.weight.dtype
     blocks = grids.blocks_per_sm(gpu, warps * WARP) // 2 if light else 3 if slabs else 4
+    blocks -= light and core.depth > 128  # Such a band would spill from 64 registers.
     length = _longest_row(p) if adjacent else p.y.shape[POSITION]
     return tiled_launch(
         kernel("rows_band", p, core.name, tiles, group, slabs, adjacent, warps, blocks),

@@ -37,18 +37,29 @@ __global__ void __launch_bounds__(THREADS)
   const auto is_inside = [&](int a, int b) { return along + a < g.along.count && across + b < g.across.count; };
   AllHeld<V, PASSES, X...> held = {};
 
+  // The offset of each pass's row. Where a warp lies in one row, its lanes share that work out: it saves the
+  // registers for another block on each SM.
+  const auto row_offsets = [&](const auto& axes, Index first, int operand) {
+    constexpr bool SHARED_OUT = SIDE / V >= WARP && PASSES <= WARP;
+    const Index own = SHARED_OUT ? axes.offset(first + row + threadIdx.x % PASSES * ROWS, operand) : 0;
+    return [=, &axes](int pass) { return SHARED_OUT ? __shfl_sync(ALL_LANES, own, pass) : axes.offset(first + row + pass * ROWS, operand); };
+  };
   const auto fetch = [&](auto operand, const auto* base) {
     using O = decltype(operand);
     base += g.rest.offset(index, O::NUMBER);
+    const auto offset_of = [&] {
+      if constexpr (O::ACCESS == STAGED) return row_offsets(g.along, along, O::NUMBER);
+      else return row_offsets(g.across, across, O::NUMBER);
+    }();
 #pragma unroll
     for (int pass = 0; pass < PASSES; pass++) {
       const int own = row + pass * ROWS;
+      const auto* source = base + offset_of(pass);
       auto& run = held.template of<O>(pass);
       if constexpr (O::ACCESS == STAGED) {
-        using Wide = Operand<typename O::T, O::NUMBER, WIDE>;
-        if (is_inside(own, column)) run = load<Wide, V>(base + g.along.offset(along + own, O::NUMBER), g.across, across + column, scalars);
+        if (is_inside(own, column)) run = load<Operand<typename O::T, O::NUMBER, WIDE>, V>(source, g.across, across + column, scalars);
       } else {
-        if (is_inside(column, own)) run = load<O, V>(base + g.across.offset(across + own, O::NUMBER), g.along, along + column, scalars);
+        if (is_inside(column, own)) run = load<O, V>(source, g.along, along + column, scalars);
       }
     }
   };
@@ -71,12 +82,11 @@ __global__ void __launch_bounds__(THREADS)
   (turn(X{}, false), ...);
 
   y += g.rest.offset(index, Y::NUMBER);
+  const auto offset_of = row_offsets(g.across, across, Y::NUMBER);
 #pragma unroll
   for (int pass = 0; pass < PASSES; pass++) {
-    const int own = row + pass * ROWS;
-    if (is_inside(column, own)) {
-      store<Y, V>(y + g.across.offset(across + own, Y::NUMBER), g.along, along + column, held.template apply<F, typename Y::T>(pass));
-    }
+    auto* target = y + offset_of(pass);
+    if (is_inside(column, row + pass * ROWS)) store<Y, V>(target, g.along, along + column, held.template apply<F, typename Y::T>(pass));
   }
 }
 
