@@ -2,10 +2,11 @@
 
 import subprocess
 import sys
+from random import Random
 
 import pytest
 import torch
-from support.gradients import PLACES, compare, random
+from support.gradients import PLACES, causal, compare, random
 from torch.nn import functional
 
 import halotile as ht
@@ -50,6 +51,45 @@ def test_against_float64(place, channels_last, shape, filters, dtype, sides, opt
                 compare(place, ours, lambda *own: reference(*own, sides, **options), *inputs),
             )
         )
+
+
+@pytest.mark.parametrize(
+    ("place", "seed"),
+    [
+        *((place, seed) for place in PLACES[:2] for seed in range(6)),
+        *(pytest.param("cuda", seed, marks=pytest.mark.gpu) for seed in range(120)),
+    ],
+)
+def test_seeded_forms(place, seed):
+    choose = Random(seed).choice
+    taps, dilation, activation = (
+        choose([1, 2, 3, 4, 4, 7, 9, 17, 32, 45]),
+        choose([1, 1, 1, 3]),
+        choose([None, "silu"]),
+    )
+    channels, length, cut = choose([3, 8, 36]), choose([5, 64, 203, 1032]), choose([0, 0, 1, 8])
+    dtype, reach = (
+        choose([torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+        (taps - 1) * dilation,
+    )
+    whole = random(2, channels + cut, length + cut, dtype=dtype, channels_last=choose([False, True]))
+    inputs = whole, random(channels, taps), random(channels)
+    if choose([False, True]):
+        sides, options = (
+            (choose([reach, reach + 9]), choose([0, 2, 20])),
+            {"stride": choose([1, 1, 1, 2]), "dilation": dilation},
+        )
+        sides = sides[:: choose([1, -1])]
+        ours = lambda *own: ht.depthwise_conv1d(*own, padding=sides, activation=activation, **options)  # noqa: E731
+        theirs = lambda *own: reference(*own, sides, activation, **options)  # noqa: E731
+    else:
+        ids = (random(2, length).abs() > choose([1, 2.5])).cumsum(1).int() % 4 - 1
+        inputs += ids, choose([None, random(2, channels, reach, dtype=dtype)])
+        ours = lambda *own: halotile.torch.causal_conv1d_fn(*own, activation=activation, dilation=dilation)  # noqa: E731
+        theirs = lambda *own: causal(*own, activation, dilation)[0]  # noqa: E731
+    compare(
+        place, *(lambda x, *rest, run=run: run(x[:, cut:, cut:], *rest) for run in (ours, theirs)), *inputs
+    )
 
 
 @each_place

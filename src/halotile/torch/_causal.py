@@ -193,7 +193,7 @@ def packed_causal_conv1d(
     reach, length = checked_reach(own, weight, bias, activation, dilation), own.shape[2]
     check("cu_seqlens", cu_seqlens, x, ("S + 1",), is_index=True)
     assert cu_seqlens is not None
-    starts, count = cu_seqlens.long().contiguous(), len(cu_seqlens) - 1
+    starts, count = cu_seqlens.long(), len(cu_seqlens) - 1
     if count < 0 or (
         _can_look_at(starts) and (starts[0] < 0 or starts[-1] > length or (starts.diff() < 0).any())
     ):

@@ -11,7 +11,7 @@ from torch import Tensor
 from halotile.ops.depthwise import OPERATION
 from halotile.ops.depthwise.gpu_backward import BACKWARD
 from halotile.ops.depthwise.problem import Options
-from halotile.ops.depthwise.streaming import MEND_SEAMS, UPDATE
+from halotile.ops.depthwise.streaming import SEAMED, UPDATE
 from halotile.runtime.device import EMULATOR
 from halotile.torch import _cpu
 from halotile.torch._counting import COUNTS
@@ -21,6 +21,10 @@ from halotile.torch._states import Heads, Joined
 
 def _has_kernels(x: Tensor) -> bool:
     return bool(x.is_cuda or EMULATOR.get())
+
+
+def _gapless(indices: Tensor | None) -> Tensor | None:
+    return indices if indices is None or indices.stride(-1) == 1 else indices.contiguous()
 
 
 def _options(stride: int, left: int, right: int, dilation: int, silu: bool) -> Options:
@@ -34,11 +38,11 @@ def forward(
     """``ids`` and ``states`` need causal padding. With ``starts``, each id has its own state."""
     COUNTS[caller] += 1
     options = _options(stride, left, right, dilation, silu)
+    is_plain = (ids is None and states is None) or not x.numel()
+    if not is_plain and _has_kernels(x):
+        return SEAMED.call((x, weight, bias, _gapless(ids), states, _gapless(starts)), options, None)
     y = OPERATION.call((x, weight, bias), options, None, is_recorded=False)
-    if (ids is None and states is None) or not y.numel():
-        return y
-    if _has_kernels(x):
-        MEND_SEAMS.call((x, weight, bias, ids, states, starts, y), options)
+    if is_plain:
         return y
     joined = Joined(x, ids, states, starts, left)
     return y.copy_(joined.outputs(_cpu.forward(joined.x, weight, bias, joined.ids, dilation, silu)))
@@ -101,7 +105,7 @@ def _stateless_backward(
         return gradients
     if (dy.stride(1) == 1) != (dx.stride(1) == 1) or 0 in dy.stride():
         dy = like(x, *dy.shape).copy_(dy)  # One coalesced pass costs less than a strided kernel.
-    arrays = x, weight, bias, ids, dy, dx, dweight, None if bias is None else dbias
+    arrays = x, weight, bias, _gapless(ids), dy, dx, dweight, None if bias is None else dbias
     BACKWARD.call(arrays, _options(*settings))
     return gradients
 

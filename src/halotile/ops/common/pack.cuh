@@ -90,6 +90,19 @@ template <typename T, int N> struct Pack {
     }
   }
 
+  // The same under a predicate. Behind a branch, the arithmetic that feeds it could not overlap with any other.
+  HT_INLINE void store_global_if(bool is_wanted, T* target) const {
+    static_assert(BYTES == ACCESS, "one access");
+    const size_t address = __cvta_generic_to_global(target);
+#define HT_STORE_IF(store, ...) \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global." store "; }" ::"r"(int(is_wanted)), "l"(address), __VA_ARGS__)
+    if constexpr (BYTES == 16) HT_STORE_IF("v4.b32 [%1], {%2, %3, %4, %5}", "r"(word[0]), "r"(word[1]), "r"(word[2]), "r"(word[3]));
+    else if constexpr (BYTES == 8) HT_STORE_IF("v2.b32 [%1], {%2, %3}", "r"(word[0]), "r"(word[1]));
+    else if constexpr (BYTES == 4) HT_STORE_IF("b32 [%1], %2", "r"(word[0]));
+    else HT_STORE_IF("b16 [%1], %2", "h"(static_cast<unsigned short>(word[0])));
+#undef HT_STORE_IF
+  }
+
   // Elements `from` to `to`, one access each, and zeros for the rest: for the ends of a row.
   static HT_INLINE Pack load_part(const T* source, int from, int to) {
     Pack pack{};

@@ -9,21 +9,23 @@ from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.sources import KernelSource, packaged_kernel
 
-POINTERS = 4  # x, weight, bias and y.
+POINTERS = 4  # x, weight, bias and y. Any sequence ids go before y.
 
 
 class Geometry(ctypes.Structure):
     _fields_ = (
         *int64_fields("batch channels length out_length taps multiplier stride dilation left"),
         *int64_fields("x_batch x_channel x_step y_batch y_channel y_step w_channel w_tap bias_channel"),
-        *int64_fields("x_low x_high"),
+        *int64_fields("ids_batch x_low x_high"),
     )
 
     def __init__(self, p: Problem) -> None:
         batch, channels, out_length = p.y.shape
         sizes = (batch, channels, p.x.shape[POSITION], out_length, p.taps, p.multiplier)
         strides = (*p.x.strides, *p.y.strides, *p.weight.strides, p.bias.strides[0] if p.bias else 0)
-        super().__init__(*sizes, p.stride, p.dilation, p.left, *strides, *p.x.reach)
+        super().__init__(
+            *sizes, p.stride, p.dilation, p.left, *strides, p.ids.strides[0] if p.ids else 0, *p.x.reach
+        )
 
 
 class Tiling(ctypes.Structure):
@@ -41,7 +43,8 @@ def conv_type(p: Problem) -> str:
 
 
 def kernel(name: str, p: Problem, *arguments: object) -> KernelSource:
-    return packaged_kernel(f"ops/depthwise/kernels/{name}.cuh", name, conv_type(p), *arguments)
+    file = f"ops/depthwise/kernels/{name}.cuh"
+    return packaged_kernel(file, name, conv_type(p), *arguments, *["int"] * bool(p.ids))
 
 
 def tiled_launch(
@@ -63,4 +66,4 @@ def tiled_launch(
         return None
     tiling = Tiling(count, *map(Divisor, (*axes, p.multiplier)))
     grid = grids.covering(count, pieces_per_block)
-    return Launch(source, grid, (threads, 1, 1), POINTERS, (Geometry(p), tiling), shared)
+    return Launch(source, grid, (threads, 1, 1), POINTERS + bool(p.ids), (Geometry(p), tiling), shared)

@@ -35,6 +35,13 @@ def choose_launch(p: Problem, gpu: Gpu) -> Launch:
     return (_prefers_band(p) and rows_band(p, gpu)) or rows_window(p) or rows_band(p, gpu) or general(p, gpu)
 
 
+def launch_with_ids(p: Problem) -> Launch | None:
+    """A kernel that reads the sequence ids itself. Only the window kernels can."""
+    if p.x.size == 0 or p.dilation > 1 or _has_wide_steps(p) or _prefers_band(p):
+        return None
+    return channels_window(p) if p.channels_last else rows_window(p)
+
+
 def _has_wide_steps(p: Problem) -> bool:
     """Whether the bytes between two taps, in any array, are too many for the tuned kernels' 32 bits."""
     steps = [p.dilation * _step(form, POSITION, 0) * form.dtype.size for form in (p.x, p.y)]

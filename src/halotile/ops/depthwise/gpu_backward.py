@@ -17,45 +17,44 @@ from halotile.runtime.steps import Pointer, Steps
 from halotile.runtime.view import VECTOR_BYTES, Form
 
 _NAMES = ("x", "weight", "bias", "ids", "dy", "dx", "dweight", "dbias")
-_WARPS, _ADDING_WARPS, _THREADS = 4, 8, 256
-_MAX_WINDOW_TAPS, _TAPS_TOGETHER = 32, 8
-_CHANNEL_BYTES, _CHANNEL_TILE, _CHANNEL_RUN, _CHANNEL_REGISTERS = 8, 8, 64, 128
-_ROW_UNROLL, _ROW_RUN = 2, 4096
+_WARPS, _ADDING_WARPS, _THREADS = 4, 16, 256
+_MAX_WINDOW_TAPS, _MAX_TAPS_WITH_IDS = 32, 8
+_CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS, _HEAVY_REGISTERS = 8, 64, 128, 168
+_WIDE_TILE, _NARROW_TILE = 3, 8
+_ROW_RUN, _ROW_REGISTERS = 4096, 96
+_SLIDING, _APART = (16, 8), (8, 4)  # Taps and outputs that a thread of filter_gradient takes at once.
 _GENERAL_RUN = 1024
 _SCRATCH_SHARE = 12  # The input is at least this many times the partial sums, where its rows are long enough.
 
 
 class _Backward(ctypes.Structure):
-    _fields_ = (
-        *int64_fields("dx_batch dx_channel dx_step ids_batch ids_step first steps run pieces parts"),
-        *int64_fields("partial_at masks_at inner_at"),
+    _fields_ = int64_fields(
+        "dx_batch dx_channel dx_step dy_low dy_high first steps run pieces parts partial_at inner_at"
     )
 
 
-Work = list[
-    tuple[tuple[object, ...], grids.Triple, int]
-]  # For each launch: a template, its grid and its threads.
+# For each launch: a template, its grid and its threads.
+Work = list[tuple[tuple[object, ...], grids.Triple, int]]
 
 
 def _plan(options: Options, forms: Forms, device: Device | None) -> tuple[Runner, int]:
     x, weight, bias, ids, dy, dx, _, _ = forms
     assert device
     assert dx
-    p, _ = describe(options, (x, weight, bias), dy)
-    steps, b = Steps(len(_NAMES)), _Backward(*dx.strides, *(ids.strides if ids else (0, 0)))
-    wide = max(p.x.dtype.size, 4)
-    is_plain = p.stride == p.dilation == p.multiplier == 1 and p.taps <= _MAX_WINDOW_TAPS
-    reach = max(abs(form.strides[POSITION]) for form in (p.x, p.y, dx)) * p.x.dtype.size
-    if is_plain and reach < 2**31:
-        is_rows = dx.strides[POSITION] == 1 and dx.shape[POSITION] > 1
-        file, work = _rows(p, dx, b, bool(ids)) if is_rows else _channels(p, dx, b, bool(ids), device.gpu)
-        if ids:
-            b.masks_at = steps.reserve(4 * (outputs := p.y.shape[BATCH] * p.y.shape[POSITION]))
-            work.insert(0, (("make_masks",), grids.covering(outputs, _THREADS), _THREADS))
+    p = replace(describe(options, (x, weight, bias), dy)[0], ids=ids)
+    steps, b = Steps(len(_NAMES)), _Backward(*dx.strides, *p.y.reach)
+    is_short = p.taps <= (_MAX_TAPS_WITH_IDS if ids else _MAX_WINDOW_TAPS)
+    strides = {form.strides[POSITION] for form in (p.x, p.y, dx)}
+    if not (is_short and p.stride == p.dilation == p.multiplier == 1) or (
+        max(map(abs, strides)) * p.x.dtype.size >= 2**31
+    ):
+        file, work = _general(p, dx, b, steps, device.gpu)
+    elif strides == {1} and not p.channels_last:
+        file, work = _rows(p, dx, b, device.gpu)
     else:
-        file, work = _general(p, dx, b, bool(ids), steps, device.gpu)
+        file, work = _channels(p, dx, b, device.gpu)
     b.parts, sums = b.pieces * p.x.shape[BATCH], (p.taps + 1) * p.y.shape[CHANNEL]
-    b.partial_at = steps.reserve(b.parts * sums * wide)
+    b.partial_at = steps.reserve(b.parts * sums * max(p.x.dtype.size, 4))
     work.append((("add_parts", _ADDING_WARPS), grids.covering(sums, WARP), _ADDING_WARPS * WARP))
 
     templates = [(name, conv_type(p), *arguments) for (name, *arguments), _, _ in work]
@@ -80,43 +79,41 @@ def _common_width(forms: tuple[Form, ...], axis: int, most: int) -> int:
     )
 
 
-def _channels(p: Problem, dx: Form, b: _Backward, is_masked: bool, gpu: Gpu) -> tuple[str, Work]:
+def _channels(p: Problem, dx: Form, b: _Backward, gpu: Gpu) -> tuple[str, Work]:
     width = _common_width((p.x, p.y, dx), CHANNEL, _CHANNEL_BYTES // p.x.dtype.size)
     while width > 1 and width * p.taps > 16:
         width //= 2
-    tile = _CHANNEL_TILE if width * p.x.dtype.size >= 8 else 2 * _CHANNEL_TILE
-    is_light = p.taps <= 8 and p.x.dtype.size < 8 and not is_masked
-    registers = _CHANNEL_REGISTERS if is_light else 255 if p.silu or is_masked or p.x.dtype.size == 8 else 168
+    tile = _WIDE_TILE if width * p.x.dtype.size >= 8 else _NARROW_TILE
+    is_light = p.taps <= 4 and p.x.dtype.size < 8 and not p.ids
+    is_heavy = p.x.dtype.size == 8 or (p.silu and p.taps > 8)
+    registers = _CHANNEL_REGISTERS if is_light else 255 if is_heavy else _HEAVY_REGISTERS
     b.steps = max(p.y.shape[POSITION], p.x.shape[POSITION] + p.left)
     b.pieces = max(b.steps // max(_WARPS * _CHANNEL_RUN, _least_piece(p)), 1)
     b.run = round_up(ceil_div(b.steps, b.pieces * _WARPS), tile)
     b.pieces = ceil_div(b.steps, b.run * _WARPS)
     blocks = ceil_div(p.x.shape[CHANNEL], width * WARP) * b.pieces * p.x.shape[BATCH]
-    tuning = p.taps, width, tile, is_masked, _WARPS, grids.blocks_per_sm(gpu, _WARPS * WARP, registers)
+    tuning = p.taps, width, tile, bool(p.ids), _WARPS, grids.blocks_per_sm(gpu, _WARPS * WARP, registers)
     return "channels", [(("backward_channels", *tuning), grids.covering(blocks), _WARPS * WARP)]
 
 
-def _rows(p: Problem, dx: Form, b: _Backward, is_masked: bool) -> tuple[str, Work]:
-    vector = VECTOR_BYTES // p.x.dtype.size
-    is_aligned = _common_width((p.x, p.y, dx), POSITION, vector) == vector
-    unroll = _ROW_UNROLL if p.taps <= 8 and is_aligned else 1
-    b.first = -round_up(p.left, vector)
-    b.steps = max(p.x.shape[POSITION], p.y.shape[POSITION] - p.left) - b.first
-    b.run = round_up(ceil_div(b.steps, max(b.steps // _ROW_RUN, 1)), vector)
-    b.pieces = ceil_div(b.steps, b.run)
+def _rows(p: Problem, dx: Form, b: _Backward, gpu: Gpu) -> tuple[str, Work]:
+    vector, inner_left = VECTOR_BYTES // p.x.dtype.size, min(p.left, p.taps - 1)
+    is_aligned = _common_width((p.x, p.y, dx), POSITION, vector) == vector and inner_left == p.left
+    b.first = -round_up(p.left - inner_left, vector)
+    b.steps = max(p.x.shape[POSITION], p.y.shape[POSITION] - p.left + inner_left)
+    longest = b.steps - b.first + (0 if is_aligned else vector - 1)
+    b.run = round_up(ceil_div(longest, max(longest // _ROW_RUN, 1)), vector)
+    b.pieces = ceil_div(longest, b.run)
     grid = grids.covering(p.x.shape[BATCH] * p.x.shape[CHANNEL] * b.pieces, _WARPS)
-    return "rows", [
-        (
-            ("backward_rows", p.taps, p.left % vector, unroll, is_aligned, is_masked, _WARPS),
-            grid,
-            _WARPS * WARP,
-        )
-    ]
+    is_light = p.taps <= (4 if p.silu else 9) and p.x.dtype.size < 8 and not p.ids
+    blocks = grids.blocks_per_sm(gpu, _WARPS * WARP, _ROW_REGISTERS) if is_light and is_aligned else 1
+    template = "backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), _WARPS, blocks
+    return "rows", [(template, grid, _WARPS * WARP)]
 
 
-def _general(p: Problem, dx: Form, b: _Backward, is_masked: bool, steps: Steps, gpu: Gpu) -> tuple[str, Work]:
+def _general(p: Problem, dx: Form, b: _Backward, steps: Steps, gpu: Gpu) -> tuple[str, Work]:
     order, work, weight = p.channels_last, Work(), p.weight
-    if p.silu or is_masked:
+    if p.silu or p.ids:
         b.inner_at = steps.reserve(p.y.size * max(p.x.dtype.size, 4))
         work.append((("inner_gradient", order), grids.striding(gpu, p.y.size, _THREADS), _THREADS))
     if work or p.stride > 1 or p.multiplier > 1 or p.left >= p.span:
@@ -141,11 +138,11 @@ def _general(p: Problem, dx: Form, b: _Backward, is_masked: bool, steps: Steps, 
     b.run = max(_GENERAL_RUN * (1 if order else 4), _least_piece(p))
     b.pieces = ceil_div(p.y.shape[POSITION], b.run)
     filters = ceil_div(p.y.shape[CHANNEL], WARP if order else 1)
-    warps = ceil_div(p.taps + 1, _TAPS_TOGETHER) * filters * b.pieces * p.y.shape[BATCH]
-    return "general", [
-        *work,
-        (("filter_gradient", order, _TAPS_TOGETHER), grids.covering(warps, _THREADS // WARP), _THREADS),
-    ]
+    slides = p.stride == p.dilation == 1 and not p.ids
+    taps, owned = _SLIDING if slides else _APART
+    warps = ceil_div(p.taps, taps) * filters * b.pieces * p.y.shape[BATCH]
+    template = "filter_gradient", order, min(taps, p.taps), owned, slides, bool(p.ids), _WARPS
+    return "general", [*work, (template, grids.covering(warps, _WARPS), _WARPS * WARP)]
 
 
 # Neither x nor dy may be empty. dweight and dbias have no gaps.

@@ -28,6 +28,7 @@ class Problem:
     dilation: int
     left: int
     silu: bool
+    ids: Form | None = None  # (B, L) int32 sequence ids, adjacent along L. Only with causal padding.
 
     @property
     def taps(self) -> int:

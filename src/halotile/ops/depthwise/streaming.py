@@ -2,44 +2,56 @@
 
 import ctypes
 import math
+from dataclasses import replace
 
 from halotile.ops.common.indexing import ceil_div, int64_fields
+from halotile.ops.depthwise import gpu
 from halotile.ops.depthwise.arguments import Geometry, conv_type, kernel
 from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Options, Problem, describe
 from halotile.plan import grids
 from halotile.runtime.device import Device, Launch, Runner
-from halotile.runtime.dispatch import Forms, Procedure
+from halotile.runtime.dispatch import Forms, Operation, Plan, Procedure
 from halotile.runtime.dtypes import INT32
-from halotile.runtime.gpus import WARP
 from halotile.runtime.sources import packaged_kernel
+from halotile.runtime.steps import Pointer, Steps
 from halotile.runtime.view import VECTOR_BYTES, Form
 
-_SEAM_CHANNELS, _SEAM_THREADS = 512, 64
+_SEAM_POSITIONS, _SEAM_CHANNELS, _SEAM_THREADS = 1024, 64, 128
 _UPDATE_THREADS, _STEP_BYTES, _MAX_STEP_STATE = 128, 8, 8
 
 
 class _Seams(ctypes.Structure):
-    _fields_ = int64_fields(
-        "ids_batch ids_step states state_batch state_channel state_step starts_step tiles"
-    )
+    _fields_ = int64_fields("states state_batch state_channel state_step tiles heads_only")
 
 
 class _Pool(ctypes.Structure):
     _fields_ = int64_fields("rows length row_step channel_step step counts_step indices_step")
 
 
-def _plan_seams(options: Options, forms: Forms, device: Device | None) -> tuple[Runner, int]:
+def _plan_seamed(options: Options, forms: Forms, out: Form | None, device: Device | None) -> Plan:
+    ids, states, starts = forms[3:]
     assert device
-    ids, states, starts, y = forms[3:]
-    p, _ = describe(options, forms[:3], y)
+    plain, result = describe(options, forms[:3], out)
+    p, steps = replace(plain, ids=ids), Steps(len(forms) + 1)
+    x, weight, bias, ids_at, _, _, y = pointers = list(map(Pointer, range(len(forms) + 1)))
+    if masked := ids and gpu.launch_with_ids(p):
+        steps.add(masked, x, weight, bias, ids_at, y)
+    else:
+        steps.add(gpu.choose_launch(plain, device.gpu), x, weight, bias, y)
+    if (ids and not masked) or (states and states.size):
+        steps.add(_mending(p, states, heads=(starts.size - 1 if starts else 1) if masked else 0), *pointers)
+    return steps.plan(result, device)
+
+
+def _mending(p: Problem, states: Form | None, heads: int) -> Launch:
+    """With ``heads``, only the starts of that many sequences in each batch are left to mend."""
     batch, channels, length = p.y.shape
-    tiles = ceil_div(length if ids else max(min(length, p.left), 1), WARP)
-    of_states = (states.shape[0], *states.strides) if states else (0,) * 4
-    seams = _Seams(*(ids.strides if ids else (0, 0)), *of_states, starts.strides[0] if starts else 0, tiles)
-    arguments = conv_type(p), (states or p.x).dtype.cuda, _SEAM_CHANNELS, _SEAM_THREADS
+    tiles = heads or ceil_div(length if p.ids else min(length, p.left), _SEAM_POSITIONS)
+    seams = _Seams(*((states.shape[0], *states.strides) if states else (0,) * 4), tiles, heads > 0)
+    arguments = conv_type(p), (states or p.x).dtype.cuda, _SEAM_POSITIONS, _SEAM_CHANNELS, _SEAM_THREADS
     source = packaged_kernel("ops/depthwise/kernels/seams.cuh", "mend_seams", *arguments)
     grid = grids.covering(batch * ceil_div(channels, _SEAM_CHANNELS) * tiles)
-    return device.compile(Launch(source, grid, (_SEAM_THREADS, 1, 1), 7, (Geometry(p), seams))), 0
+    return Launch(source, grid, (_SEAM_THREADS, 1, 1), 7, (Geometry(p), seams))
 
 
 def _step_width(p: Problem, state: Form) -> int:
@@ -77,9 +89,8 @@ def _plan_update(options: Options, forms: Forms, device: Device | None) -> tuple
 
 _SEAM_INPUTS = ("x", "weight", "bias", "seq_idx", "initial_states", "cu_seqlens")
 _UPDATE_INPUTS = ("x", "weight", "bias", "cache_seqlens", "conv_state_indices")
-MEND_SEAMS = Procedure(
-    (*_SEAM_INPUTS, "y"), _plan_seams, written=(), updated=("y",), optional=_SEAM_INPUTS[2:]
-)
+# x may not be empty. seq_idx and cu_seqlens have no gaps along their last axis.
+SEAMED = Operation(_SEAM_INPUTS, _plan_seamed, optional=_SEAM_INPUTS[2:])
 UPDATE = Procedure(
     (*_UPDATE_INPUTS, "conv_state", "y"), _plan_update, ("y",), ("conv_state",), _UPDATE_INPUTS[2:]
 )

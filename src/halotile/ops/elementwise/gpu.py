@@ -19,7 +19,7 @@ from halotile.te.building import within_depth
 from halotile.te.targets.c_text import CText, Names, with_helpers
 
 _THREADS, _BYTES_IN_FLIGHT = 128, 32  # Of one operand, for each thread.
-_TILE_THREADS, _SIDES, _BAND = 256, {1: 128, 2: 64, 4: 64, 8: 32}, 16
+_TILE_THREADS, _SIDES, _BAND = 256, {1: 128, 2: 64, 4: 64, 8: 32}, 4
 _LEAST_SIDE = 16  # With a shorter one, L1 serves the strided operand as well as a tile would.
 _ENOUGH_FOR_A_GROUP = 2048  # Elements, so that ragged tiles are few.
 

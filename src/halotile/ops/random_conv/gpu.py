@@ -13,8 +13,9 @@ from halotile.runtime.steps import Pointer, Steps
 
 _IMAGES, _WEIGHTS, _RESULT = map(Pointer, range(3))
 _THREADS = 128
+_TRY = (2, False)
 _WEIGHT_REGISTERS, _MAP_REGISTERS = 112, 168
-_FRAGMENT_REGISTERS, _FEATURE_REGISTERS, _MOST_FRAGMENTS = 64, 128, 4
+_FRAGMENT_REGISTERS, _FEATURE_REGISTERS, _MOST_FRAGMENTS = 64, 168, 4
 _PATCH_BYTES = 32 << 20  # For one round of windows, so that the patches stay in L2.
 
 
@@ -65,9 +66,9 @@ def map_launch(p: Problem, gpu: Gpu) -> tuple[Launch, Balance]:
     blocks = grids.blocks_per_sm(gpu, _THREADS, _MAP_REGISTERS)
     owned = next((count for count in (4, 2, 1) if count * p.layer.taps <= _WEIGHT_REGISTERS), 0)
     if owned:
-        together = 32 * owned  # So their patches take about 14 KB.
+        together = _THREADS // 4 * owned  # So their patches take about 14 KB.
         is_wide = y.strides[3] == 1 and math.gcd(y.shape[3], y.misalignment // 4, *y.strides[:3]) % owned == 0
-        template: tuple[object, ...] = ("resident", _bank(p), owned, is_wide, together)
+        template: tuple[object, ...] = ("resident", _bank(p), owned, is_wide, together, *_TRY)
     else:
         owned, together = 1, 64
         template = ("streaming", _bank(p), together)
@@ -86,7 +87,7 @@ def _add_features(steps: Steps, p: Problem, gpu: Gpu) -> None:
     tap_steps, warps = ceil_div(p.layer.taps, 16), _THREADS // WARP
     each = 4 * tap_steps * (1 if p.is_seeded else 2)  # Registers, for 16 filters.
     fragments = max(min(_FRAGMENT_REGISTERS // each, _MOST_FRAGMENTS), 1)
-    registers = _FEATURE_REGISTERS if fragments * each <= 32 else 168 if each <= _FRAGMENT_REGISTERS else 255
+    registers = _FEATURE_REGISTERS if each <= _FRAGMENT_REGISTERS else 255
     tuning = fragments, each <= 2 * _FRAGMENT_REGISTERS, warps, grids.blocks_per_sm(gpu, _THREADS, registers)
     file = "ops/random_conv/kernels/features.cuh"
     lay_out, features = packaged_kernels(file, ("lay_out", _bank(p)), ("features", _bank(p), *tuning))

@@ -4,12 +4,18 @@
 
 namespace halotile {
 
+// Drops the first `DROPPED` rows.
+template <int DROPPED, typename Sum, int ROWS, int V> HT_INLINE void slide(Sum (&rows)[ROWS][V]) {
+#pragma unroll
+  for (int i = 0; i < (ROWS - DROPPED) * V; i++) rows[i / V][i % V] = rows[DROPPED + i / V][i % V];
+}
+
 // V = 1 takes any strides.
-template <typename C, int K, int V, int TILE, bool MASKED, int WARPS, int BLOCKS_PER_SM>
+template <typename C, int K, int V, int TILE, bool HAS_IDS, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_channels(HT_BACKWARD_PARAMETERS) {
   using Sum = typename C::Sum;
   using Channels = Pack<typename C::Element, V>;
-  constexpr int HALO = K - 1, INPUTS = TILE + (C::HAS_SILU ? HALO : 0);
+  constexpr int HALO = K - 1, LEAD = C::HAS_SILU ? HALO : 0;  // The activation needs all of an output's inputs.
   __shared__ Sum of_warp[WARPS][K + 1][V * WARP];
   const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
   i64 part = blockIdx.x;
@@ -19,74 +25,77 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_channels(
 
   Sum sums[K + 1][V] = {};
   if (channel < g.channels && start < b.steps) {
-    Sum taps[K][V], biases[V], window[HALO + TILE][V] = {};
-    unsigned masks[HALO + TILE] = {};
+    x += batch * g.x_batch + (start - g.left) * g.x_step + channel * (V == 1 ? g.x_channel : 1);
+    dx += batch * b.dx_batch + (start - g.left) * b.dx_step + channel * (V == 1 ? b.dx_channel : 1);
+    dy += batch * g.y_batch + start * g.y_step + channel * (V == 1 ? g.y_channel : 1);
+
+    // Positions count from the run's start. The steps before it only fill the windows.
+    const int steps = min(b.run, b.steps - start), first = -round_up(HALO + LEAD, TILE);
+    const int x_from = clamp_to(g.left - start, -LEAD, steps + LEAD), x_to = clamp_to(g.length + g.left - start, x_from, steps + LEAD);
+    const int y_from = clamp_to(-start, -HALO, 0), y_to = clamp_to(g.out_length - start, y_from, steps);
+    const int x_bytes = g.x_step * sizeof(*x), dx_bytes = b.dx_step * sizeof(*x), dy_bytes = g.y_step * sizeof(*x);
+    const auto has_x = [&](int at) { return unsigned(at - x_from) < unsigned(x_to - x_from); };
+    const auto has_y = [&](int at) { return unsigned(at - y_from) < unsigned(y_to - y_from); };
+
+    // A tile is fetched while the one before is worked on. Otherwise the compiler moves each load down to its use.
+    Channels next_x[TILE], next_dy[TILE];
+    const auto fetch = [&](int at) {
+#pragma unroll
+      for (int i = 0; i < TILE; i++) {
+        next_x[i] = has_x(at + LEAD + i) ? Channels::load(advance(x, at + LEAD + i, x_bytes)) : Channels{};
+        next_dy[i] = has_y(at + i) ? Channels::load(advance(dy, at + i, dy_bytes)) : Channels{};
+      }
+    };
+    fetch(first);
+    Sum taps[K][V], biases[V], inputs[LEAD + TILE][V] = {}, window[HALO + TILE][V] = {};
 #pragma unroll
     for (int i = 0; i < K * V; i++) taps[i / V][i % V] = widen(w[(channel + i % V) * g.w_channel + i / V * g.w_tap]);
 #pragma unroll
     for (int v = 0; v < V; v++) biases[v] = bias_of<C>(bias, g, channel + v);
-    x += batch * g.x_batch + (start - g.left) * g.x_step + channel * (V == 1 ? g.x_channel : 1);
-    dx += batch * b.dx_batch + (start - g.left) * b.dx_step + channel * (V == 1 ? b.dx_channel : 1);
-    dy += batch * g.y_batch + start * g.y_step + channel * (V == 1 ? g.y_channel : 1);
-    const unsigned* all_masks = reinterpret_cast<const unsigned*>(scratch + b.masks_at) + batch * g.out_length + start;
 
-    // Positions count from the run's start.
-    const int steps = min(b.run, b.steps - start), far = steps + TILE + K;
-    const int x_from = clamp_to(g.left - start, C::HAS_SILU ? -HALO : 0, far), x_to = clamp_to(g.length + g.left - start, x_from, far);
-    const int y_from = clamp_to(-start, -HALO, 0), y_to = clamp_to(g.out_length - start, y_from, far);
-    const int x_bytes = g.x_step * sizeof(*x), dx_bytes = b.dx_step * sizeof(*x), dy_bytes = g.y_step * sizeof(*x);
 #pragma unroll 1
-    for (int at = -round_up(-y_from, TILE); at < steps; at += TILE) {
-      const auto has_x = [&](int i) { return unsigned(at + i - x_from) < unsigned(x_to - x_from); };
-      const auto has_y = [&](int i) { return unsigned(at + i - y_from) < unsigned(y_to - y_from); };
-      Channels inputs[INPUTS], given[TILE];
+    for (int at = first; at < steps; at += TILE, slide<TILE>(inputs), slide<TILE>(window)) {
+      IdWindow<HALO + TILE, HAS_IDS> tokens;
+      tokens.template load<false>(ids, g, batch, start + at - HALO);
 #pragma unroll
-      for (int i = 0; i < INPUTS; i++) inputs[i] = has_x(i) ? Channels::load(advance(x, at + i, x_bytes)) : Channels{};
-#pragma unroll
-      for (int i = 0; i < TILE; i++) {
-        given[i] = has_y(i) ? Channels::load(advance(dy, at + i, dy_bytes)) : Channels{};
-        if constexpr (MASKED) masks[HALO + i] = has_y(i) ? all_masks[at + i] : 0;
+      for (int i = 0; i < TILE * V; i++) {
+        inputs[LEAD + i / V][i % V] = next_x[i / V][i % V];
+        window[HALO + i / V][i % V] = tokens.is_token(HALO + i / V) ? next_dy[i / V][i % V] : 0;
       }
-      const auto counts = [&](int output, int k) { return !MASKED || masks[HALO + output] >> k & 1; };
-
+      fetch(at + TILE);
+      if (at < -round_up(LEAD, TILE)) continue;
 #pragma unroll
       for (int i = 0; i < TILE; i++) {
-#pragma unroll
-        for (int v = 0; v < V; v++) {
-          Sum own = given[i][v];
-          if constexpr (C::HAS_SILU) {
-            Sum z = biases[v];
-#pragma unroll
-            for (int k = 0; k < K; k++) z = counts(i, k) ? z + inputs[i + k][v] * taps[k][v] : z;
-            own *= silu_slope(z);
-          }
-          window[HALO + i][v] = (!C::HAS_SILU || has_y(i)) && counts(i, HALO) ? own : 0;
-        }
-        if (at < 0) continue;
         Sum results[V] = {};
 #pragma unroll
         for (int v = 0; v < V; v++) {
-          sums[K][v] += window[HALO + i][v];
+          if constexpr (C::HAS_SILU) {
+            Sum z = biases[v];
+#pragma unroll
+            for (int k = 0; k < K; k++) z = tokens.joins(i + k, i + HALO) ? z + inputs[i + k][v] * taps[k][v] : z;
+            window[HALO + i][v] *= silu_slope(z);
+          }
+          if (at >= 0) sums[K][v] += window[HALO + i][v];
 #pragma unroll
           for (int k = 0; k < K; k++) {
-            if (counts(i - k, k)) results[v] += taps[k][v] * window[HALO + i - k][v], sums[k][v] += inputs[i][v] * window[HALO + i - k][v];
+            const Sum own = window[HALO + i - k][v];
+            if (at >= 0 && tokens.joins(i, HALO + i - k)) results[v] += taps[k][v] * own, sums[k][v] += inputs[i][v] * own;
           }
         }
-        if (has_x(i)) Channels::rounded(results).store_global(advance(dx, at + i, dx_bytes));
+        Channels::rounded(results).store_global_if(at >= 0 && has_x(at + i), advance(dx, at + i, dx_bytes));
       }
-#pragma unroll
-      for (int i = 0; i < HALO * V; i++) window[i / V][i % V] = window[TILE + i / V][i % V], masks[i / V] = masks[TILE + i / V];
     }
   }
 
 #pragma unroll
   for (int i = 0; i < (K + 1) * V; i++) of_warp[warp][i / V][lane * V + i % V] = sums[i / V][i % V];
   __syncthreads();
+#pragma unroll 1
   for (int i = threadIdx.x; i < (K + 1) * V * WARP; i += WARPS * WARP) {
     const int tap = i / (V * WARP), own = i % (V * WARP);
     Sum sum = 0;
     for (int other = 0; other < WARPS; other++) sum += of_warp[other][tap][own];
-    if (first_channel + own < g.channels) reinterpret_cast<Sum*>(scratch + b.partial_at)[(part * (K + 1) + tap) * g.channels + first_channel + own] = sum;
+    if (first_channel + own < g.channels) partial_sum<Sum>(scratch, g, b, part, tap, first_channel + own) = sum;
   }
 }
 

@@ -1,28 +1,14 @@
-// Short and medium filters, positions adjacent in memory. A warp walks a run of one row. A lane owns U vectors of
-// dx at a time, and works out the g that they need; L1 serves the overlap between neighbours.
+// Short and medium filters, positions adjacent in memory. A warp walks a run of one row. A lane owns one aligned
+// vector of dx at a time, and works out the g that it needs; L1 serves the overlap between neighbours.
 #include "ops/depthwise/kernels/backward.cuh"
+#include "ops/depthwise/kernels/rows.cuh"
 
 namespace halotile {
 
-// Elements FROM to FROM + N past a vector's boundary, with zeros outside the row.
-// ALIGNED promises adjacent elements, and rows of whole, aligned vectors.
-template <typename T, int FROM, int N, bool ALIGNED> struct Stretch {
-  static constexpr int V = VECTOR<T>, LEAD = ALIGNED ? (FROM % V + V) % V : 0, WIDTH = ALIGNED ? V : 1;
-  Pack<T, WIDTH> pieces[ceil_div(LEAD + N, WIDTH)];
-
-  HT_INLINE void load(const T* row, i64 step, int at, int from, int to) {
-#pragma unroll
-    for (int i = 0; i < ceil_div(LEAD + N, WIDTH); i++) {
-      const int own = at + FROM - LEAD + i * WIDTH;
-      pieces[i] = own >= from && own < to ? Pack<T, WIDTH>::load(row + own * (ALIGNED ? 1 : step)) : Pack<T, WIDTH>{};
-    }
-  }
-  HT_INLINE sum_t<T> operator[](int i) const { return pieces[(LEAD + i) / WIDTH][(LEAD + i) % WIDTH]; }
-};
-
-// SHIFT is the left padding modulo a vector.
-template <typename C, int K, int SHIFT, int U, bool ALIGNED, bool MASKED, int WARPS>
-__global__ void __launch_bounds__(WARPS* WARP) backward_rows(HT_BACKWARD_PARAMETERS) {
+// INNER_LEFT is the left padding, up to K - 1. ALIGNED promises that this is all of it, and that every row of each
+// array starts on a vector's boundary.
+template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, int BLOCKS_PER_SM>
+__global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_BACKWARD_PARAMETERS) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
   constexpr int V = VECTOR<T>, HALO = K - 1, LEAD = C::HAS_SILU ? HALO : 0, FAR = 1 << 30;
@@ -31,66 +17,68 @@ __global__ void __launch_bounds__(WARPS* WARP) backward_rows(HT_BACKWARD_PARAMET
   const i64 piece = pop(batch, b.pieces), channel = pop(batch, g.channels);
   if (batch >= g.batch) return;
 
-  // Positions count from the run's start in x, and from the vector that holds its first output in dy.
-  const i64 start = b.first + piece * b.run, out_start = start + g.left - SHIFT;
-  const int steps = min(b.run, b.steps - piece * b.run);
-  const int x_from = clamp_to(-start, -FAR, FAR), x_to = clamp_to(g.length - start, -FAR, FAR);
-  const int y_from = clamp_to(-out_start, -FAR, FAR), y_to = clamp_to(g.out_length - out_start, -FAR, FAR);
-  x += batch * g.x_batch + channel * g.x_channel + start * g.x_step;
-  dx += batch * b.dx_batch + channel * b.dx_channel + start * b.dx_step;
-  dy += batch * g.y_batch + channel * g.y_channel + out_start * g.y_step;
-  const unsigned* all_masks = reinterpret_cast<const unsigned*>(scratch + b.masks_at) + batch * g.out_length + out_start;
+  // Each array's positions count from where the run's first window starts in it.
+  const i64 x_row = batch * g.x_batch + channel * g.x_channel, y_row = batch * g.y_batch + channel * g.y_channel;
+  dx += batch * b.dx_batch + channel * b.dx_channel;
+  const i64 start = b.first + piece * b.run - (ALIGNED ? 0 : phase_of(dx)), x_start = start - LEAD, y_start = start + g.left - HALO;
+  const int steps = min(b.run, b.steps - start);
+  const int x_from = clamp_to(-x_start, -FAR, FAR), x_to = clamp_to(g.length - x_start, -FAR, FAR);
+  const int y_from = clamp_to(-y_start, -FAR, FAR), y_to = clamp_to(g.out_length - y_start, -FAR, FAR);
+  const bool exact = is_ragged(x, x_row, g.length, g.x_low, g.x_high) || is_ragged(dy, y_row, g.out_length, b.dy_low, b.dy_high);
+  x += x_row + x_start, dy += y_row + y_start, dx += start;
+  const int x_shift = ALIGNED ? (K * V - LEAD) % V : phase_of(x), y_shift = ALIGNED ? (K * V + INNER_LEFT - HALO) % V : phase_of(dy);
+
+  // A vector's windows are fetched while the one before is worked on.
+  RowWindow<T, V + 2 * LEAD, !ALIGNED> next_x;
+  RowWindow<T, V + HALO, !ALIGNED> next_dy;
+  const auto fetch = [&](int at, bool exact) {
+    next_x.load(x + at, x_shift, x_from - at, x_to - at, exact);
+    next_dy.load(dy + at, y_shift, y_from - at, y_to - at, exact);
+  };
   Sum taps[K], sums[K + 1] = {};
 #pragma unroll
   for (int k = 0; k < K; k++) taps[k] = widen(w[channel * g.w_channel + k * g.w_tap]);
   const Sum offset = bias_of<C>(bias, g, channel);
 
 #pragma unroll 1
-  for (int first = lane * V; first < steps; first += U * WARP * V) {
-    Stretch<T, -LEAD, V + 2 * LEAD, ALIGNED> inputs[U];
-    Stretch<T, SHIFT - HALO, V + HALO, ALIGNED> given[U];
+  for (int at = (lane - WARP) * V; at < steps; at += WARP * V) {
+    Sum inputs[V + 2 * LEAD], window[V + HALO], results[V] = {};
+    if (at >= 0) next_x.unpack(inputs, x_shift, x_from - at, x_to - at), next_dy.unpack(window, y_shift, y_from - at, y_to - at);
+    if (const int next = at + WARP * V; next < steps) exact ? fetch(next, true) : fetch(next, false);
+    if (at < 0) continue;
+
+    IdWindow<V + 2 * HALO, HAS_IDS> tokens;
+    tokens.template load<true>(ids, g, batch, start + at - HALO);
 #pragma unroll
-    for (int u = 0; u < U; u++) {
-      inputs[u].load(x, g.x_step, first + u * WARP * V, x_from, x_to);
-      given[u].load(dy, g.y_step, first + u * WARP * V, y_from, y_to);
+    for (int i = 0; i < V + HALO; i++) {
+      if constexpr (C::HAS_SILU) {
+        Sum z = offset;
+#pragma unroll
+        for (int k = 0; k < K; k++) z = tokens.joins(i + k, i + HALO) ? z + inputs[i + k] * taps[k] : z;
+        window[i] *= silu_slope(z);
+      }
+      if (!tokens.is_token(i + HALO)) window[i] = 0;
     }
 #pragma unroll
-    for (int u = 0; u < U; u++) {
-      const int at = first + u * WARP * V;
-      if (at >= steps) break;
-      Sum window[V + HALO], results[V] = {};
-      unsigned masks[V + HALO];
+    for (int v = 0; v < V; v++) {
+      sums[K] += window[HALO - INNER_LEFT + v];
 #pragma unroll
-      for (int i = 0; i < V + HALO; i++) {
-        const int output = at + SHIFT - HALO + i;
-        const bool exists = output >= y_from && output < y_to;
-        masks[i] = !MASKED ? ~0u : exists ? all_masks[output] : 0;
-        window[i] = masks[i] ? given[u][i] : 0;
-        if constexpr (C::HAS_SILU) {
-          Sum z = offset;
-#pragma unroll
-          for (int k = 0; k < K; k++) z = masks[i] >> k & 1 ? z + inputs[u][i + k] * taps[k] : z;
-          window[i] = exists ? window[i] * silu_slope(z) : 0;
-        }
+      for (int k = 0; k < K; k++) {
+        const Sum own = window[HALO + v - k];
+        if (tokens.joins(HALO + v, 2 * HALO + v - k)) results[v] += taps[k] * own, sums[k] += inputs[LEAD + v] * own;
       }
-#pragma unroll
-      for (int v = 0; v < V; v++) {
-        sums[K] += window[HALO + v];
-#pragma unroll
-        for (int k = 0; k < K; k++) {
-          const int i = HALO + v - k;
-          if (masks[i] >> k & 1) results[v] += taps[k] * window[i], sums[k] += inputs[u][LEAD + v] * window[i];
-        }
-      }
-      if (!ALIGNED) Vector<T>::rounded(results).store_part(dx + at, x_from - at, x_to - at);
-      else if (at >= x_from && at < x_to) Vector<T>::rounded(results).store_global(dx + at);
     }
+    const int skip = x_from - LEAD - at, keep = x_to - LEAD - at;
+    const auto rounded = Vector<T>::rounded(results);
+    rounded.store_global_if(skip <= 0 && keep >= V, dx + at);
+    if (skip > 0 || keep < V) rounded.store_part(dx + at, skip, keep);
   }
+  static_assert(K <= WARP, "a lane stores each tap's sum");
+  Sum own = 0;
 #pragma unroll
-  for (int k = 0; k <= K; k++) {
-    const Sum sum = warp_sum(sums[k]);
-    if (lane == 0) reinterpret_cast<Sum*>(scratch + b.partial_at)[((batch * b.pieces + piece) * (K + 1) + k) * g.channels + channel] = sum;
-  }
+  for (int k = 0; k <= K; k++) sums[k] = warp_sum(sums[k]), own = lane == k ? sums[k] : own;
+  if (lane < K) partial_sum<Sum>(scratch, g, b, batch * b.pieces + piece, lane, channel) = own;
+  if (lane == 0) partial_sum<Sum>(scratch, g, b, batch * b.pieces + piece, K, channel) = sums[K];
 }
 
 }  // namespace halotile

@@ -2,15 +2,16 @@
 // whole window in registers. Every load is issued before the first use, which is what keeps memory busy.
 //
 // A dilated filter is `dilation` ordinary ones, each on every dilation-th position: the phases.
-#include "ops/depthwise/kernels/conv.cuh"
+#include "ops/depthwise/kernels/sequences.cuh"
 
 namespace halotile {
 
 // V = 1 takes any channel strides and a multiplier. PACKED_WEIGHTS says that w is aligned and has no gaps.
-template <typename C, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS>
+// `ids` is empty, or the sequence ids of a causal, undilated filter.
+template <typename C, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS, typename... Ids>
 __global__ void __launch_bounds__(THREADS)
     channels_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                    const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
+                    const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
                     const Geometry g, const Tiling tiling) {
   using Sum = typename C::Sum;
   using Channels = Pack<typename C::Element, V>;
@@ -33,6 +34,9 @@ __global__ void __launch_bounds__(THREADS)
       window[i] = inside ? Channels::load(x) : Channels{};
     }
 
+    IdWindow<WINDOW, bool(sizeof...(Ids))> tokens;
+    (tokens.template load<false>(ids, g, batch, first_in), ...);
+
     Sum taps[V][K], biases[V];
     if constexpr (PACKED_WEIGHTS) {
       const auto filters = Pack<typename C::Weight, V * K>::load(w + i64(channel) * K);
@@ -53,8 +57,8 @@ __global__ void __launch_bounds__(THREADS)
       for (int v = 0; v < V; v++) {
         Sum sum = biases[v];
 #pragma unroll
-        for (int k = 0; k < K; k++) sum += window[i * STRIDE + k][v] * taps[v][k];
-        results[v] = C::activate(sum);
+        for (int k = 0; k < K; k++) sum = tokens.joins(i + k, i + K - 1) ? sum + window[i * STRIDE + k][v] * taps[v][k] : sum;
+        results[v] = C::activate(tokens.is_token(i + K - 1) ? sum : 0);
       }
       Channels::rounded(results).store_global(y);
     }

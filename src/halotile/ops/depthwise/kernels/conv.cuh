@@ -19,7 +19,7 @@ struct Geometry {
   i64 batch, channels, length, out_length, taps, multiplier, stride, dilation, left;
   i64 x_batch, x_channel, x_step;
   i64 y_batch, y_channel, y_step;
-  i64 w_channel, w_tap, bias_channel;
+  i64 w_channel, w_tap, bias_channel, ids_batch;
   i64 x_low, x_high;  // Every element of x has an offset in [x_low, x_high).
 };
 

@@ -3,46 +3,18 @@
 //
 // Rows of odd length start anywhere, so a window begins `shift` elements into its first vector. SHIFT gives
 // that where it is the same for all rows, and ANY_SHIFT makes each row find its own.
-#include "ops/depthwise/kernels/conv.cuh"
+#include "ops/depthwise/kernels/rows.cuh"
+#include "ops/depthwise/kernels/sequences.cuh"
 
 namespace halotile {
 
 constexpr int ANY_SHIFT = -1;
 
-// N consecutive elements of a row, from any position.
-template <typename T, int N, bool SHIFT_VARIES> struct RowWindow {
-  static constexpr int V = VECTOR<T>, VECTORS = ceil_div(N + V - 1, V);
-  Pack<T, VECTORS * V> raw;
-
-  // The row's elements lie at offsets [from, to) from `start`. A vector that crosses an end of the row is
-  // read whole, and masked later, unless `exact` says that it could leave the tensor.
-  HT_INLINE void load(const T* start, int shift, int from, int to, bool exact) {
-#pragma unroll
-    for (int i = 0; i < VECTORS; i++) {
-      const int offset = i * V - shift;
-      Vector<T> vector{};
-      if (exact) vector = Vector<T>::load_part(start + offset, from - offset, to - offset);
-      else if (offset < N && offset + V > from && offset < to) vector = Vector<T>::load(start + offset);
-#pragma unroll
-      for (int w = 0; w < 4; w++) raw.word[4 * i + w] = vector.word[w];
-    }
-  }
-
-  HT_INLINE void unpack(sum_t<T> (&values)[N], int shift, int from, int to) {
-    if constexpr (SHIFT_VARIES) raw.drop_front(shift);
-#pragma unroll
-    for (int i = 0; i < N; i++) values[i] = raw[SHIFT_VARIES ? i : i + shift];
-    if (from > 0 || to < N) {
-#pragma unroll
-      for (int i = 0; i < N; i++) values[i] = i >= from && i < to ? values[i] : 0;
-    }
-  }
-};
-
-template <typename C, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS>
+// `ids` is empty, or the sequence ids of a causal, undilated filter.
+template <typename C, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, typename... Ids>
 __global__ void __launch_bounds__(THREADS)
     rows_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
+                const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
                 const Geometry g, const Tiling tiling) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
@@ -78,9 +50,7 @@ __global__ void __launch_bounds__(THREADS)
     }
   };
   const int reach = (U - 1) * step * STRIDE + SPREAD + (K - 1) * DILATION;
-  const bool ragged_low = x_offset - V < g.x_low && phase_of(x, g.x_low - x_offset);
-  const bool ragged_high = x_offset + reach + V > g.x_high && phase_of(x, g.x_high - x_offset);
-  if (ragged_low || ragged_high) load_all(true);
+  if (is_ragged(x - x_offset, x_offset, reach, g.x_low, g.x_high)) load_all(true);
   else load_all(false);
 
   Sum taps[K];
@@ -93,6 +63,8 @@ __global__ void __launch_bounds__(THREADS)
     Sum sums[V];
 #pragma unroll
     for (int v = 0; v < V; v++) sums[v] = start;
+    IdWindow<N, bool(sizeof...(Ids))> tokens;
+    (tokens.template load<true>(ids, g, batch, first_in + u * step), ...);
 #pragma unroll
     for (int j = 0; j < WINDOWS; j++) {
       const int at = u * step * STRIDE + j * DILATION;
@@ -101,11 +73,13 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
       for (int k = 0; k < TAPS; k++) {
 #pragma unroll
-        for (int v = 0; v < V; v++) sums[v] += values[v * STRIDE + k * DILATION] * taps[j * TAPS + k];
+        for (int v = 0; v < V; v++) {
+          if (tokens.joins(v + k, v + K - 1)) sums[v] += values[v * STRIDE + k * DILATION] * taps[j * TAPS + k];
+        }
       }
     }
 #pragma unroll
-    for (int v = 0; v < V; v++) sums[v] = C::activate(sums[v]);
+    for (int v = 0; v < V; v++) sums[v] = C::activate(tokens.is_token(v + K - 1) ? sums[v] : 0);
     const auto rounded = Vector<T>::rounded(sums);
     const int skip = u ? 0 : out_from, keep = out_to - u * step;
     if (skip == 0 && keep >= V) rounded.store_global(y + u * step);

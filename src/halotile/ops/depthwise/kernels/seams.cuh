@@ -1,38 +1,48 @@
-// Sequence ids and initial states change only the outputs just after a seam. So the plain causal kernels run at
-// full speed, and this one works those few out again.
+// Initial states and sequence ids change only the outputs just after a seam. So the other kernels run at full
+// speed, and this one works those few out again.
 #include "ops/depthwise/kernels/conv.cuh"
 
 namespace halotile {
 
 // The twin is in streaming.py. With `starts`, each id has its own state; without, each batch's first id has one.
 struct Seams {
-  i64 ids_batch, ids_step, states, state_batch, state_channel, state_step, starts_step, tiles;
+  i64 states, state_batch, state_channel, state_step, tiles;
+  i64 heads_only;  // The ids are already dealt with, so a tile is the first few positions of one sequence.
 };
 
-template <typename C, typename State, int CHANNELS, int THREADS>
+// A block lists the changed ones among its POSITIONS, and its warps take them in turn.
+template <typename C, typename State, int POSITIONS, int CHANNELS, int THREADS>
 __global__ void __launch_bounds__(THREADS)
     mend_seams(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w, const typename C::Bias* __restrict__ bias,
                const int* __restrict__ ids, const State* __restrict__ states, const long long* __restrict__ starts,
                typename C::Element* __restrict__ y, const __grid_constant__ Geometry g, const __grid_constant__ Seams s) {
   using Sum = typename C::Sum;
   i64 batch = blockIdx.x;
-  const i64 first = pop(batch, s.tiles) * WARP, first_channel = pop(batch, ceil_div(g.channels, CHANNELS)) * CHANNELS;
-  const auto id_at = [&](i64 at) { return ids ? ids[batch * s.ids_batch + at * s.ids_step] : 0; };
+  const i64 tile = pop(batch, s.tiles), first_channel = pop(batch, ceil_div(g.channels, CHANNELS)) * CHANNELS;
+  const auto id_at = [&](i64 at) { return ids ? ids[batch * g.ids_batch + at] : 0; };
+  const auto start_of = [&](i64 id) { return starts ? i64(max(min(starts[id], g.length), 0ll)) : 0; };
+  const i64 first = s.heads_only ? start_of(tile) : tile * POSITIONS, end = min(first + (s.heads_only ? g.left : POSITIONS), g.length);
 
-  const i64 own = first + threadIdx.x % WARP;
-  bool is_changed = false;
-  if (own < g.length) {
+  __shared__ int changed[POSITIONS], count;
+  if (threadIdx.x == 0) count = 0;
+  __syncthreads();
+  for (i64 own = first + threadIdx.x; own < end; own += THREADS) {
     const int id = id_at(own);
-    is_changed = id < 0 || (states && own < g.left);
+    bool is_changed = id < 0 || (states && own < g.left);
+#pragma unroll 3
     for (i64 at = own - g.dilation; ids && at >= max(own - g.left, 0ll); at -= g.dilation) is_changed |= id_at(at) != id;
+    if (s.heads_only ? !starts || id == tile : is_changed) changed[atomicAdd(&count, 1)] = own - first;
   }
-  for (unsigned changed = __ballot_sync(ALL_LANES, is_changed); changed; changed &= changed - 1) {
-    const i64 position = first + __ffs(changed) - 1;
+  __syncthreads();
+
+  const i64 own_channel = first_channel + threadIdx.x % WARP;
+  for (int turn = threadIdx.x / WARP; turn < count; turn += THREADS / WARP) {
+    const i64 position = first + changed[turn];
     const int id = id_at(position);
     const bool has_state = states && id >= 0 && (starts ? id < s.states : id == id_at(0));
-    const i64 start = has_state && starts ? max(min(starts[id * s.starts_step], g.length), 0ll) : 0;
-    constexpr int OWNED = CHANNELS / THREADS;
-    const auto channel = [&](int i) { return min(first_channel + i * THREADS + threadIdx.x, g.channels - 1); };
+    const i64 start = has_state ? start_of(id) : 0;
+    constexpr int OWNED = CHANNELS / WARP;
+    const auto channel = [&](int i) { return min(own_channel + i * WARP, g.channels - 1); };
     Sum sums[OWNED];
 #pragma unroll
     for (int i = 0; i < OWNED; i++) sums[i] = bias_of<C>(bias, g, channel(i));
@@ -50,7 +60,7 @@ __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll
     for (int i = 0; i < OWNED; i++) {
-      if (first_channel + i * THREADS + threadIdx.x >= g.channels) break;
+      if (own_channel + i * WARP >= g.channels) break;
       y[batch * g.y_batch + channel(i) * g.y_channel + position * g.y_step] = narrow<typename C::Element>(id < 0 ? 0 : C::activate(sums[i]));
     }
   }

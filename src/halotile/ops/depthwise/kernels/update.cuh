@@ -27,11 +27,17 @@ template <typename C, typename State, typename Index> __global__ void update(HT_
     return;
   }
   state += row * pool.row_step + channel * pool.channel_step;
-  const i64 head = counts && pool.length ? counts[batch * pool.counts_step] % pool.length + pool.length : 0;
-  const auto slot = [&](i64 at) -> State& { return state[(counts ? (head + pool.length + at) % pool.length : pool.length + at) * pool.step]; };
+  const auto wrapped = [&](i64 at) { return pop(at, pool.length); };
+  const i64 count = counts && pool.length ? counts[batch * pool.counts_step] : 0;
+  const i64 head = count < 0 ? count % pool.length + pool.length : count ? wrapped(count) : 0;
+  const auto slot = [&](i64 at) -> State& {
+    const i64 own = head + at;
+    return state[(own < 0 ? own + pool.length : wrapped(own)) * pool.step];
+  };
 
   for (i64 token = 0; token < g.length; token++) {
     Sum sum = bias_of<C>(bias, g, channel);
+#pragma unroll 4
     for (i64 k = 0, at = token - g.left; k < g.taps; k++, at += g.dilation) {
       sum += (at < 0 ? Sum(widen(slot(at))) : widen(x[at * g.x_step])) * Sum(widen(w[channel * g.w_channel + k * g.w_tap]));
     }

@@ -21,7 +21,7 @@ template <typename B> HT_INLINE float4 staged_quad(const typename B::Patch& patc
 }
 
 // Filters short enough to stay in registers while the block walks its pixels. WIDE promises aligned, adjacent outputs.
-template <typename B, int F, bool WIDE, int PIXELS, int THREADS, int BLOCKS_PER_SM>
+template <typename B, int F, bool WIDE, int PIXELS, int UNROLL, bool CS, int THREADS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     resident(const typename B::Pixel* __restrict__ images, const float* __restrict__ given, float* __restrict__ y,
              const __grid_constant__ Geometry g, const Share share, const i64 pixels) {
@@ -51,7 +51,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
       }
       __syncthreads();
       if (!kept) continue;
-#pragma unroll 4
+#pragma unroll UNROLL
       for (int i = 0; i < count; i++) {
         float sums[F] = {};
 #pragma unroll
@@ -63,7 +63,9 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
             if (4 * quad + k / F < B::TAPS) sums[k % F] += x[k / F] * w[k % F][quad][k / F];
           }
         }
-        if constexpr (WIDE) {
+        if constexpr (WIDE && CS && F == 4) {
+          __stcs(reinterpret_cast<float4*>(own + offsets[i]), make_float4(sums[0], sums[1], sums[2], sums[3]));
+        } else if constexpr (WIDE) {
           Pack<float, F>::rounded(sums).store_global(own + offsets[i]);
         } else {
 #pragma unroll
