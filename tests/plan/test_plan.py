@@ -142,7 +142,9 @@ def test_time_climbs_the_predicted_staircase():
     step = seconds(sms)
     for blocks in (sms // 2, sms + 1, 2 * sms, 2 * sms + 1, 3 * sms, 4 * sms + 1):
         predicted = blocks / sms / ht.plan.waves(None, blocks, threads=512, registers=64).efficiency
-        assert seconds(blocks) / step == pytest.approx(predicted, rel=0.1)
+        measured = seconds(blocks) / step
+        print(f"{blocks} blocks: {measured:.2f} steps, predicted {predicted:.2f}")
+        assert measured == pytest.approx(predicted, rel=0.1)
 
 
 @pytest.mark.parametrize("mapping", MAPPINGS)

@@ -129,11 +129,14 @@ def test_decoding_from_a_pool(place, channels, tokens, length, dilation, channel
 
 
 @pytest.mark.gpu
-def test_a_repeated_step_still_refuses_overlap():
+def test_repeated_steps_decode_and_still_refuse_overlap():
     x, state, weight = (random(*shape).cuda() for shape in ((2, 8), (2, 8, 3), (8, 4)))
-    for _ in range(2):
-        causal_conv1d_update(x, state, weight)
-    assert state._version == 2
+    expected = causal(torch.cat([state, *(x[..., None] * n for n in range(3))], 2).cpu(), weight.cpu())[0][
+        ..., 3:
+    ]
+    found = [causal_conv1d_update(x * n, state, weight) for n in range(3)]
+    torch.testing.assert_close(torch.stack(found, 2).cpu(), expected)
+    assert state._version == 3
     with pytest.raises(ValueError, match="shares memory"):
         causal_conv1d_update(state.view(-1)[:16].view(2, 8), state, weight)
 

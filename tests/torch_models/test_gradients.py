@@ -121,7 +121,19 @@ def test_gradcheck_and_opcheck(leaves):
     )
 
 
+@pytest.mark.parametrize("layout", ["BDL", "BLD"])
+def test_a_repeated_backward_follows_its_inputs(leaves, layout):
+    _, weight, bias = leaves
+    for step in range(8):  # Each form comes twice, with new values.
+        x = (random(4, 4, channels_last=step & 2) + step).to(weight).requires_grad_()
+        dy, swap = random(4, 4, channels_last=step & 4).to(x), torch.t if layout == "BLD" else torch.clone
+        ours = ht.depthwise_conv1d(x, weight, bias, padding=1, layout=layout)
+        theirs = swap(reference(swap(x)[None], weight, bias, (1, 1))[0])
+        torch.testing.assert_close(*(torch.autograd.grad(y, (x, weight, bias), dy) for y in (ours, theirs)))
+
+
 def test_second_derivatives_are_refused(leaves):
+    ht.depthwise_conv1d(*leaves).sum().backward()
     (dx,) = torch.autograd.grad(ht.depthwise_conv1d(*leaves).sum(), leaves[0], create_graph=True)
     with pytest.raises(RuntimeError, match="no autograd formula"):
         dx.sum().backward()

@@ -18,6 +18,7 @@ _MAX_PLANS = 4096  # Lengths may differ on every call; a plan is cheap to make a
 Options = TypeVar("Options", bound=Hashable)
 Value = TypeVar("Value")
 Forms = tuple[Form | None, ...]
+Allocator = Callable[[Any], tuple[Any, int]]
 
 
 class Plan(NamedTuple):
@@ -51,7 +52,7 @@ class Operation(Generic[Options]):
         self._optional = optional
         self._planner = planner
         self._plans: dict[Any, Plan] = {}
-        self._shortcuts: dict[Hashable, tuple[Callable[[Any], tuple[Any, int]], Runner, int]] = {}
+        self._shortcuts: dict[Hashable, tuple[Allocator, Runner, int]] = {}
 
     def call(self, arrays: Sequence[Any], options: Options, out: Any, is_recorded: bool = True) -> Any:
         """A call that looks like an earlier one goes straight to its launch, with no view built."""
@@ -60,9 +61,8 @@ class Operation(Generic[Options]):
                 return self._recorded(arrays, options)
             return torch.compiler.disable(self.call)(arrays, options, out)
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
-        key: list[Hashable] = [options]
-        pointers = framework.glance(arrays, key) if out is None and EMULATOR.get() is None else None
-        if pointers and (shortcut := self._shortcuts.get(tuple(key))):
+        key, pointers = signature(framework, arrays, (options, is_recorded)) if out is None else (None, None)
+        if pointers and (shortcut := self._shortcuts.get(key)):
             allocate, run, ordinal = shortcut
             result, pointer = allocate(arrays[0])
             pointers.append(pointer)
@@ -72,7 +72,7 @@ class Operation(Generic[Options]):
             return self._recorded(arrays, options)
         result, plan = self._checked_call(framework, arrays, options, out)
         if pointers and not plan.scratch and (allocator := framework.allocator(plan.result, arrays[0])):
-            _remember(self._shortcuts, tuple(key), (allocator, plan.run, plan.result.device))
+            remember(self._shortcuts, key, (allocator, plan.run, plan.result.device))
         return result
 
     def _checked_call(
@@ -109,7 +109,7 @@ class Operation(Generic[Options]):
         device = _common_device([*self._names, "out"], (*forms, destination))
         if target:
             _check_distinct("out", target)
-        return _remember(self._plans, key, self._planner(options, forms, destination, device))
+        return remember(self._plans, key, self._planner(options, forms, destination, device))
 
 
 class Procedure(Generic[Options]):
@@ -130,23 +130,26 @@ class Procedure(Generic[Options]):
         self._names, self._planner, self._optional = names, planner, optional
         self._results, self._inputs = [*written, *updated], [name for name in names if name not in written]
         self._plans: dict[Any, tuple[Runner, int]] = {}
-        self._shortcuts: dict[Hashable, _Shortcut] = {}
+        self._shortcuts: dict[Hashable, Shortcut] = {}
 
     def call(self, arrays: Sequence[Any], options: Options) -> None:
         if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
             torch.compiler.disable(self.call)(arrays, options)
             return
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
-        key: list[Hashable] = [options]
-        pointers = framework.glance(arrays, key) if EMULATOR.get() is None else None
-        shortcut = self._shortcuts.get(tuple(key)) if pointers else None
+        key, pointers = signature(framework, arrays, options)
+        shortcut = self._shortcuts.get(key)
         if pointers and shortcut and shortcut.takes(framework, arrays, pointers):
             return
         shortcut = self._checked_call(framework, arrays, options)
         if pointers:
-            _remember(self._shortcuts, tuple(key), shortcut)
+            remember(self._shortcuts, key, shortcut)
 
-    def _checked_call(self, framework: Framework, arrays: Sequence[Any], options: Options) -> "_Shortcut":
+    def shortcut(self, arrays: Sequence[Any], options: Options) -> "Shortcut | None":
+        """The one that an earlier call like this left, if any."""
+        return self._shortcuts.get(signature(FRAMEWORK_OF_TYPE[type(arrays[0])], arrays, options)[0])
+
+    def _checked_call(self, framework: Framework, arrays: Sequence[Any], options: Options) -> "Shortcut":
         views = {
             name: self._view(framework, array, name) for name, array in zip(self._names, arrays, strict=True)
         }
@@ -155,7 +158,7 @@ class Procedure(Generic[Options]):
         if not (plan := self._plans.get(key := (options, forms, EMULATOR.get()))):
             for name, view in results.items():
                 _check_distinct(name, view)
-            plan = _remember(
+            plan = remember(
                 self._plans, key, self._planner(options, forms, _common_device(self._names, forms))
             )
         for (name, target), (other, view) in itertools.product(results.items(), views.items()):
@@ -170,7 +173,10 @@ class Procedure(Generic[Options]):
             for n, (name, view) in enumerate(views.items())
             if view
         ]
-        return _Shortcut(plan[0], Form((plan[1],), (1,), UINT8, next(filter(None, forms)).device), reaches)
+        scratch = Form((plan[1],), (1,), UINT8, next(filter(None, forms)).device)
+        return Shortcut(
+            plan[0], scratch.device, framework.allocator(scratch, arrays[0]) if plan[1] else None, reaches
+        )
 
     def _view(self, framework: Framework, array: Any, name: str) -> ArrayView | None:
         if array is None and name in self._optional:
@@ -180,12 +186,18 @@ class Procedure(Generic[Options]):
         return FRAMEWORK_OF_TYPE[type(array)].view(array, name)
 
 
-class _Shortcut:
+class Shortcut:
     """A procedure's call that looks like an earlier one: only its addresses are left to check."""
 
-    def __init__(self, run: Runner, scratch: Form, reaches: Sequence[tuple[int, ...]]) -> None:
+    def __init__(
+        self,
+        run: Runner,
+        ordinal: int,
+        allocate_scratch: Allocator | None,
+        reaches: Sequence[tuple[int, ...]],
+    ) -> None:
         """Each reach is an array's place, whether it is written, and its bytes from its address."""
-        self._run, self._scratch = run, scratch
+        self._run, self._ordinal, self._allocate_scratch = run, ordinal, allocate_scratch
         self._written = [n for n, is_written, _, _ in reaches if is_written]
         self._clashes = [
             (a, b, b_low - a_high, b_high - a_low)
@@ -204,11 +216,27 @@ class _Shortcut:
             return False
         for n in self._written:
             framework.mark_written(arrays[n])
-        if self._scratch.shape[0]:
-            _, scratch = framework.empty(self._scratch, arrays[0])
-            pointers.append(scratch.pointer)
-        self._run(pointers, 0 if self._scratch.device == CPU else framework.stream(self._scratch.device))
+        self.start(framework, arrays[0], pointers)
         return True
+
+    def start(self, framework: Framework, like: Any, pointers: list[int]) -> None:
+        """With no checks, for a caller whose results are new."""
+        if self._allocate_scratch:
+            scratch, pointer = self._allocate_scratch(like)  # noqa: RUF059 (it must outlive the launch)
+            pointers.append(pointer)
+        self._run(pointers, 0 if self._ordinal == CPU else framework.stream(self._ordinal))
+
+
+def signature(
+    framework: Framework, arrays: Sequence[Any], options: Hashable
+) -> tuple[Hashable, list[int] | None]:
+    """A key that only calls with the same checks and plan share, and the addresses.
+
+    Both None if there is none.
+    """
+    key = [options]
+    pointers = framework.glance(arrays, key) if EMULATOR.get() is None else None
+    return (tuple(key), pointers) if pointers else (None, None)
 
 
 def _run(
@@ -279,7 +307,7 @@ def _check_apart(name: str, target: ArrayView, other: str, view: ArrayView) -> N
         raise ArgumentValueError(f"{name} shares memory with {other}; pass a separate array")
 
 
-def _remember(table: dict[Any, Value], key: object, value: Value) -> Value:
+def remember(table: dict[Any, Value], key: object, value: Value) -> Value:
     if len(table) >= _MAX_PLANS:
         table.clear()
     table[key] = value

@@ -205,10 +205,10 @@ class _Torch(Framework):
             )
 
     def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
-        if self.is_watched() or self._has_autocast():
+        if self.is_watched():
             return None
         pointers = []
-        key.append(self._torch.is_grad_enabled())
+        key += self._torch.is_grad_enabled(), self._has_autocast()
         try:
             for a in arrays:
                 if a is None:

@@ -6,9 +6,18 @@ import torch
 from torch import Tensor
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.torch import _library
+from halotile.torch import _eager, _library
+from halotile.torch._layout import from_canonical, to_canonical
 
 _INDEX_TYPES = (torch.int32, torch.int64)
+_ACTIVATIONS = (None, "silu", "swish")
+
+
+def _fits(actual: tuple[Any, ...], shape: tuple[Any, ...]) -> bool:
+    for size, wanted in zip(actual, shape, strict=False):
+        if type(wanted) is not str and size != wanted:
+            return False
+    return len(actual) == len(shape)
 
 
 def check(name: str, given: Any, x: Any, shape: tuple[Any, ...], is_index: bool = False) -> None:
@@ -19,9 +28,7 @@ def check(name: str, given: Any, x: Any, shape: tuple[Any, ...], is_index: bool 
         raise ArgumentTypeError(
             f"{name} has dtype {given.dtype}; convert it to {'int32' if is_index else 'a float type'}"
         )
-    if given.ndim != len(shape) or any(
-        not isinstance(n, str) and n != m for n, m in zip(shape, given.shape, strict=True)
-    ):
+    if not _fits(given.shape, shape):
         raise ArgumentValueError(
             f"{name} has shape {tuple(given.shape)}; it must be ({', '.join(map(str, shape))})"
         )
@@ -39,7 +46,7 @@ def checked_reach(
     check("weight", weight, x, (x.shape[1], "K"))
     if bias is not None:
         check("bias", bias, x, (x.shape[1],))
-    if activation not in (None, "silu", "swish"):
+    if activation not in _ACTIVATIONS:
         raise ArgumentValueError(f"activation={activation!r} must be None, 'silu' or 'swish'")
     if not isinstance(dilation, int) or dilation < 1 or weight.shape[1] < 1:
         raise ArgumentValueError(
@@ -78,8 +85,11 @@ def causal_conv1d_fn(
         if states is not None:
             check(name, states, x, (*x.shape[:2], reach))
     seq_idx = checked_ids(seq_idx, x)
-    settings = 1, reach, 0, dilation, activation is not None, "causal_conv1d_fn"
-    y = _library.convolve(x, weight, bias, seq_idx, initial_states, None, *settings)
+    if seq_idx is None and initial_states is None:
+        y = _eager.convolve(x, weight, bias, (1, "causal", dilation, activation, "BDL"), "causal_conv1d_fn")
+    else:
+        settings = 1, reach, 0, dilation, activation is not None, "causal_conv1d_fn"
+        y = _library.convolve(x, weight, bias, seq_idx, initial_states, None, *settings)
     if not return_final_states:
         return y
     if x.shape[2] < reach:
@@ -108,6 +118,11 @@ def causal_conv1d_update(
         conv_state_indices: (B,) rows of a pool of states. One outside it gives zeros, and writes nothing.
         dilation: The distance between taps.
     """
+    arrays = x, weight, bias, cache_seqlens, conv_state_indices, conv_state
+    options = 1, "causal", dilation, "silu" if activation else None, "BDL"
+    can_repeat = type(dilation) is int and activation in _ACTIVATIONS and not torch.compiler.is_compiling()
+    if can_repeat and (y := _eager.repeat_update(arrays, options)) is not None:
+        return y
     tokens = x[..., None] if isinstance(x, Tensor) and x.ndim == 2 else x
     reach = checked_reach(tokens, weight, bias, activation, dilation)
     check(
@@ -125,10 +140,14 @@ def causal_conv1d_update(
     ):
         cache_seqlens, conv_state_indices = cache_seqlens.long(), conv_state_indices.long()
     inputs = tokens, conv_state, weight, bias, cache_seqlens, conv_state_indices
-    with torch.no_grad():
-        y = _library.update(*inputs, dilation, activation is not None)
     if torch.is_grad_enabled() and (wanting := [t for t in inputs[:4] if t is not None and t.requires_grad]):
+        with torch.no_grad():
+            y = _library.update(*inputs, dilation, activation is not None)
         y = _NoGradient.apply(y, *wanting)
+    else:
+        y = _library.update(*inputs, dilation, activation is not None)
+        if can_repeat:
+            _eager.learn_update(arrays, options, tokens, y)
     return y if x.ndim == 3 else y[..., 0]
 
 
@@ -188,23 +207,22 @@ def packed_causal_conv1d(
         or x.ndim < 2
     ):
         raise ArgumentValueError("x must be a tensor of (D, T) or (1, D, T), or of (T, D) with layout='BLD'")
-    own = x if x.ndim == 3 else x[None]
-    own = own if layout == "BDL" else own.transpose(1, 2)
+    own = to_canonical(x, layout)
     reach, length = checked_reach(own, weight, bias, activation, dilation), own.shape[2]
     check("cu_seqlens", cu_seqlens, x, ("S + 1",), is_index=True)
     assert cu_seqlens is not None
-    starts, count = cu_seqlens.long(), len(cu_seqlens) - 1
+    starts, count = cu_seqlens.contiguous(), len(cu_seqlens) - 1
     if count < 0 or (
-        _can_look_at(starts) and (starts[0] < 0 or starts[-1] > length or (starts.diff() < 0).any())
+        _can_look_at(starts) and (starts[0] < 0 or starts[-1] > length or (starts[1:] < starts[:-1]).any())
     ):
         raise ArgumentValueError(f"cu_seqlens must rise from 0 or more to at most the {length} tokens of x")
     if initial_states is not None:
         check("initial_states", initial_states, x, (count, own.shape[1], reach))
-    ids = torch.searchsorted(starts, torch.arange(length, device=x.device), right=True, out_int32=True) - 1
+    tokens = torch.arange(length, dtype=starts.dtype, device=x.device)
+    # Tokens before the first sequence and after the last both come to -1.
+    ids = torch.searchsorted(starts, tokens, right=True, out_int32=True) % (count + 1) - 1
+    owners = None if initial_states is None else starts.long()
     settings = 1, reach, 0, dilation, activation is not None, "packed_causal_conv1d"
-    y = _library.convolve(
-        own, weight, bias, ids.where(ids < count, -1)[None], initial_states, starts, *settings
-    )
-    y = y if layout == "BDL" else y.transpose(1, 2)
-    y = y if x.ndim == 3 else y[0]
+    y = _library.convolve(own, weight, bias, ids[None], initial_states, owners, *settings)
+    y = from_canonical(y, layout, x.ndim)
     return (y, last_tokens(own[0], starts, reach, initial_states)) if return_final_states else y

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.torch import _library
+from halotile.torch import _eager
 
 Model = TypeVar("Model")
 
@@ -47,7 +47,7 @@ class DepthwiseConv1d(nn.Conv1d):  # type: ignore[misc]
     def forward(self, input: Tensor) -> Tensor:
         padding = self.padding if isinstance(self.padding, str) else self.padding[0]
         options = self.stride[0], padding, self.dilation[0], None, "BDL"
-        return _library.depthwise((input, self.weight, self.bias), options, "DepthwiseConv1d")
+        return _eager.depthwise((input, self.weight, self.bias), options, "DepthwiseConv1d")
 
 
 def _is_eligible(layer: Any) -> bool:

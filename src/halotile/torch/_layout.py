@@ -1,4 +1,4 @@
-"""New tensors that keep an input's memory order."""
+"""Views in (B, D, L) order, and new tensors that keep an input's memory order."""
 
 import functools
 from typing import Any
@@ -21,3 +21,13 @@ def like(x: Tensor, *shape: Any) -> Tensor:
     """Gapless, in the memory order of x."""
     order = _known_order if type(x) is Tensor else _order  # A traced tensor's sizes can't be hashed.
     return torch.empty_permuted(shape or x.shape, order(x.shape, x.stride()), dtype=x.dtype, device=x.device)
+
+
+def to_canonical(tensor: Tensor, layout: str) -> Tensor:
+    tensor = tensor if tensor.ndim == 3 else tensor[None]
+    return tensor if layout == "BDL" else tensor.transpose(1, 2)
+
+
+def from_canonical(tensor: Tensor, layout: str, rank: int) -> Tensor:
+    tensor = tensor if layout == "BDL" else tensor.transpose(1, 2)
+    return tensor if rank == 3 else tensor[0]

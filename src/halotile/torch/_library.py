@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.ops.depthwise.problem import Options, check_options, padding_sides
+from halotile.errors import ArgumentValueError
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
 from halotile.torch import _passes
 from halotile.torch._layout import like
@@ -29,14 +28,15 @@ def _keep(ctx: Any, inputs: Sequence[Any], output: Any) -> None:
     ctx.settings = inputs[6:11]
 
 
-def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+def backward(dy: Tensor, *rest: Any) -> list[Tensor]:
+    """Takes the arguments of ``_passes.backward``."""
     # With create_graph, the operator is what refuses a second derivative.
-    run = (
-        _backward
-        if _needs_operator() or torch.is_grad_enabled() or type(dy) is not Tensor
-        else _passes.backward
-    )
-    dx, dweight, dbias, dstates = run(dy, *ctx.saved_tensors, *ctx.settings)
+    is_seen = needs_operator() or torch.is_grad_enabled() or type(dy) is not Tensor
+    return (_backward if is_seen else _passes.backward)(dy, *rest)
+
+
+def _gradients(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+    dx, dweight, dbias, dstates = backward(dy, *ctx.saved_tensors, *ctx.settings)
     found = dx, dweight, dbias, None, dstates, *[None] * 7
     return tuple(
         gradient if wanted else None for gradient, wanted in zip(found, ctx.needs_input_grad, strict=True)
@@ -62,13 +62,13 @@ class _Eager(torch.autograd.Function):  # type: ignore[misc]
     backward = staticmethod(_gradients)
 
 
-def _needs_operator() -> bool:
+def needs_operator() -> bool:
     return bool(torch.compiler.is_compiling() or _FRAMEWORK.is_watched())
 
 
 def convolve(*inputs: Any) -> Tensor:
     """Takes the arguments of ``_passes.forward``."""
-    if _needs_operator() or inputs[0].is_meta:
+    if needs_operator() or inputs[0].is_meta:
         if not torch.compiler.is_compiling():
             _refuse_tangents(inputs[:5])
         return _forward(*inputs)
@@ -84,33 +84,4 @@ def _refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
 
 def update(*inputs: Any) -> Tensor:
     """Takes the arguments of ``_passes.update``."""
-    return (_update if _needs_operator() else _passes.update)(*inputs)
-
-
-def depthwise(arrays: Sequence[Any], options: Options, caller: str = "depthwise_conv1d") -> Tensor:
-    """``ht.depthwise_conv1d`` with gradients, autocast and tracing."""
-    stride, padding, dilation, activation, layout = options
-    check_options(options)
-    if not all(isinstance(given, Tensor) for given in arrays[: 2 + (arrays[2] is not None)]):
-        raise ArgumentTypeError(
-            "for gradients, autocast or torch.compile, x, weight and bias must all be tensors"
-        )
-    x, weight, bias = arrays
-    if x.ndim not in (2, 3) or weight.ndim not in (2, 3):
-        raise ArgumentValueError(
-            f"x has shape {tuple(x.shape)} and weight {tuple(weight.shape)}; each needs 2 or 3 axes"
-        )
-    if not x.is_meta and torch.is_autocast_enabled(x.device.type):
-        kind = torch.get_autocast_dtype(x.device.type)
-        x, weight, bias = (
-            t.to(kind) if t is not None and t.is_floating_point() and t.dtype is not torch.float64 else t
-            for t in arrays
-        )
-    left, right = padding_sides(padding, (weight.shape[-1] - 1) * dilation + 1, stride)
-    own = x if x.ndim == 3 else x[None]
-    own = own if layout == "BDL" else own.transpose(1, 2)
-    y = convolve(
-        own, weight, bias, None, None, None, stride, left, right, dilation, activation is not None, caller
-    )
-    y = y if layout == "BDL" else y.transpose(1, 2)
-    return y if x.ndim == 3 else y[0]
+    return (_update if needs_operator() else _passes.update)(*inputs)

@@ -27,7 +27,7 @@ def _gapless(indices: Tensor | None) -> Tensor | None:
     return indices if indices is None or indices.stride(-1) == 1 else indices.contiguous()
 
 
-def _options(stride: int, left: int, right: int, dilation: int, silu: bool) -> Options:
+def options_of(stride: int, left: int, right: int, dilation: int, silu: bool) -> Options:
     return stride, (left, right), dilation, "silu" if silu else None, "BDL"
 
 
@@ -37,7 +37,7 @@ def forward(
 ) -> Tensor:  # fmt: skip
     """``ids`` and ``states`` need causal padding. With ``starts``, each id has its own state."""
     COUNTS[caller] += 1
-    options = _options(stride, left, right, dilation, silu)
+    options = options_of(stride, left, right, dilation, silu)
     is_plain = (ids is None and states is None) or not x.numel()
     if not is_plain and _has_kernels(x):
         return SEAMED.call((x, weight, bias, _gapless(ids), states, _gapless(starts)), options, None)
@@ -106,7 +106,7 @@ def _stateless_backward(
     if (dy.stride(1) == 1) != (dx.stride(1) == 1) or 0 in dy.stride():
         dy = like(x, *dy.shape).copy_(dy)  # One coalesced pass costs less than a strided kernel.
     arrays = x, weight, bias, _gapless(ids), dy, dx, dweight, None if bias is None else dbias
-    BACKWARD.call(arrays, _options(*settings))
+    BACKWARD.call(arrays, options_of(*settings))
     return gradients
 
 

@@ -90,9 +90,9 @@ def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, devi
 
 
 def _recorded(arrays: Sequence[Any], options: Options) -> Any:
-    from halotile.torch import _library
+    import halotile.torch._eager as eager
 
-    return _library.depthwise(arrays, options)
+    return eager.depthwise(arrays, options)
 
 
 OPERATION = Operation(("x", "weight", "bias"), _plan, optional=("bias",), recorded=_recorded)

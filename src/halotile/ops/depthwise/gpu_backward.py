@@ -19,10 +19,11 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 _NAMES = ("x", "weight", "bias", "ids", "dy", "dx", "dweight", "dbias")
 _WARPS, _ADDING_WARPS, _THREADS = 4, 16, 256
 _MAX_WINDOW_TAPS, _MAX_TAPS_WITH_IDS = 32, 8
-_CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS, _HEAVY_REGISTERS = 8, 64, 128, 168
-_WIDE_TILE, _NARROW_TILE = 3, 8
+_CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS, _HEAVY_REGISTERS = 8, 128, 168, 168
+_WIDE_TILE, _NARROW_TILE = 6, 10
 _ROW_RUN, _ROW_REGISTERS = 4096, 96
 _SLIDING, _APART = (16, 8), (8, 4)  # Taps and outputs that a thread of filter_gradient takes at once.
+_AHEAD = True
 _GENERAL_RUN = 1024
 _SCRATCH_SHARE = 12  # The input is at least this many times the partial sums, where its rows are long enough.
 
@@ -107,7 +108,7 @@ def _rows(p: Problem, dx: Form, b: _Backward, gpu: Gpu) -> tuple[str, Work]:
     grid = grids.covering(p.x.shape[BATCH] * p.x.shape[CHANNEL] * b.pieces, _WARPS)
     is_light = p.taps <= (4 if p.silu else 9) and p.x.dtype.size < 8 and not p.ids
     blocks = grids.blocks_per_sm(gpu, _WARPS * WARP, _ROW_REGISTERS) if is_light and is_aligned else 1
-    template = "backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), _WARPS, blocks
+    template = "backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), _AHEAD, _WARPS, blocks
     return "rows", [(template, grid, _WARPS * WARP)]
 
 

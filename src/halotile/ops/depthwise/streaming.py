@@ -38,7 +38,8 @@ def _plan_seamed(options: Options, forms: Forms, out: Form | None, device: Devic
         steps.add(masked, x, weight, bias, ids_at, y)
     else:
         steps.add(gpu.choose_launch(plain, device.gpu), x, weight, bias, y)
-    if (ids and not masked) or (states and states.size):
+    states = states if states and states.size else None
+    if states or (ids and not masked):
         steps.add(_mending(p, states, heads=(starts.size - 1 if starts else 1) if masked else 0), *pointers)
     return steps.plan(result, device)
 
@@ -48,7 +49,14 @@ def _mending(p: Problem, states: Form | None, heads: int) -> Launch:
     batch, channels, length = p.y.shape
     tiles = heads or ceil_div(length if p.ids else min(length, p.left), _SEAM_POSITIONS)
     seams = _Seams(*((states.shape[0], *states.strides) if states else (0,) * 4), tiles, heads > 0)
-    arguments = conv_type(p), (states or p.x).dtype.cuda, _SEAM_POSITIONS, _SEAM_CHANNELS, _SEAM_THREADS
+    arguments = (
+        conv_type(p),
+        (states or p.x).dtype.cuda,
+        bool(states),
+        _SEAM_POSITIONS,
+        _SEAM_CHANNELS,
+        _SEAM_THREADS,
+    )
     source = packaged_kernel("ops/depthwise/kernels/seams.cuh", "mend_seams", *arguments)
     grid = grids.covering(batch * ceil_div(channels, _SEAM_CHANNELS) * tiles)
     return Launch(source, grid, (_SEAM_THREADS, 1, 1), 7, (Geometry(p), seams))

@@ -13,7 +13,8 @@ from halotile.runtime.steps import Pointer, Steps
 
 _IMAGES, _WEIGHTS, _RESULT = map(Pointer, range(3))
 _THREADS = 128
-_TRY = (2, False)
+_TRY = (2, True)
+_SPLIT = (2, 0, False)
 _WEIGHT_REGISTERS, _MAP_REGISTERS = 112, 168
 _FRAGMENT_REGISTERS, _FEATURE_REGISTERS, _MOST_FRAGMENTS = 64, 168, 4
 _PATCH_BYTES = 32 << 20  # For one round of windows, so that the patches stay in L2.
@@ -65,10 +66,14 @@ def map_launch(p: Problem, gpu: Gpu) -> tuple[Launch, Balance]:
     y, pixels = p.result, math.prod(p.result.shape[:3])
     blocks = grids.blocks_per_sm(gpu, _THREADS, _MAP_REGISTERS)
     owned = next((count for count in (4, 2, 1) if count * p.layer.taps <= _WEIGHT_REGISTERS), 0)
-    if owned:
+    if _SPLIT and p.layer.taps <= 112:
+        owned, together = (_SPLIT[0], 128) if p.layer.taps <= 32 else (1, 64)
+        is_wide = y.strides[3] == 1 and math.gcd(y.shape[3], y.misalignment // 4, *y.strides[:3]) % 4 == 0
+        template: tuple[object, ...] = ("split", _bank(p), owned, is_wide, together, *_SPLIT[1:])
+    elif owned:
         together = _THREADS // 4 * owned  # So their patches take about 14 KB.
         is_wide = y.strides[3] == 1 and math.gcd(y.shape[3], y.misalignment // 4, *y.strides[:3]) % owned == 0
-        template: tuple[object, ...] = ("resident", _bank(p), owned, is_wide, together, *_TRY)
+        template = ("resident", _bank(p), owned, is_wide, together, *_TRY)
     else:
         owned, together = 1, 64
         template = ("streaming", _bank(p), together)

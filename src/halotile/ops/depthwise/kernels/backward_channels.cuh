@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_channels(
 #pragma unroll 1
     for (int at = first; at < steps; at += TILE, slide<TILE>(inputs), slide<TILE>(window)) {
       IdWindow<HALO + TILE, HAS_IDS> tokens;
-      tokens.template load<false>(ids, g, batch, start + at - HALO);
+      tokens.load(ids, g, batch, start + at - HALO);
 #pragma unroll
       for (int i = 0; i < TILE * V; i++) {
         inputs[LEAD + i / V][i % V] = next_x[i / V][i % V];

@@ -6,8 +6,8 @@
 namespace halotile {
 
 // INNER_LEFT is the left padding, up to K - 1. ALIGNED promises that this is all of it, and that every row of each
-// array starts on a vector's boundary.
-template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, int BLOCKS_PER_SM>
+// array is made of whole, aligned vectors.
+template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, bool AHEAD, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_BACKWARD_PARAMETERS) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
   const int steps = min(b.run, b.steps - start);
   const int x_from = clamp_to(-x_start, -FAR, FAR), x_to = clamp_to(g.length - x_start, -FAR, FAR);
   const int y_from = clamp_to(-y_start, -FAR, FAR), y_to = clamp_to(g.out_length - y_start, -FAR, FAR);
-  const bool exact = is_ragged(x, x_row, g.length, g.x_low, g.x_high) || is_ragged(dy, y_row, g.out_length, b.dy_low, b.dy_high);
+  const bool exact = !ALIGNED && (is_ragged(x, x_row, g.length, g.x_low, g.x_high) || is_ragged(dy, y_row, g.out_length, b.dy_low, b.dy_high));
   x += x_row + x_start, dy += y_row + y_start, dx += start;
   const int x_shift = ALIGNED ? (K * V - LEAD) % V : phase_of(x), y_shift = ALIGNED ? (K * V + INNER_LEFT - HALO) % V : phase_of(dy);
 
@@ -41,14 +41,15 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
   const Sum offset = bias_of<C>(bias, g, channel);
 
 #pragma unroll 1
-  for (int at = (lane - WARP) * V; at < steps; at += WARP * V) {
+  for (int at = (lane - AHEAD * WARP) * V; at < steps; at += WARP * V) {
     Sum inputs[V + 2 * LEAD], window[V + HALO], results[V] = {};
-    if (at >= 0) next_x.unpack(inputs, x_shift, x_from - at, x_to - at), next_dy.unpack(window, y_shift, y_from - at, y_to - at);
-    if (const int next = at + WARP * V; next < steps) exact ? fetch(next, true) : fetch(next, false);
-    if (at < 0) continue;
+    if (!AHEAD) exact ? fetch(at, true) : fetch(at, false);
+    if (!AHEAD || at >= 0) next_x.unpack(inputs, x_shift, x_from - at, x_to - at), next_dy.unpack(window, y_shift, y_from - at, y_to - at);
+    if (const int next = at + WARP * V; AHEAD && next < steps) exact ? fetch(next, true) : fetch(next, false);
+    if (AHEAD && at < 0) continue;
 
     IdWindow<V + 2 * HALO, HAS_IDS> tokens;
-    tokens.template load<true>(ids, g, batch, start + at - HALO);
+    tokens.template load_wide<-HALO & 3>(ids + batch * g.ids_batch + start + at - HALO, x_from + HALO - LEAD - at, x_to + HALO - LEAD - at);
 #pragma unroll
     for (int i = 0; i < V + HALO; i++) {
       if constexpr (C::HAS_SILU) {
@@ -71,7 +72,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
     const int skip = x_from - LEAD - at, keep = x_to - LEAD - at;
     const auto rounded = Vector<T>::rounded(results);
     rounded.store_global_if(skip <= 0 && keep >= V, dx + at);
-    if (skip > 0 || keep < V) rounded.store_part(dx + at, skip, keep);
+    if (!ALIGNED && (skip > 0 || keep < V)) rounded.store_part(dx + at, skip, keep);
   }
   static_assert(K <= WARP, "a lane stores each tap's sum");
   Sum own = 0;

@@ -35,7 +35,7 @@ __global__ void __launch_bounds__(THREADS)
     }
 
     IdWindow<WINDOW, bool(sizeof...(Ids))> tokens;
-    (tokens.template load<false>(ids, g, batch, first_in), ...);
+    (tokens.load(ids, g, batch, first_in), ...);
 
     Sum taps[V][K], biases[V];
     if constexpr (PACKED_WEIGHTS) {

@@ -64,7 +64,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int v = 0; v < V; v++) sums[v] = start;
     IdWindow<N, bool(sizeof...(Ids))> tokens;
-    (tokens.template load<true>(ids, g, batch, first_in + u * step), ...);
+    (tokens.template load_wide<-(K - 1) & 3>(ids + batch * g.ids_batch + first_in + u * step, from - u * step, to - u * step), ...);
 #pragma unroll
     for (int j = 0; j < WINDOWS; j++) {
       const int at = u * step * STRIDE + j * DILATION;

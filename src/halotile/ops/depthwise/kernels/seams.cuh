@@ -11,7 +11,7 @@ struct Seams {
 };
 
 // A block lists the changed ones among its POSITIONS, and its warps take them in turn.
-template <typename C, typename State, int POSITIONS, int CHANNELS, int THREADS>
+template <typename C, typename State, bool HAS_STATES, int POSITIONS, int CHANNELS, int THREADS>
 __global__ void __launch_bounds__(THREADS)
     mend_seams(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w, const typename C::Bias* __restrict__ bias,
                const int* __restrict__ ids, const State* __restrict__ states, const long long* __restrict__ starts,
@@ -28,7 +28,7 @@ __global__ void __launch_bounds__(THREADS)
   __syncthreads();
   for (i64 own = first + threadIdx.x; own < end; own += THREADS) {
     const int id = id_at(own);
-    bool is_changed = id < 0 || (states && own < g.left);
+    bool is_changed = id < 0 || (HAS_STATES && own < g.left);
 #pragma unroll 3
     for (i64 at = own - g.dilation; ids && at >= max(own - g.left, 0ll); at -= g.dilation) is_changed |= id_at(at) != id;
     if (s.heads_only ? !starts || id == tile : is_changed) changed[atomicAdd(&count, 1)] = own - first;
@@ -39,23 +39,24 @@ __global__ void __launch_bounds__(THREADS)
   for (int turn = threadIdx.x / WARP; turn < count; turn += THREADS / WARP) {
     const i64 position = first + changed[turn];
     const int id = id_at(position);
-    const bool has_state = states && id >= 0 && (starts ? id < s.states : id == id_at(0));
+    const bool has_state = HAS_STATES && id >= 0 && (starts ? id < s.states : id == id_at(0));
     const i64 start = has_state ? start_of(id) : 0;
     constexpr int OWNED = CHANNELS / WARP;
     const auto channel = [&](int i) { return min(own_channel + i * WARP, g.channels - 1); };
     Sum sums[OWNED];
 #pragma unroll
     for (int i = 0; i < OWNED; i++) sums[i] = bias_of<C>(bias, g, channel(i));
+    const State* const state = states + (!has_state ? 0 : starts ? id : batch) * s.state_batch;
+    // Every load is made, from a clamped address, since a branch around one would wait for it.
 #pragma unroll 4
     for (i64 k = 0; k < g.taps; k++) {
-      const i64 at = position - g.left + k * g.dilation;
-      const bool is_input = at >= 0 && id_at(at) == id, is_state = has_state && at < start && at - start >= -g.left;
+      const i64 at = position - g.left + k * g.dilation, input = max(at, 0ll), slot = at - start + g.left;
+      const bool is_input = (id_at(input) == id) & (at >= 0), is_state = has_state && slot >= 0 && slot < g.left;
 #pragma unroll
       for (int i = 0; i < OWNED; i++) {
-        Sum value = 0;
-        if (is_input) value = widen(x[batch * g.x_batch + channel(i) * g.x_channel + at * g.x_step]);
-        else if (is_state) value = widen(states[(starts ? id : batch) * s.state_batch + channel(i) * s.state_channel + (at - start + g.left) * s.state_step]);
-        sums[i] += value * Sum(widen(w[channel(i) * g.w_channel + k * g.w_tap]));
+        const Sum own = widen(x[batch * g.x_batch + channel(i) * g.x_channel + input * g.x_step]);
+        const Sum earlier = HAS_STATES ? widen(state[channel(i) * s.state_channel + (is_state ? slot : 0) * s.state_step]) : 0;
+        sums[i] += (is_input ? own : is_state ? earlier : 0) * Sum(widen(w[channel(i) * g.w_channel + k * g.w_tap]));
       }
     }
 #pragma unroll

@@ -12,19 +12,33 @@ namespace halotile {
 template <int N, bool GIVEN = true> struct IdWindow {
   int at[N];
 
-  // WIDE is for neighbouring threads with different windows, where a load for each id would swamp L1.
-  template <bool WIDE> HT_INLINE void load(const int* ids, const Geometry& g, i64 batch, i64 first) {
-    constexpr int WORDS = round_up(N + 3, 4);
-    ids += batch * g.ids_batch + first;
-    const int shift = WIDE ? phase_of(ids) : 0, from = clamp_to(-first, -4, N), to = clamp_to(g.length - first, 0, WORDS);
-    if (WIDE && from <= -shift && to >= WORDS - shift) {
-      auto words = Pack<float, WORDS>::load(reinterpret_cast<const float*>(ids - shift));
+  // The row's tokens lie at offsets [from, to) from `first`.
+  HT_INLINE void load(const int* first, int from, int to) {
+#pragma unroll
+    for (int i = 0; i < N; i++) at[i] = i >= from && i < to ? first[i] : -1;
+  }
+
+  HT_INLINE void load(const int* ids, const Geometry& g, i64 batch, i64 first) {
+    load(ids + batch * g.ids_batch + first, clamp_to(-first, 0, N), clamp_to(g.length - first, 0, N));
+  }
+
+  // Where each lane has its own window, a load for each id would swamp L1. In aligned rows, a window starts
+  // USUAL_SHIFT past a vector's boundary.
+  template <int USUAL_SHIFT> HT_INLINE void load_wide(const int* first, int from, int to) {
+    constexpr int USUAL = round_up(N + USUAL_SHIFT, 4), MOST = round_up(N + 3, 4);
+    const int shift = phase_of(first);
+    const float* const aligned = reinterpret_cast<const float*>(first - shift);
+    if (shift == USUAL_SHIFT && from <= -shift && to >= USUAL - shift) {
+      const auto words = Pack<float, USUAL>::load(aligned);
+#pragma unroll
+      for (int i = 0; i < N; i++) at[i] = words.word[USUAL_SHIFT + i];
+    } else if (from <= -shift && to >= MOST - shift) {
+      auto words = Pack<float, MOST>::load(aligned);
       words.drop_front(shift);
 #pragma unroll
       for (int i = 0; i < N; i++) at[i] = words.word[i];
     } else {
-#pragma unroll
-      for (int i = 0; i < N; i++) at[i] = i >= from && i < to ? ids[i] : -1;
+      load(first, from, to);
     }
   }
 
@@ -33,7 +47,8 @@ template <int N, bool GIVEN = true> struct IdWindow {
 };
 
 template <int N> struct IdWindow<N, false> {
-  template <bool WIDE, typename... Any> HT_INLINE void load(Any...) {}
+  template <typename... Any> HT_INLINE void load(Any...) {}
+  template <int USUAL_SHIFT> HT_INLINE void load_wide(const int*, int, int) {}
   HT_INLINE bool is_token(int) const { return true; }
   HT_INLINE bool joins(int, int) const { return true; }
 };

@@ -1,10 +1,7 @@
 // Convolution, both rectifiers and average pooling, on tensor cores. The map exists only in registers.
 //
-// The left matrix is 16 filters and the right one 8 pixels of one pooling window: a tile. The order of a product's
-// terms is free, so in each step of 16 taps lane (g, t) takes taps 4t to 4t + 3, which is one Philox block.
-// lay_out first writes the patches in just that order. Each is scaled by its own power of two to suit float16.
-#include "ops/common/ptx.cuh"
-#include "ops/random_conv/kernels/bank.cuh"
+// A tile is 8 pixels of one pooling window. lay_out first writes them all, in the order that the lanes take them.
+#include "ops/random_conv/kernels/fragments.cuh"
 
 namespace halotile {
 
@@ -21,8 +18,6 @@ template <typename B> struct alignas(16) Tile {
   float2 pixels[8];  // What undoes each one's scaling, and its weight in the mean.
 };
 
-HT_INLINE unsigned halves(float low, float high) { return Pack<__half, 2>::rounded({low, high}).word[0]; }
-
 // Keeps a NaN, unlike fmaxf.
 HT_INLINE float relu(float x) {
   asm("max.NaN.f32 %0, %0, 0f00000000;" : "+f"(x));
@@ -37,46 +32,17 @@ __global__ void lay_out(const typename B::Pixel* __restrict__ images, Tile<B>* _
   const int lane = threadIdx.x % WARP;
   i64 row = pop(window, pooling.tiles) * 8 + lane / 4, image = pooling.first_window + window;
   const i64 column = pop(row, pooling.width), left = pop(image, pooling.columns) * pooling.stride, top = pop(image, pooling.rows) * pooling.stride;
-  const typename B::Patch patch(images, g, image, top + row, left + column, row < pooling.height);
-
-  float peak = 0;
-#pragma unroll 2
-  for (int tap = lane % 4; tap < B::TAPS; tap += 4) peak = fmaxf(peak, fabsf(patch.at(g, tap)));
-  for (int distance = 1; distance <= 2; distance++) peak = fmaxf(peak, __shfl_xor_sync(ALL_LANES, peak, distance));
-  const int exponent = min(max(__float_as_int(peak) >> 23, 1), 253);
-  const float down = __int_as_float((254 - exponent) << 23), up = __int_as_float(exponent << 23);
+  const ScaledPatch<B> patch({images, g, image, top + row, left + column, row < pooling.height}, g, lane);
   for (int step = 0; step < Tile<B>::STEPS; step++) {
-    const auto at = [&](int i) { return patch.at(g, 16 * step + lane % 4 * 4 + i) * down; };
-    tile.taps[step][lane] = make_uint2(halves(at(0), at(1)), halves(at(2), at(3)));
+    float values[4];
+    patch.read(values, g, step, lane);
+    tile.taps[step][lane] = take_halves(values);
   }
-  if (lane % 4 == 0) tile.pixels[lane / 4] = make_float2(up * g.scale, row < pooling.height ? 1.0 / (pooling.height * pooling.width) : 0);
+  if (lane % 4 == 0) tile.pixels[lane / 4] = make_float2(patch.up * g.scale, row < pooling.height ? 1.0 / (pooling.height * pooling.width) : 0);
 }
 
-// A lane's part of 16 filters for one step. Given filters may cancel on smooth images, so they keep 22 bits, in two parts.
-template <typename B> struct Fragment {
-  static constexpr int PARTS = B::SEEDED ? 1 : 2;
-  unsigned words[PARTS][4];
-
-  HT_INLINE void make(const float* given, const Geometry& g, i64 first_filter, int step, int lane) {
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-      float w[4];
-      B::taps(w, given, g, first_filter + lane / 4 + 8 * half, 4 * step + lane % 4);
-#pragma unroll
-      for (int part = 0; part < PARTS; part++) {
-        words[part][half] = halves(w[0], w[1]), words[part][2 + half] = halves(w[2], w[3]);
-#pragma unroll
-        for (int i = 0; i < 4; i++) w[i] -= __half2float(__float2half_rn(w[i]));
-      }
-    }
-  }
-
-  HT_INLINE void multiply(float (&z)[4], uint2 taps) const {
-    const unsigned right[2] = {taps.x, taps.y};
-#pragma unroll
-    for (int part = 0; part < PARTS; part++) mma_16x8x16<__half>(z, words[part], right);
-  }
-};
+// Given filters may cancel on smooth images, so they keep 22 bits.
+template <typename B> using Filters = Fragment<B, B::SEEDED ? 1 : 2>;
 
 // A warp's means over the window that it is in, for M fragments of filters.
 template <int M> struct Means {
@@ -152,9 +118,9 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
       };
       __syncthreads();
       fetch(0, 0);
-      Fragment<B> fragments[M][STEPS];
+      Filters<B> fragments[M][STEPS];
 #pragma unroll
-      for (int i = 0; i < M * STEPS; i++) fragments[i / STEPS][i % STEPS].make(given, g, filter + i / STEPS * 16, i % STEPS, lane);
+      for (int i = 0; i < M * STEPS; i++) fragments[i / STEPS][i % STEPS].make(given, g, filter + i / STEPS * 16 + lane / 4, 8, i % STEPS, lane);
       int side = 0;
       for (i64 first = 0; first < count; first += GROUP, side ^= 1) {
         wait_for_copies();
@@ -178,8 +144,8 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
         const int run = min(GROUP, until_carry);
         float z[GROUP][1][4] = {};
         for (int step = 0; step < STEPS; step++) {
-          Fragment<B> fragment;
-          fragment.make(given, g, filter, step, lane);
+          Filters<B> fragment;
+          fragment.make(given, g, filter + lane / 4, 8, step, lane);
 #pragma unroll
           for (int i = 0; i < GROUP; i++) {
             if (i < run) fragment.multiply(z[i][0], own[first + i].taps[step][lane]);

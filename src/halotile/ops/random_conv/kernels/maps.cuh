@@ -1,6 +1,6 @@
 // The whole map. A block stages the patches of THREADS pixels in shared memory, and each thread takes F filters
 // past them, so that a warp writes one run of each pixel's outputs. Filters are made in registers.
-#include "ops/random_conv/kernels/bank.cuh"
+#include "ops/random_conv/kernels/fragments.cuh"
 
 namespace halotile {
 
@@ -71,6 +71,90 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 #pragma unroll
           for (int f = 0; f < F; f++) {
             if (f < kept) own[offsets[i] + f * g.y_filter] = sums[f];
+          }
+        }
+      }
+    }
+  }
+}
+
+// Filters short enough to stay in registers while the block walks its pixels. With float32 multiply-adds the arithmetic
+// takes nearly as long as the stores. So filters and pixels are each split into two float16 parts, and three products
+// on tensor cores keep 22 bits. A warp takes GROUPS times 32 filters. WIDE promises aligned, adjacent outputs.
+template <typename B, int GROUPS, bool WIDE, int PIXELS, int TURN, bool CS, int THREADS, int BLOCKS_PER_SM>
+__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
+    split(const typename B::Pixel* __restrict__ images, const float* __restrict__ given, float* __restrict__ y,
+          const __grid_constant__ Geometry g, const Share share, const i64 pixels) {
+  constexpr int STEPS = ceil_div(B::TAPS, 16), WARPS = THREADS / WARP;
+  struct alignas(16) Place {
+    i64 offset;
+    float up;
+    int exists;
+  };
+  __shared__ uint4 patches[PIXELS / 8][STEPS][WARP];
+  __shared__ Place places[PIXELS];
+  const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
+
+  for (i64 item = share.start(blockIdx.x), end = share.start(blockIdx.x + 1); item < end;) {
+    i64 column = item, piece = pop(column, share.pieces);
+    if constexpr (TURN > 0) {
+      const i64 turns = ceil_div(g.filters, WARPS * 32 * GROUPS) / gridDim.x;
+      if (column < turns * gridDim.x) column = column % turns * gridDim.x + column / turns;
+    }
+    // A lane's filters in two fragments are four neighbours, so that eight lanes write one whole line.
+    const i64 first_filter = (column * WARPS + warp) * 32 * GROUPS, filter = first_filter + lane / 4 * 4;
+    Fragment<B, 2> fragments[2 * GROUPS][STEPS];
+#pragma unroll
+    for (int m = 0; m < 2 * GROUPS; m++) {
+#pragma unroll
+      for (int step = 0; step < STEPS; step++) fragments[m][step].make(given, g, filter + m / 2 * 32 + m % 2 * 2, 1, step, lane);
+    }
+    float* const own = y + filter * (WIDE ? 1 : g.y_filter);
+    const int kept = clamp_to(g.filters - filter, 0, 32 * GROUPS);
+
+    for (; piece < share.pieces && item < end; piece++, item++) {
+      const int count = min(pixels - piece * PIXELS, i64(PIXELS)), tiles = ceil_div(count, 8);
+      __syncthreads();
+#pragma unroll 1
+      for (int tile = warp; tile < tiles; tile += WARPS) {
+        const int index = 8 * tile + lane / 4;
+        const Pixel<B> pixel(piece * PIXELS + index, g);
+        const ScaledPatch<B> patch(pixel.patch(images, g, index < count), g, lane);
+        if (lane % 4 == 0) places[index] = {pixel.offset(g), patch.up * g.scale, index < count};
+#pragma unroll 1
+        for (int step = 0; step < STEPS; step++) {
+          float values[4];
+          patch.read(values, g, step, lane);
+          const uint2 high = take_halves(values), low = take_halves(values);
+          patches[tile][step][lane] = make_uint4(high.x, high.y, low.x, low.y);
+        }
+      }
+      __syncthreads();
+#pragma unroll 1
+      for (int tile = 0; tile < tiles && first_filter < g.filters; tile++) {
+        float z[2 * GROUPS][4] = {};
+#pragma unroll
+        for (int step = 0; step < STEPS; step++) {
+          const uint4 taps = patches[tile][step][lane];
+#pragma unroll
+          for (int m = 0; m < 2 * GROUPS; m++) {
+            fragments[m][step].template multiply<1>(z[m], make_uint2(taps.z, taps.w));
+            fragments[m][step].multiply(z[m], make_uint2(taps.x, taps.y));
+          }
+        }
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+          const Place place = places[8 * tile + lane % 4 * 2 + side];
+#pragma unroll
+          for (int group = 0; group < GROUPS; group++) {
+            float sums[4];
+#pragma unroll
+            for (int f = 0; f < 4; f++) {
+              sums[f] = z[2 * group + f / 2][f % 2 * 2 + side] * place.up;
+              if (!WIDE && place.exists && 32 * group + f < kept) own[place.offset + (32 * group + f) * g.y_filter] = sums[f];
+            }
+            if (WIDE && CS && place.exists && 32 * group < kept) __stcs(reinterpret_cast<float4*>(own + place.offset + 32 * group), make_float4(sums[0], sums[1], sums[2], sums[3]));
+            if (WIDE && !CS) Pack<float, 4>::rounded(sums).store_global_if(place.exists && 32 * group < kept, own + place.offset + 32 * group);
           }
         }
       }
