@@ -2,7 +2,7 @@
 
 from halotile import te
 
-TILE, ROWS = 64, 4  # A block of TILE x ROWS threads moves TILE x TILE elements.
+TILE, ROWS = 64, 8  # A block of TILE x ROWS threads moves TILE x TILE elements.
 
 
 def build(size: int) -> te.Function:

@@ -19,11 +19,10 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 _NAMES = ("x", "weight", "bias", "ids", "dy", "dx", "dweight", "dbias")
 _WARPS, _ADDING_WARPS, _THREADS = 4, 16, 256
 _MAX_WINDOW_TAPS, _MAX_TAPS_WITH_IDS = 32, 8
-_CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS, _HEAVY_REGISTERS = 8, 128, 168, 168
-_WIDE_TILE, _NARROW_TILE = 6, 10
-_ROW_RUN, _ROW_REGISTERS = 4096, 96
+_CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS = 8, 128, 168
+_WIDE_TILE, _NARROW_TILE = 6, 10  # Narrow loads need more of them in flight.
+_ROW_RUN, _ROW_REGISTERS = 4096, 72
 _SLIDING, _APART = (16, 8), (8, 4)  # Taps and outputs that a thread of filter_gradient takes at once.
-_AHEAD = True
 _GENERAL_RUN = 1024
 _SCRATCH_SHARE = 12  # The input is at least this many times the partial sums, where its rows are long enough.
 
@@ -85,9 +84,8 @@ def _channels(p: Problem, dx: Form, b: _Backward, gpu: Gpu) -> tuple[str, Work]:
     while width > 1 and width * p.taps > 16:
         width //= 2
     tile = _WIDE_TILE if width * p.x.dtype.size >= 8 else _NARROW_TILE
-    is_light = p.taps <= 4 and p.x.dtype.size < 8 and not p.ids
-    is_heavy = p.x.dtype.size == 8 or (p.silu and p.taps > 8)
-    registers = _CHANNEL_REGISTERS if is_light else 255 if is_heavy else _HEAVY_REGISTERS
+    is_heavy = p.x.dtype.size == 8 or (p.silu and p.taps > 8) or p.ids
+    registers = 255 if is_heavy else _CHANNEL_REGISTERS
     b.steps = max(p.y.shape[POSITION], p.x.shape[POSITION] + p.left)
     b.pieces = max(b.steps // max(_WARPS * _CHANNEL_RUN, _least_piece(p)), 1)
     b.run = round_up(ceil_div(b.steps, b.pieces * _WARPS), tile)
@@ -106,9 +104,9 @@ def _rows(p: Problem, dx: Form, b: _Backward, gpu: Gpu) -> tuple[str, Work]:
     b.run = round_up(ceil_div(longest, max(longest // _ROW_RUN, 1)), vector)
     b.pieces = ceil_div(longest, b.run)
     grid = grids.covering(p.x.shape[BATCH] * p.x.shape[CHANNEL] * b.pieces, _WARPS)
-    is_light = p.taps <= (4 if p.silu else 9) and p.x.dtype.size < 8 and not p.ids
+    is_light = p.taps <= 4 and p.x.dtype.size < 8 and not p.ids
     blocks = grids.blocks_per_sm(gpu, _WARPS * WARP, _ROW_REGISTERS) if is_light and is_aligned else 1
-    template = "backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), _AHEAD, _WARPS, blocks
+    template = "backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), _WARPS, blocks
     return "rows", [(template, grid, _WARPS * WARP)]
 
 

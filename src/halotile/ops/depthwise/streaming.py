@@ -16,7 +16,7 @@ from halotile.runtime.sources import packaged_kernel
 from halotile.runtime.steps import Pointer, Steps
 from halotile.runtime.view import VECTOR_BYTES, Form
 
-_SEAM_POSITIONS, _SEAM_CHANNELS, _SEAM_THREADS = 1024, 64, 128
+_SEAM_POSITIONS, _SEAM_CHANNELS, _SEAM_THREADS = 1024, 128, 96
 _UPDATE_THREADS, _STEP_BYTES, _MAX_STEP_STATE = 128, 8, 8
 
 

@@ -13,9 +13,8 @@ from halotile.runtime.steps import Pointer, Steps
 
 _IMAGES, _WEIGHTS, _RESULT = map(Pointer, range(3))
 _THREADS = 128
-_TRY = (2, True)
-_SPLIT = (2, 0, False)
-_WEIGHT_REGISTERS, _MAP_REGISTERS = 112, 168
+# Memory takes a few long runs of stores better than many short ones, so an SM has one large block.
+_RESIDENT_THREADS, _MAP_REGISTERS, _MOST_RESIDENT_TAPS = 384, 168, 112
 _FRAGMENT_REGISTERS, _FEATURE_REGISTERS, _MOST_FRAGMENTS = 64, 168, 4
 _PATCH_BYTES = 32 << 20  # For one round of windows, so that the patches stay in L2.
 
@@ -64,27 +63,20 @@ def choose_steps(p: Problem, gpu: Gpu) -> Steps:
 
 def map_launch(p: Problem, gpu: Gpu) -> tuple[Launch, Balance]:
     y, pixels = p.result, math.prod(p.result.shape[:3])
-    blocks = grids.blocks_per_sm(gpu, _THREADS, _MAP_REGISTERS)
-    owned = next((count for count in (4, 2, 1) if count * p.layer.taps <= _WEIGHT_REGISTERS), 0)
-    if _SPLIT and p.layer.taps <= 112:
-        owned, together = (_SPLIT[0], 128) if p.layer.taps <= 32 else (1, 64)
+    if p.is_seeded and p.layer.taps <= _MOST_RESIDENT_TAPS:
+        groups, together = (2, 128) if p.layer.taps <= 32 else (1, 64)
         is_wide = y.strides[3] == 1 and math.gcd(y.shape[3], y.misalignment // 4, *y.strides[:3]) % 4 == 0
-        template: tuple[object, ...] = ("split", _bank(p), owned, is_wide, together, *_SPLIT[1:])
-    elif owned:
-        together = _THREADS // 4 * owned  # So their patches take about 14 KB.
-        is_wide = y.strides[3] == 1 and math.gcd(y.shape[3], y.misalignment // 4, *y.strides[:3]) % owned == 0
-        template = ("resident", _bank(p), owned, is_wide, together, *_TRY)
+        name, threads, tuning = "resident", _RESIDENT_THREADS, [groups, is_wide, together]
     else:
-        owned, together = 1, 64
-        template = ("streaming", _bank(p), together)
-    source = packaged_kernel(
-        "ops/random_conv/kernels/maps.cuh", str(template[0]), *template[1:], _THREADS, blocks
-    )
+        groups, together = 1, 64
+        name, threads, tuning = "streaming", _THREADS, [together]
+    tuning += threads, grids.blocks_per_sm(gpu, threads, _MAP_REGISTERS)
+    source = packaged_kernel("ops/random_conv/kernels/maps.cuh", name, _bank(p), *tuning)
     pieces = ceil_div(pixels, together)
-    items = ceil_div(len(p.filters), _THREADS * owned) * pieces
-    shared = balance(gpu, items, threads=_THREADS, registers=_MAP_REGISTERS, shared=32 * 1024)
+    items = ceil_div(len(p.filters), threads * groups) * pieces
+    shared = balance(gpu, items, threads=threads, registers=_MAP_REGISTERS, shared=32 * 1024)
     constants = _Geometry(p), _Share(shared.each, shared.extra, pieces), ctypes.c_int64(pixels)
-    return Launch(source, (shared.grid, 1, 1), (_THREADS, 1, 1), 3, constants), shared
+    return Launch(source, (shared.grid, 1, 1), (threads, 1, 1), 3, constants), shared
 
 
 def _add_features(steps: Steps, p: Problem, gpu: Gpu) -> None:

@@ -7,7 +7,7 @@ namespace halotile {
 
 // INNER_LEFT is the left padding, up to K - 1. ALIGNED promises that this is all of it, and that every row of each
 // array is made of whole, aligned vectors.
-template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, bool AHEAD, int WARPS, int BLOCKS_PER_SM>
+template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_BACKWARD_PARAMETERS) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
@@ -28,7 +28,8 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
   x += x_row + x_start, dy += y_row + y_start, dx += start;
   const int x_shift = ALIGNED ? (K * V - LEAD) % V : phase_of(x), y_shift = ALIGNED ? (K * V + INNER_LEFT - HALO) % V : phase_of(dy);
 
-  // A vector's windows are fetched while the one before is worked on.
+  // Shifting windows takes registers, and so leaves too few warps to hide a load. Those are fetched a step ahead.
+  constexpr bool AHEAD = !ALIGNED;
   RowWindow<T, V + 2 * LEAD, !ALIGNED> next_x;
   RowWindow<T, V + HALO, !ALIGNED> next_dy;
   const auto fetch = [&](int at, bool exact) {
@@ -43,7 +44,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
 #pragma unroll 1
   for (int at = (lane - AHEAD * WARP) * V; at < steps; at += WARP * V) {
     Sum inputs[V + 2 * LEAD], window[V + HALO], results[V] = {};
-    if (!AHEAD) exact ? fetch(at, true) : fetch(at, false);
+    if (!AHEAD) fetch(at, false);
     if (!AHEAD || at >= 0) next_x.unpack(inputs, x_shift, x_from - at, x_to - at), next_dy.unpack(window, y_shift, y_from - at, y_to - at);
     if (const int next = at + WARP * V; AHEAD && next < steps) exact ? fetch(next, true) : fetch(next, false);
     if (AHEAD && at < 0) continue;

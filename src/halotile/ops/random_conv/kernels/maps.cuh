@@ -1,5 +1,5 @@
-// The whole map. A block stages the patches of THREADS pixels in shared memory, and each thread takes F filters
-// past them, so that a warp writes one run of each pixel's outputs. Filters are made in registers.
+// The whole map. A block stages some pixels' patches in shared memory and takes its filters past them, so that
+// it writes one run of each pixel's outputs. Filters are made in registers.
 #include "ops/random_conv/kernels/fragments.cuh"
 
 namespace halotile {
@@ -20,71 +20,13 @@ template <typename B> HT_INLINE float4 staged_quad(const typename B::Patch& patc
                      patch.at(g, 4 * quad + 3) * g.scale);
 }
 
-// Filters short enough to stay in registers while the block walks its pixels. WIDE promises aligned, adjacent outputs.
-template <typename B, int F, bool WIDE, int PIXELS, int UNROLL, bool CS, int THREADS, int BLOCKS_PER_SM>
+// Seeded filters short enough to stay in registers while the block walks its pixels. Float32 multiply-adds would take
+// nearly as long as the stores. So filters and pixels are each split into two float16 parts, and three products on
+// tensor cores keep 22 bits. A warp takes GROUPS times 32 filters. WIDE promises aligned, adjacent outputs.
+template <typename B, int GROUPS, bool WIDE, int PIXELS, int THREADS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     resident(const typename B::Pixel* __restrict__ images, const float* __restrict__ given, float* __restrict__ y,
              const __grid_constant__ Geometry g, const Share share, const i64 pixels) {
-  constexpr int QUADS = ceil_div(B::TAPS, 4);
-  static_assert(PIXELS <= THREADS, "a thread stages a pixel");
-  __shared__ float4 patches[PIXELS][QUADS | 1];  // An odd pitch keeps the staging free of bank conflicts.
-  __shared__ i64 offsets[PIXELS];
-
-  for (i64 item = share.start(blockIdx.x), end = share.start(blockIdx.x + 1); item < end;) {
-    i64 tile = item, piece = pop(tile, share.pieces);
-    const i64 filter = (tile * THREADS + threadIdx.x) * F;
-    float w[F][QUADS][4];
-#pragma unroll
-    for (int i = 0; i < F * QUADS; i++) B::taps(w[i / QUADS][i % QUADS], given, g, filter + i / QUADS, i % QUADS);
-    float* const own = y + filter * (WIDE ? 1 : g.y_filter);
-    const int kept = clamp_to(g.filters - filter, 0, F);
-
-    for (; piece < share.pieces && item < end; piece++, item++) {
-      const int count = min(pixels - piece * PIXELS, i64(PIXELS));
-      __syncthreads();
-      if (threadIdx.x < count) {
-        const Pixel<B> pixel(piece * PIXELS + threadIdx.x, g);
-        const auto patch = pixel.patch(images, g, true);
-        offsets[threadIdx.x] = pixel.offset(g);
-#pragma unroll
-        for (int quad = 0; quad < QUADS; quad++) patches[threadIdx.x][quad] = staged_quad<B>(patch, g, quad);
-      }
-      __syncthreads();
-      if (!kept) continue;
-#pragma unroll UNROLL
-      for (int i = 0; i < count; i++) {
-        float sums[F] = {};
-#pragma unroll
-        for (int quad = 0; quad < QUADS; quad++) {
-          const float4 four = patches[i][quad];
-          const float x[4] = {four.x, four.y, four.z, four.w};
-#pragma unroll
-          for (int k = 0; k < 4 * F; k++) {
-            if (4 * quad + k / F < B::TAPS) sums[k % F] += x[k / F] * w[k % F][quad][k / F];
-          }
-        }
-        if constexpr (WIDE && CS && F == 4) {
-          __stcs(reinterpret_cast<float4*>(own + offsets[i]), make_float4(sums[0], sums[1], sums[2], sums[3]));
-        } else if constexpr (WIDE) {
-          Pack<float, F>::rounded(sums).store_global(own + offsets[i]);
-        } else {
-#pragma unroll
-          for (int f = 0; f < F; f++) {
-            if (f < kept) own[offsets[i] + f * g.y_filter] = sums[f];
-          }
-        }
-      }
-    }
-  }
-}
-
-// Filters short enough to stay in registers while the block walks its pixels. With float32 multiply-adds the arithmetic
-// takes nearly as long as the stores. So filters and pixels are each split into two float16 parts, and three products
-// on tensor cores keep 22 bits. A warp takes GROUPS times 32 filters. WIDE promises aligned, adjacent outputs.
-template <typename B, int GROUPS, bool WIDE, int PIXELS, int TURN, bool CS, int THREADS, int BLOCKS_PER_SM>
-__global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
-    split(const typename B::Pixel* __restrict__ images, const float* __restrict__ given, float* __restrict__ y,
-          const __grid_constant__ Geometry g, const Share share, const i64 pixels) {
   constexpr int STEPS = ceil_div(B::TAPS, 16), WARPS = THREADS / WARP;
   struct alignas(16) Place {
     i64 offset;
@@ -97,10 +39,6 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
 
   for (i64 item = share.start(blockIdx.x), end = share.start(blockIdx.x + 1); item < end;) {
     i64 column = item, piece = pop(column, share.pieces);
-    if constexpr (TURN > 0) {
-      const i64 turns = ceil_div(g.filters, WARPS * 32 * GROUPS) / gridDim.x;
-      if (column < turns * gridDim.x) column = column % turns * gridDim.x + column / turns;
-    }
     // A lane's filters in two fragments are four neighbours, so that eight lanes write one whole line.
     const i64 first_filter = (column * WARPS + warp) * 32 * GROUPS, filter = first_filter + lane / 4 * 4;
     Fragment<B, 2> fragments[2 * GROUPS][STEPS];
@@ -153,8 +91,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
               sums[f] = z[2 * group + f / 2][f % 2 * 2 + side] * place.up;
               if (!WIDE && place.exists && 32 * group + f < kept) own[place.offset + (32 * group + f) * g.y_filter] = sums[f];
             }
-            if (WIDE && CS && place.exists && 32 * group < kept) __stcs(reinterpret_cast<float4*>(own + place.offset + 32 * group), make_float4(sums[0], sums[1], sums[2], sums[3]));
-            if (WIDE && !CS) Pack<float, 4>::rounded(sums).store_global_if(place.exists && 32 * group < kept, own + place.offset + 32 * group);
+            if (WIDE) Pack<float, 4>::rounded(sums).store_global_if(place.exists && 32 * group < kept, own + place.offset + 32 * group);
           }
         }
       }
@@ -162,7 +99,8 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   }
 }
 
-// Longer filters. A thread holds one filter's sums for PIXELS pixels, and makes its taps anew for each such piece.
+// Longer filters, and given ones, which may differ in scale by more than float16 can span.
+// A thread holds one filter's sums for PIXELS pixels, and makes its taps anew for each such piece.
 template <typename B, int PIXELS, int THREADS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
     streaming(const typename B::Pixel* __restrict__ images, const float* __restrict__ given, float* __restrict__ y,
