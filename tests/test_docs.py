@@ -1,5 +1,6 @@
 """The documentation's Python runs, and its links lead somewhere."""
 
+import importlib
 import re
 from pathlib import Path
 
@@ -32,6 +33,7 @@ def test_links_lead_to_files():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
-def test_every_public_name_is_documented():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in ht.__all__ if name not in text] == []
+@pytest.mark.parametrize("module", ["", ".check", ".plan", ".signal", ".sklearn", ".te", ".torch"])
+def test_every_public_name_is_documented(module):
+    words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
+    assert set(importlib.import_module(f"halotile{module}").__all__) - words == set()
