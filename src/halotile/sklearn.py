@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from halotile.errors import ArgumentValueError, UnavailableError
+from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError
 from halotile.ops.random_conv import Convention, Pool, RandomConv2d
 from halotile.plan.inputs import count
 from halotile.runtime import cuda, dlpack
@@ -43,7 +43,12 @@ class RandomConvFeatures(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Base
         self.image_shape, self.device, self.batch_size = image_shape, device, batch_size
 
     def _images(self, X: Any) -> Any:
-        images = check_array(X, dtype=(np.float32, np.float64, np.float16, np.uint8), allow_nd=True)
+        images = check_array(X, allow_nd=True)
+        if images.dtype.kind != "f" and images.dtype != np.uint8:
+            raise ArgumentTypeError(
+                f"X has dtype {images.dtype}; convert it to uint8, which is divided by 255, "
+                "or to a float type"
+            )
         if images.ndim == 2 and self.image_shape and images.shape[1] == np.prod(self.image_shape):
             images = images.reshape(-1, *self.image_shape)
         if images.ndim != 4:

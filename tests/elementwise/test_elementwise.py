@@ -140,6 +140,23 @@ def test_fused_function_in_place(device, shape):
     arrays.assert_within(device.get(own), expected, 1e-5)
 
 
+@pytest.mark.parametrize("count", [5, 40_000])
+def test_products_are_rounded_at_every_size(device, count):
+    a = device.put(np.full(count, 0.1, np.float32))
+    assert (device.get(device.call(ht.elementwise(lambda a, b: te.sqrt(a * a - b * b)), a, a)) == 0).all()
+
+
+def test_more_axes_than_numpy_broadcasts():
+    assert ht.add(np.ones((1,) * 40), np.ones((2,) + (1,) * 39)).ravel().tolist() == [2, 2]
+
+
+def test_jax_scalars_stay_in_32_bits():
+    jax = pytest.importorskip("jax")
+    with jax.enable_x64(False):
+        assert ht.multiply(jax.numpy.ones(2), np.sqrt(4)).tolist() == [2, 2]
+        assert ht.add(jax.numpy.array([True]), 3).tolist() == [4]
+
+
 def test_frameworks_scalars_and_empty_axes(framework):
     x = np.float32([[1, 2], [3, 4]])
     assert [framework.get(ht.multiply(framework.put(x), n))[1, 1] for n in (2, 2.5, -1)] == [8, 10, -4]

@@ -198,6 +198,9 @@ def test_emitted_program_is_clean(tmp_path):
         (("--shape", "4;4"), "whole numbers"),
         (("--shape", "4", "--mapping", "4d"), "one of flat"),
         (("--blocks", "4", "--threads", "1024", "--registers", "128"), "don't fit an SM"),
+        (("--blocks", "1x70000", "--threads", "32"), "can't be launched"),
+        (("--blocks", "1", "--threads", "1x1x128"), "can't be launched"),
+        (("--shape", "4", "--registers", "32"), "takes only"),
         (("--blocks", "4"), "give --blocks and --threads"),
     ],
 )

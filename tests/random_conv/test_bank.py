@@ -142,6 +142,14 @@ def test_given_filters_that_cancel_on_channels_last_images(device, magnitude):
     assert_close(device, bank.features, images, pooled(z, 0, (4, 3)), 1e-3, pool=(4, 3), filters=own)
 
 
+def test_an_edge_filter_on_a_bright_image(device):
+    bank, images = (
+        ht.RandomConv2d.from_weights(np.float32([[[[1, -1], [0, 0]]]])),
+        records(1, 1, dtype="float32") / 255 + 20,
+    )
+    assert_close(device, bank.features, images, pooled(reference(bank, images), 0, None), 1e-3, pool=None)
+
+
 def test_torchgeos_bias():
     bank, images = ht.RandomConv2d(3, 5), records(2)
     expected = pooled(reference(bank, images) - 1, 0, "global")

@@ -85,6 +85,57 @@ def test_integers_are_numpys(target, dtype):
     assert (target.run(target.build(Y, A, B), a, b, ~expected) == expected).all()
 
 
+SIXES = np.arange(6)
+
+
+@pytest.mark.parametrize(
+    ("x", "formula", "expected"),
+    [
+        (np.float32([1, 5.5, 1e10, -1, 0, 7]), lambda X, i: X[i] % 0.1, lambda x: x % np.float32(0.1)),
+        (np.float64([1, 5.5, 1e10, -1, 0, 7]), lambda X, i: X[i] // -0.1, lambda x: x // -0.1),
+        (
+            SIXES.astype("uint8"),
+            lambda X, i: te.abs(X[i]) + te.sigmoid(X[i] * 100),
+            lambda x: x + np.where(x, 1, 0.5),
+        ),
+        (np.float16(SIXES / 10), lambda X, i: (X[i] == 0.1).astype("int32"), lambda x: x == 0.1),
+        (SIXES + 2, lambda X, i: te.floor(X[i] ** 20), lambda x: x**20),
+        (
+            SIXES**2,
+            lambda X, i: X[(i >> 1).astype("int64") + te.const(1, "int32")],
+            lambda x: x[SIXES // 2 + 1],
+        ),
+    ],
+)
+def test_corners_of_arithmetic(target, x, formula, expected):
+    X = te.placeholder(x.shape, x.dtype)
+    Y = te.compute(x.shape, lambda i: formula(X, i))
+    assert (target.run(target.build(Y, X), x, np.full(6, 77, Y.dtype)) == expected(x)).all()
+
+
+def test_what_would_be_misread_is_refused():
+    A = te.placeholder((300, 300), name="A")
+    for body, words in (
+        (lambda i, j: 1.0 if i == j else 0.0, "if_then_else"),
+        (lambda i, j: A[i.astype("uint8"), j], "narrower cast"),
+        (lambda i, j: A[i] * 2, "A has 2 axes"),
+    ):
+        with pytest.raises(ht.HalotileError, match=words):
+            te.compute(A.shape, body)
+
+
+def test_rfactor_after_a_fuse_and_a_split_of_rows(target):
+    A, k, n = te.placeholder((5, 7, 9), "int32"), te.reduce_axis((1, 7), "k"), te.reduce_axis((0, 9), "n")
+    B = te.compute((5,), lambda i: te.sum(A[i, k, n] * te.min(i, n), axis=[k, n]))
+    s = te.create_schedule(B.op)
+    outer, inner = s[B].split(B.op.axis[0], 2)
+    s[B].bind(outer, te.thread_axis("blockIdx.x"))
+    s[s.rfactor(B, s[B].split(s[B].fuse(k, n), 8)[1], factor_axis=1)].compute_at(s[B], inner)
+    a = np.arange(315, dtype=np.int32).reshape(5, 7, 9)
+    found = target.run(te.build(s, [A, B], target.name + " -mcpu=any"), a, np.full(5, -1, np.int32))
+    assert (found == (a[:, 1:] * np.minimum.outer(range(5), range(9))[:, None]).sum((1, 2))).all()
+
+
 def test_16_bit_sums_are_rounded_once(target):
     X, k = te.placeholder((1000, 6), "bfloat16"), te.reduce_axis((0, 1000))
     function = target.build(te.compute((6,), lambda j: te.sum(X[k, j], axis=k)), X)

@@ -205,7 +205,7 @@ def test_neighbours_register_is_refused():
 def test_sum_across_blocks_is_refused():
     s, A, B, k = row_sum(4)
     s[B].bind(k, BLOCK_X)
-    with pytest.raises(ht.ScheduleError, match=r"B\[0\], without its term k = 1"):
+    with pytest.raises(ht.ScheduleError, match=r"B\[0\] without its term k = 1"):
         te.build(s, [A, B], "cuda")
 
 

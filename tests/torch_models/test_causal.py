@@ -141,8 +141,26 @@ def test_repeated_steps_decode_and_still_refuse_overlap():
         causal_conv1d_update(state.view(-1)[:16].view(2, 8), state, weight)
 
 
-def test_decoding_has_no_gradient_and_says_so():
-    y = causal_conv1d_update(random(2, 4), random(2, 4, 3), random(4, 4).requires_grad_())
+@each_place
+def test_states_that_are_empty_or_overlap(place):
+    x, weight, empty, one = (
+        moved(place, random(*shape)) for shape in ((2, 4, 5), (4, 1), (2, 4, 0), (1, 4, 3))
+    )
+    with running(place):
+        torch.testing.assert_close(causal_conv1d_fn(x, weight, initial_states=empty), x * weight)
+        torch.testing.assert_close(causal_conv1d_update(x, empty, weight), x * weight)
+        with pytest.raises(ht.HalotileError, match="share memory"):
+            causal_conv1d_update(x, one.expand(2, 4, 3), weight)
+
+
+@pytest.mark.parametrize("backend", [None, "aot_eager"])
+def test_decoding_has_no_gradient_and_says_so(backend):
+    update = (
+        torch.compile(causal_conv1d_update, fullgraph=True, backend=backend)
+        if backend
+        else causal_conv1d_update
+    )
+    y = update(random(2, 4), random(2, 4, 3), random(4, 4).requires_grad_())
     with pytest.raises(ht.HalotileError, match="no gradient"):
         y.sum().backward()
 

@@ -103,6 +103,8 @@ class EmulatedDevice:
         self._raise_errors(self._session)
 
     def _address(self, pointer: int) -> int:
+        if not pointer:  # An empty tensor has this address too.
+            return 0
         exact = [pair for pair in self._watched if pair[0].pointer == pointer]
         inside = [pair for pair in self._watched if pair[0].byte_range[0] <= pointer < pair[0].byte_range[1]]
         # Two views may start together, as x and x[:, :2] do. The longer one holds both.

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import operator
 import re
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from halotile.check.compiling import resources
 from halotile.errors import ArgumentValueError
 from halotile.plan import advice
 from halotile.plan.inputs import chosen_gpu
-from halotile.runtime.gpus import MAX_THREADS_PER_BLOCK, Gpu
+from halotile.runtime.gpus import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, Gpu
 
 _USUAL_REGISTERS = 32
 
@@ -47,9 +48,10 @@ def plan(
     """Show how a launch fills a GPU and how to balance it, or put an index space on a grid."""
     target, block = chosen_gpu(gpu, sms), None if threads is None else _extents("--threads", threads)
     if shape is not None:
-        if file or blocks or plot or items is not None:
+        if file or kernel or blocks or plot or shared or registers is not None or items is not None:
             raise ArgumentValueError(
-                "--shape chooses the grid, so it takes no file, --blocks, --items or --plot"
+                "--shape chooses the grid, so it takes only --gpu, --sms, --threads, --mapping, "
+                "--emit and --json"
             )
         own = block[0] if block and len(block) == 1 else block
         _show_mapping(
@@ -62,21 +64,33 @@ def plan(
         raise ArgumentValueError(
             "give --blocks and --threads, and --kernel with a file; or --shape, which --emit needs"
         )
-    if (size := math.prod(block)) > MAX_THREADS_PER_BLOCK:
+    grid, size = _extents("--blocks", blocks), math.prod(block)
+    if mapping != "auto":
+        raise ArgumentValueError("--mapping needs --shape")
+    if size > MAX_THREADS_PER_BLOCK:
         raise ArgumentValueError(
             f"a block of {threads} has {size:,} threads, and the limit is {MAX_THREADS_PER_BLOCK:,}"
         )
+    for flag, extents, limits in (("--blocks", grid, MAX_GRID), ("--threads", block, MAX_BLOCK)):
+        if len(extents) > 3 or any(map(operator.gt, extents, limits)):
+            raise ArgumentValueError(
+                f"{flag} {tuple(extents)} can't be launched; the limits of x, y and z are {limits}"
+            )
     if plot:
         plotting.check_target(plot)
     if file and kernel:
         needs = resources.of_kernel(file, kernel, target, include_dirs or (), defines or ())
+        if size > needs.most_threads:
+            raise ArgumentValueError(
+                f"{kernel} has launch bounds of {needs.most_threads} threads, and --threads is {size}"
+            )
         registers, shared = needs.registers if registers is None else registers, shared + needs.shared
     needed = {
         "threads": size,
         "registers": _USUAL_REGISTERS if registers is None else registers,
         "shared": shared,
     }
-    _show_waves(target, math.prod(_extents("--blocks", blocks)), needed, items, as_json, plot)
+    _show_waves(target, math.prod(grid), needed, items, as_json, plot)
 
 
 def _extents(flag: str, text: str) -> list[int]:

@@ -48,6 +48,10 @@ class Framework:
         view = ArrayView(memory.pointer, form, memory)
         return dlpack.ExportedArray(view), view
 
+    def scalar_type(self, dtype: DType) -> DType:
+        """What a number of that type becomes in this framework."""
+        return dtype
+
     def is_watched(self) -> bool:
         """Whether a tracer, a dispatch mode or forward-mode differentiation may be recording."""
         return False
@@ -106,7 +110,7 @@ class _NumPy(Framework):
 
     def destination(self, array: Any, name: str) -> ArrayView:
         if not isinstance(array, np.ndarray):
-            raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array, or leave it out")
+            raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array")
         if _is_masked(array):
             raise ArgumentTypeError(f"{name} is a masked array; pass a plain one, such as {name}.data")
         if not array.flags.writeable:
@@ -317,6 +321,9 @@ class _Jax(Framework):
 
         self._jax = jax
 
+    def scalar_type(self, dtype: DType) -> DType:
+        return dtypes.named(self._jax.dtypes.canonicalize_dtype(dtype.name))
+
     def view(self, array: Any, name: str) -> ArrayView:
         if isinstance(array, self._jax.core.Tracer):
             raise ArgumentTypeError(f"{name} is a JAX tracer; call halotile outside jit, grad and vmap")
@@ -431,7 +438,7 @@ def _unsupported(name: str, dtype: object) -> ArgumentTypeError:
 
 
 def _read_only(name: str) -> ArgumentValueError:
-    return ArgumentValueError(f"{name} is read-only; pass a writable array, or leave it out")
+    return ArgumentValueError(f"{name} is read-only; pass a writable array")
 
 
 def _no_memory(name: str) -> ArgumentTypeError:

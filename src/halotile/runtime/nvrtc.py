@@ -63,7 +63,13 @@ def compiler() -> Compiler:
 def compile_cached(source: KernelSource, arch: str, output: Literal["CUBIN", "PTX"] = "CUBIN") -> Binary:
     """Optimised code for one exact architecture, through the disk cache."""
     # With older compilers, a generic lambda needs the last of these.
-    options = (f"--gpu-architecture={arch}", "--std=c++17", "--generate-line-info", "-default-device")
+    options = (
+        f"--gpu-architecture={arch}",
+        "--std=c++17",
+        "--generate-line-info",
+        "-default-device",
+        *source.options,
+    )
     entries = source.unit or (source.entry,)
     whole = dataclasses.replace(source, entry=entries[0])
 

@@ -15,6 +15,7 @@ class KernelSource:
     entry: str  # A C++ expression that names the kernel, with its template arguments.
     headers: tuple[tuple[str, str], ...] = ()  # (name, text)
     unit: tuple[str, ...] = ()  # The entries that compile together, if this is one of several.
+    options: tuple[str, ...] = ()  # For the compiler.
 
 
 def packaged_kernels(file: str, *instances: tuple[object, ...]) -> list[KernelSource]:

@@ -1,6 +1,7 @@
 """One description of an array's memory, whichever framework owns it."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -96,6 +97,14 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
         strides[axis] = step
         step *= max(shape[axis], 1)
     return tuple(strides)
+
+
+def broadcast(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
+    """NumPy's own stops at 32 axes. Raises ValueError if they don't match."""
+    axes = [set(extents) - {1} for extents in itertools.zip_longest(*(s[::-1] for s in shapes), fillvalue=1)]
+    if any(len(extents) > 1 for extents in axes):
+        raise ValueError("the shapes don't broadcast")
+    return tuple(max(extents, default=1) for extents in reversed(axes))
 
 
 def merge_axes(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:

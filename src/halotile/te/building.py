@@ -125,6 +125,10 @@ def _lowered(schedule: Schedule, args: Sequence[Any], target: str | None, name: 
     if target is None:
         marks = {mark for stage in getattr(schedule, "stages", ()) for mark in stage._marks.values()}
         target = "cuda" if marks & {*BLOCKS, *THREADS} else "llvm"
+    if isinstance(target, str):
+        target = target.partition(" -")[
+            0
+        ]  # TVM's options name a machine. The code is always for the one present.
     if target not in ("cuda", "llvm"):
         raise ArgumentValueError(f"target={target!r} must be 'cuda' or 'llvm'")
     if not isinstance(name, str):

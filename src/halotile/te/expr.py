@@ -1,6 +1,5 @@
 """Expressions as users write them, with Python's operators."""
 
-import functools
 import numbers
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -23,6 +22,7 @@ class Rules(NamedTuple):
 
 
 RULES = ContextVar("rules", default=Rules())  # noqa: B039
+IS_DEFINING = ContextVar("is_defining", default=False)  # While a formula is being traced.
 Operand = Any  # An Expr, an axis or a number.
 
 
@@ -91,7 +91,15 @@ class Expr:
         return self
 
     def __abs__(self) -> "Expr":
-        return math_call("abs", self) if self._node.dtype.is_inexact else binary("max", self, -self)
+        if self._node.dtype.is_inexact:
+            return math_call("abs", self)
+        return binary("max", self, -self) if self.dtype.startswith("int") else self
+
+    def __lshift__(self, bits: int) -> "Expr":
+        return _shifted("mul", self, bits)
+
+    def __rshift__(self, bits: int) -> "Expr":
+        return _shifted("floordiv", self, bits)
 
     def __invert__(self) -> "Expr":
         return Expr(make("not", BOOL, self._node)) if self._node.dtype is BOOL else -self - 1
@@ -110,7 +118,10 @@ class Expr:
         if node.op in nodes.COMPARISONS and all(arg.op == "const" for arg in node.args):
             return bool(getattr(node.args[0].value, f"__{node.op}__")(node.args[1].value))
         if node.op in ("eq", "ne") and all(arg.op == "var" for arg in node.args):
-            return (node.args[0] is node.args[1]) == (node.op == "eq")  # So that axes can be found in lists.
+            # So that axes can be found in lists, and shapes compared. In a formula, an axis means its value.
+            is_same = node.args[0] is node.args[1]
+            if is_same or not (IS_DEFINING.get() and any(arg.value.low < 0 for arg in node.args)):
+                return is_same == (node.op == "eq")
         raise ArgumentTypeError(
             f"a Python if, and, or, min or max can't depend on {self}, which is not known yet; "
             "use te.if_then_else, te.all, te.any, te.min or te.max"
@@ -118,6 +129,12 @@ class Expr:
 
     def __repr__(self) -> str:
         return printing.Printer().expression(self._node)
+
+
+def _shifted(op: str, value: Expr, bits: Any) -> Expr:
+    if value._node.dtype.is_inexact or not isinstance(bits, numbers.Integral) or not 0 <= int(bits) < 63:
+        raise ArgumentValueError(f"{value} shifted by {bits!r}: shift an integer, by a constant from 0 to 62")
+    return binary(op, value, 1 << int(bits))
 
 
 def node_of(given: Operand, beside: DType = INDEX) -> Node:
@@ -163,20 +180,21 @@ def alike(a: Operand, b: Operand) -> tuple[Node, Node]:
     return convert(left, common), convert(right, common)
 
 
-def _as_float(node: Node) -> Node:
+def as_float(node: Node) -> Node:
     return node if node.dtype.is_inexact else convert(node, RULES.get().default_float)
 
 
 def binary(op: str, a: Operand, b: Operand) -> Expr:
-    if op == "pow" and type(b) is int and 1 <= b <= 8:
-        return functools.reduce(functools.partial(binary, "mul"), [a] * b)  # type: ignore[no-any-return]
+    if op == "pow" and type(b) is int and b >= 0 and (b <= 8 or not node_of(a).dtype.is_inexact):
+        return _whole_power(Expr(node_of(a)), b)
     if op == "div":  # So that a divisor need not fit an integer type.
         a, b = (float(given) if type(given) is int else given for given in (a, b))
     left, right = alike(a, b)
     if op in nodes.COMPARISONS:
-        return Expr(nodes.compare(op, left, right))
+        # The casts round 16-bit floats, so that a stored 0.1 equals 0.1.
+        return Expr(nodes.compare(op, nodes.cast(left, left.dtype), nodes.cast(right, right.dtype)))
     if op in ("div", "pow"):
-        left, right = _as_float(left), _as_float(right)
+        left, right = as_float(left), as_float(right)
         return Expr(
             make("div", left.dtype, left, right)
             if op == "div"
@@ -196,14 +214,37 @@ def binary(op: str, a: Operand, b: Operand) -> Expr:
             raise ArgumentTypeError("booleans can't be subtracted or divided; convert one to an integer type")
         return Expr(make(logical[op], BOOL, left, right))
     if dtype.is_inexact and op in ("floordiv", "mod"):
-        whole = math_call("floor", Expr(left) / Expr(right))
-        return whole if op == "floordiv" else Expr(left) - whole * Expr(right)
+        return _divide_floats(op, left, right)
     made = make(op, dtype, left, right)
     return Expr(indices.simplify(made) if dtype is INDEX and left.op == right.op == "const" else made)
 
 
+def _whole_power(base: Expr, exponent: int) -> Expr:
+    if exponent < 2:
+        return base if exponent else Expr(constant(1, base._node.dtype))
+    half = _whole_power(base, exponent // 2)
+    return half * half * base if exponent % 2 else half * half
+
+
+def _divide_floats(op: str, a: Node, b: Node) -> Expr:
+    """As in Python and NumPy, from the exact remainder.
+
+    ``a - floor(a / b) * b`` can miss by a whole divisor.
+    """
+    dtype, zero = a.dtype, constant(0, a.dtype)
+    rest = make("call", dtype, a, b, value="fmod")
+    signs_differ = make("xor", BOOL, nodes.compare("lt", rest, zero), nodes.compare("lt", b, zero))
+    is_short = make("and", BOOL, nodes.compare("ne", rest, zero), signs_differ)
+    if op == "mod":
+        return Expr(make("select", dtype, is_short, make("add", dtype, rest, b), rest))
+    whole = math_call("rint", (Expr(a) - Expr(rest)) / Expr(b)) - Expr(nodes.cast(is_short, dtype))
+    return Expr(make("select", dtype, nodes.compare("eq", b, zero), make("div", dtype, a, b), whole._node))
+
+
 def math_call(name: str, x: Operand) -> Expr:
-    node = _as_float(node_of(x))
+    if name in ("floor", "ceil", "trunc", "rint") and not node_of(x).dtype.is_inexact:
+        return Expr(node_of(x))
+    node = as_float(node_of(x))
     return Expr(make("call", node.dtype, node, value=name))
 
 

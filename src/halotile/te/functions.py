@@ -8,7 +8,17 @@ from typing import Any
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime.dtypes import BOOL, INT32, DType
 from halotile.te import nodes
-from halotile.te.expr import Expr, Operand, alike, binary, condition_of, math_call, node_of, value_type
+from halotile.te.expr import (
+    Expr,
+    Operand,
+    alike,
+    as_float,
+    binary,
+    condition_of,
+    math_call,
+    node_of,
+    value_type,
+)
 from halotile.te.nodes import INDEX, make
 from halotile.te.tensor import IterVar, Reduction, identity_of
 
@@ -30,7 +40,7 @@ def rsqrt(x: Operand) -> Expr:
 
 
 def sigmoid(x: Operand) -> Expr:
-    return 1 / (1 + exp(-x))
+    return 1 / (1 + exp(-Expr(as_float(node_of(x)))))
 
 
 def abs(x: Operand) -> Expr:
@@ -59,7 +69,7 @@ indexdiv, indexmod = floordiv, floormod
 def const(value: float, dtype: Any = None) -> Expr:
     wanted = INDEX if dtype is None else value_type(dtype)
     node = node_of(value, wanted)
-    return Expr(node if dtype is None or node.dtype is wanted else nodes.cast(node, wanted))
+    return Expr(node if dtype is None else nodes.cast(node, wanted))
 
 
 def cast(x: Operand, dtype: Any) -> Expr:
@@ -114,8 +124,12 @@ def sum(expr: Operand, axis: Any, where: Operand = None) -> Expr:
 
 
 def _extreme(op: str, expr: Operand, others: tuple[Any, ...], axis: Any, where: Operand) -> Expr:
+    # In te.max(A[k], k), k is the axis; in te.max(i, k) it is a value.
     is_axis = len(others) == 1 and (
-        isinstance(others[0], list | tuple) or getattr(others[0], "is_reduction", False)
+        isinstance(others[0], list | tuple)
+        or (
+            getattr(others[0], "is_reduction", False) and others[0]._node in nodes.variables_in(node_of(expr))
+        )
     )
     if axis is not None or is_axis:
         return _reduce(op, expr, others[0] if axis is None else axis, where)

@@ -190,6 +190,30 @@ def _copied_axes(op: Operation, suffix: str) -> tuple[list[IterVar], dict[Node, 
     return axes, {old._node: new._node for old, new in zip(op.axis, axes, strict=True)}
 
 
+def _term_by_loops(stage: Stage, body: Node) -> tuple[Node, dict[IterVar, tuple[Node, Node]]]:
+    """A reduction's term over its present loops, and the start and extent of each."""
+    term = body.args[0]
+    domains = {own: (own._start, own._extent or indices.ONE) for own in stage.op.reduce_axis}
+    for relation in (relation for relation in stage._relations if relation.outer.is_reduction):
+        outer, inner = relation.outer, relation.inner
+        if isinstance(relation, Fuse):
+            (top, rows), (left, columns), fused = domains.pop(outer), domains.pop(inner), relation.fused
+            domains[fused] = indices.ZERO, indices.multiply(rows, columns)
+            row, column = (make(op, nodes.INDEX, fused._node, columns) for op in ("floordiv", "mod"))
+            term = nodes.substitute(
+                term, {outer._node: indices.add(top, row), inner._node: indices.add(left, column)}
+            )
+            continue
+        (start, extent), factor = domains.pop(relation.parent), relation.factor
+        size = constant(factor) if factor else indices.ceil_divide(extent, constant(relation.parts or 1))
+        domains |= {outer: (indices.ZERO, indices.ceil_divide(extent, size)), inner: (indices.ZERO, size)}
+        offset = indices.add(indices.multiply(outer._node, size), inner._node)
+        term = nodes.substitute(term, {relation.parent._node: indices.add(start, offset)})
+        nothing = identity_of(body.value.op, term.dtype)
+        term = make("select", term.dtype, nodes.compare("lt", offset, extent), term, nothing)
+    return term, domains
+
+
 class Schedule:
     def __init__(self, outputs: Sequence[Operation]) -> None:
         self.outputs = list(outputs)
@@ -244,8 +268,10 @@ class Schedule:
             stage.op = Operation(stage.op._tensor, stage.op.axis, nodes.rewrite(stage.op._body, redirect))
         return cache
 
-    def cache_write(self, tensor: Tensor, scope: str) -> Tensor:
+    def cache_write(self, tensor: Tensor | Sequence[Tensor], scope: str) -> Any:
         """A stage that computes the tensor into that memory. The tensor's own stage becomes a copy of it."""
+        if isinstance(tensor, Sequence):
+            return [self.cache_write(one, scope) for one in tensor]
         stage, scope = self[tensor], _checked_scope(scope)
         op = stage.op
         if op._body is None or stage._relations or stage._marks:
@@ -257,35 +283,23 @@ class Schedule:
         stage._restart(Operation(op._tensor, op.axis, node_of(cache(*op.axis))))
         return cache
 
-    def rfactor(self, tensor: Tensor, axis: IterVar) -> Tensor:
-        """Partial sums, with ``axis`` as their first axis: a reduction axis, or a half of one split."""
+    def rfactor(self, tensor: Tensor, axis: IterVar, factor_axis: int = 0) -> Tensor:
+        """Partial sums, with that loop of the reduction as their axis number ``factor_axis``."""
         stage = self[tensor]
-        op, splits = stage.op, [r for r in stage._relations if isinstance(r, Split)]
+        op = stage.op
         stage._position(axis)
-        is_simple = len(stage._relations) == len(splits) <= 1 and all(s.parent.is_reduction for s in splits)
-        if not (op._body and axis.is_reduction and is_simple) or stage._marks:
+        if not (op._body and axis.is_reduction) or any(loop.is_reduction for loop in stage._marks):
             raise ArgumentValueError(
-                f"rfactor needs a reduction axis of {op.name}, after at most one split of it"
+                f"rfactor needs a reduction loop of {op.name}, before any is bound or marked"
             )
+        if factor_axis not in range(-len(op.axis) - 1, len(op.axis) + 1):
+            raise ArgumentValueError(f"factor_axis={factor_axis!r} must be from 0 to {len(op.axis)}")
+        place = factor_axis % (len(op.axis) + 1)
         if op._body.dtype.is_inexact and op._body.dtype.size == 2:
             raise ArgumentValueError(
                 f"rfactor would round {op.name}'s partial sums to 16 bits; cast to float32"
             )
-        reducer, term = op._body.value.op, op._body.args[0]
-        domains = {own: (own._start, own._extent or indices.ONE) for own in op.reduce_axis}
-        for parent, outer, inner, factor, parts in splits:
-            start, extent = domains.pop(parent)
-            size = constant(factor) if factor else indices.ceil_divide(extent, constant(parts or 1))
-            domains |= {outer: (indices.ZERO, indices.ceil_divide(extent, size)), inner: (indices.ZERO, size)}
-            offset = indices.add(indices.multiply(outer._node, size), inner._node)
-            term = nodes.substitute(term, {parent._node: indices.add(start, offset)})
-            term = make(
-                "select",
-                term.dtype,
-                nodes.compare("lt", offset, extent),
-                term,
-                identity_of(reducer, term.dtype),
-            )
+        reducer, (term, domains) = op._body.value.op, _term_by_loops(stage, op._body)
         axes, renamed = _copied_axes(op, "")
         start, extent = domains.pop(axis)
         factored, across = IterVar(axis.name, extent), IterVar(f"{axis.name}.v", extent, is_reduction=True)
@@ -297,11 +311,12 @@ class Schedule:
         body = (
             make("reduce", term.dtype, term, value=Reduction(reducer, tuple(rest.values()))) if rest else term
         )
-        partial = self._add(define(f"{op.name}.rf", [factored, *axes], body))
-        total = make(
-            "reduce", term.dtype, node_of(partial(across, *op.axis)), value=Reduction(reducer, (across,))
-        )
-        stage._restart(Operation(op._tensor, op.axis, total))
+        partial = self._add(define(f"{op.name}.rf", [*axes[:place], factored, *axes[place:]], body))
+        element = partial(*op.axis[:place], across, *op.axis[place:])
+        total = make("reduce", term.dtype, node_of(element), value=Reduction(reducer, (across,)))
+        stage.op = Operation(op._tensor, op.axis, total)
+        stage._relations = [relation for relation in stage._relations if not relation.outer.is_reduction]
+        stage._leaves = [*(loop for loop in stage._leaves if not loop.is_reduction), across]
         return partial
 
 

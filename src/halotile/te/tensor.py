@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime.dtypes import INT32, DType
+from halotile.runtime.dtypes import BOOL, INT32, INT64, DType
 from halotile.te import indices, nodes
-from halotile.te.expr import Expr, Operand, node_of, value_type
+from halotile.te.expr import IS_DEFINING, Expr, Operand, node_of, value_type
 from halotile.te.nodes import INDEX, Node, constant, make
 
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -48,6 +48,8 @@ class Reduction:
 def identity_of(op: str, dtype: DType) -> Node:
     if op == "add":
         return constant(0, dtype)
+    if dtype is BOOL:
+        return constant(op == "min", dtype)
     low, high = (
         (-math.inf, math.inf)
         if dtype.is_inexact
@@ -109,12 +111,15 @@ class Tensor:
         return f"<tensor {self.name}: {self.dtype}{list(self.shape)}>"
 
 
-@dataclass(frozen=True)
-class _Partial:
+class _Partial(Expr):
     """``A[i]`` on its way to ``A[i][j]``."""
 
-    tensor: Tensor
-    where: tuple[Any, ...]
+    def __init__(self, tensor: Tensor, where: tuple[Any, ...]) -> None:
+        self.tensor, self.where = tensor, where
+
+    @property
+    def _node(self) -> Node:  # type: ignore[override]
+        return self.tensor(*self.where)._node  # Which says how many indices are missing.
 
     def __getitem__(self, more: Any) -> Any:
         return self.tensor[(*self.where, *(more if isinstance(more, tuple) else (more,)))]
@@ -126,14 +131,25 @@ def _text(name: Any) -> str:
     return name
 
 
+def _untyped(node: Node) -> Node:
+    """TVM's scripts give indices a type. Here they have none, and never wrap."""
+    operands = node.args[1:] if node.op == "select" else node.args
+    is_affine = node.op in ("const", "cast", "add", "sub", "mul", "floordiv", "mod", "min", "max", "select")
+    if not (is_affine and node.dtype in (INT32, INT64)):
+        return node
+    bare = tuple(map(_untyped, operands))
+    if any(arg.dtype is not INDEX for arg in bare):
+        return node
+    kept = node.args[: len(node.args) - len(operands)]
+    return bare[0] if node.op == "cast" else make(node.op, INDEX, *kept, *bare, value=node.value)
+
+
 def _index(what: str, given: Operand) -> Node:
-    node = node_of(given)
-    while node.op == "cast" and not node.dtype.is_inexact and node.args[0].dtype is INDEX:
-        node = node.args[0]
+    node = _untyped(node_of(given))
     if node.dtype is not INDEX:
         raise ArgumentTypeError(
-            f"{what} is {given!r}, of type {node.dtype}; "
-            "only whole numbers made of axes and sizes can be proved"
+            f"{what} is {given!r}, of type {node_of(given).dtype}; "
+            "only whole numbers made of axes and sizes, with no narrower cast, can be proved"
         )
     return node
 
@@ -176,7 +192,11 @@ def compute(shape: Any, fcompute: Callable[..., Operand], name: str = "compute",
     if len(names) != len(sizes):
         raise ArgumentValueError(f"{name} has {len(sizes)} axes, and its function takes {len(names)} indices")
     axes = [IterVar(axis, size) for axis, size in zip(names, sizes, strict=True)]
-    body = node_of(fcompute(*(axis.var for axis in axes)))
+    outer = IS_DEFINING.set(True)
+    try:
+        body = node_of(fcompute(*(axis.var for axis in axes)))
+    finally:
+        IS_DEFINING.reset(outer)
     return define(name, axes, nodes.cast(body, INT32) if body.dtype is INDEX else body)
 
 

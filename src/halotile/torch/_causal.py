@@ -143,26 +143,12 @@ def causal_conv1d_update(
     if torch.is_grad_enabled() and (wanting := [t for t in inputs[:4] if t is not None and t.requires_grad]):
         with torch.no_grad():
             y = _library.update(*inputs, dilation, activation is not None)
-        y = _NoGradient.apply(y, *wanting)
+        y = _library.NoGradient.apply(y, *wanting)
     else:
         y = _library.update(*inputs, dilation, activation is not None)
-        if can_repeat:
+        if can_repeat and x.is_cuda:
             _eager.learn_update(arrays, options, tokens, y)
     return y if x.ndim == 3 else y[..., 0]
-
-
-class _NoGradient(torch.autograd.Function):  # type: ignore[misc]
-    """Decoding loops often leave gradients on, so the error waits until one is asked for."""
-
-    @staticmethod
-    def forward(ctx: Any, y: Tensor, *inputs: Tensor) -> Tensor:
-        return y.detach()
-
-    @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> None:
-        raise ArgumentValueError(
-            "causal_conv1d_update has no gradient; train with causal_conv1d_fn and initial_states"
-        )
 
 
 def last_tokens(x: Tensor, cu_seqlens: Tensor, count: int, earlier: Tensor | None = None) -> Tensor:
@@ -211,7 +197,7 @@ def packed_causal_conv1d(
     reach, length = checked_reach(own, weight, bias, activation, dilation), own.shape[2]
     check("cu_seqlens", cu_seqlens, x, ("S + 1",), is_index=True)
     assert cu_seqlens is not None
-    starts, count = cu_seqlens.contiguous(), len(cu_seqlens) - 1
+    starts, count = cu_seqlens.contiguous(), cu_seqlens.shape[0] - 1
     if count < 0 or (
         _can_look_at(starts) and (starts[0] < 0 or starts[-1] > length or (starts[1:] < starts[:-1]).any())
     ):

@@ -3,9 +3,12 @@
 import warnings
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.ops.depthwise.problem import padding_sides
 from halotile.torch import _eager
 
 Model = TypeVar("Model")
@@ -15,6 +18,7 @@ class DepthwiseConv1d(nn.Conv1d):  # type: ignore[misc]
     """``nn.Conv1d`` with ``groups=in_channels``: the same arguments, initial values and state dict.
 
     ``DepthwiseConv1d(channels, kernel_size)`` has as many outputs as inputs. ``padding`` may be "causal".
+    The result keeps the input's memory order, where ``nn.Conv1d`` makes it contiguous.
     """
 
     def __init__(
@@ -45,9 +49,27 @@ class DepthwiseConv1d(nn.Conv1d):  # type: ignore[misc]
             self.padding: Any = padding
 
     def forward(self, input: Tensor) -> Tensor:
-        padding = self.padding if isinstance(self.padding, str) else self.padding[0]
-        options = self.stride[0], padding, self.dilation[0], None, "BDL"
-        return _eager.depthwise((input, self.weight, self.bias), options, "DepthwiseConv1d")
+        if torch.jit.is_scripting():
+            return self._conv_forward(input, self.weight, self.bias)
+        return self._convolve(input)
+
+    @torch.jit.unused  # type: ignore[untyped-decorator]
+    def _convolve(self, x: Tensor) -> Tensor:
+        stride, dilation, padding = int(self.stride[0]), int(self.dilation[0]), self.padding
+        if not isinstance(padding, str):
+            padding = int(padding[0]), int(padding[-1])
+        if not isinstance(x, Tensor) or torch._C._are_functorch_transforms_active():
+            # torch.fx and torch.func can't see into our kernels, and a converted model must keep working.
+            sides = padding_sides(padding, (self.kernel_size[0] - 1) * dilation + 1, stride)
+            return functional.conv1d(
+                functional.pad(x, sides), self.weight, self.bias, stride, 0, dilation, self.groups
+            )
+        if x.ndim < 2 or x.shape[-2] != self.in_channels:
+            raise ArgumentValueError(
+                f"input has shape {tuple(x.shape)}; it must be (B, {self.in_channels}, L)"
+            )
+        options = stride, padding, dilation, None, "BDL"
+        return _eager.depthwise((x, self.weight, self.bias), options, "DepthwiseConv1d")
 
 
 def _is_eligible(layer: Any) -> bool:

@@ -69,8 +69,7 @@ def needs_operator() -> bool:
 def convolve(*inputs: Any) -> Tensor:
     """Takes the arguments of ``_passes.forward``."""
     if needs_operator() or inputs[0].is_meta:
-        if not torch.compiler.is_compiling():
-            _refuse_tangents(inputs[:5])
+        _refuse_tangents(inputs[:5])
         return _forward(*inputs)
     if torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in inputs[:5]):
         return _Eager.apply(*inputs)
@@ -78,10 +77,39 @@ def convolve(*inputs: Any) -> Tensor:
 
 
 def _refuse_tangents(tensors: Sequence[Tensor | None]) -> None:
+    if torch.compiler.is_compiling():
+        return
     if any(t is not None and torch.autograd.forward_ad.unpack_dual(t).tangent is not None for t in tensors):
         raise ArgumentValueError("an input has a forward-mode gradient, which would be lost; pass its primal")
 
 
 def update(*inputs: Any) -> Tensor:
     """Takes the arguments of ``_passes.update``."""
-    return (_update if needs_operator() else _passes.update)(*inputs)
+    if not needs_operator():
+        return _passes.update(*inputs)
+    _refuse_tangents(inputs[:4])
+    return _update(*inputs)
+
+
+def _no_gradient(dy: Tensor, of: Tensor) -> Tensor:
+    raise ArgumentValueError(
+        "causal_conv1d_update has no gradient; train with causal_conv1d_fn and initial_states"
+    )
+
+
+# An operator, so that a compiled backward raises when it runs and not when it is traced.
+_refusal = torch.library.custom_op("halotile::no_gradient", _no_gradient, mutates_args=())
+_refusal.register_fake(lambda dy, of: torch.empty_like(of))
+
+
+class NoGradient(torch.autograd.Function):  # type: ignore[misc]
+    """Decoding loops often leave gradients on, so the error waits until one is asked for."""
+
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, *inputs: Tensor) -> Tensor:
+        ctx.kinds = [(tensor.shape, tensor.dtype) for tensor in inputs]
+        return y.detach()
+
+    @staticmethod
+    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *(_refusal(dy, dy.new_empty(shape, dtype=dtype)) for shape, dtype in ctx.kinds)

@@ -118,8 +118,8 @@ def update(
     y = like(x)
     if not y.numel():
         return y
-    if not _has_kernels(x):
-        return y.copy_(_cpu.update(x, state, weight, bias, counts, indices, dilation, silu))
     options = 1, "causal", dilation, "silu" if silu else None, "BDL"
     UPDATE.call((x, weight, bias, counts, indices, state, y), options)
+    if not _has_kernels(x):
+        y.copy_(_cpu.update(x, state, weight, bias, counts, indices, dilation, silu))
     return y

@@ -9,12 +9,13 @@ from halotile.check.compiling import pasted
 from halotile.check.compiling.source import Defines, Options, PathLike, source_of
 from halotile.check.limits import DEFAULT_TIMEOUT, Limits
 from halotile.errors import ArgumentValueError
-from halotile.runtime.gpus import Gpu
+from halotile.runtime.gpus import MAX_THREADS_PER_BLOCK, Gpu
 
 
 class Resources(NamedTuple):
     registers: int
     shared: int  # Static bytes.
+    most_threads: int  # By its launch bounds.
 
 
 def of_kernel(
@@ -32,4 +33,7 @@ def of_kernel(
     if not found:
         raise ArgumentValueError(f"--kernel {name} is not a __global__ function of {file}")
     shared = re.search(r"(\d+) bytes smem", found[2])
-    return Resources(int(found[1]), int(shared[1]) if shared else 0)
+    bound = re.search(rf"\.entry {re.escape(compiled.entry)}\([^{{]*\.maxntid (\d+)", compiled.ptx)
+    return Resources(
+        int(found[1]), int(shared[1]) if shared else 0, int(bound[1]) if bound else MAX_THREADS_PER_BLOCK
+    )

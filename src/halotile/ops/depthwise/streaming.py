@@ -10,7 +10,7 @@ from halotile.ops.depthwise.arguments import Geometry, conv_type, kernel
 from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Options, Problem, describe
 from halotile.plan import grids
 from halotile.runtime.device import Device, Launch, Runner
-from halotile.runtime.dispatch import Forms, Operation, Plan, Procedure
+from halotile.runtime.dispatch import Forms, Operation, Plan, Procedure, do_nothing
 from halotile.runtime.dtypes import INT32
 from halotile.runtime.sources import packaged_kernel
 from halotile.runtime.steps import Pointer, Steps
@@ -81,7 +81,8 @@ def _step_width(p: Problem, state: Form) -> int:
 
 def _plan_update(options: Options, forms: Forms, device: Device | None) -> tuple[Runner, int]:
     counts, indices, state, y = forms[3:]
-    assert device
+    if device is None:
+        return do_nothing, 0  # On the CPU this only checks the destination. torch does the work.
     assert state
     p, _ = describe(options, forms[:3], y)
     steps = (form.strides[0] if form else 0 for form in (counts, indices))

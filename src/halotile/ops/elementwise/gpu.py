@@ -168,7 +168,10 @@ def _launch(
     ]
     index = "int" if _is_narrow(p) else "long long"
     source = packaged_kernel(f"ops/elementwise/kernels/{name}.cuh", name, "Function", index, *tuning, *types)
-    source = dataclasses.replace(source, text=source.text + _function_text(p.trace))
+    # Each product is rounded, as in NumPy. Fused, a * a - a * a would not be 0.
+    source = dataclasses.replace(
+        source, text=source.text + _function_text(p.trace), options=("--fmad=false",)
+    )
     bits = tuple(0 if o.number is None else int.from_bytes(o.number.tobytes(), "little") for o in operands)
     scalars = _structure((ctypes.c_uint64 * len(bits),))(bits)
     return Launch(source, grid, (tuning[-1], 1, 1), len(operands), (geometry, scalars))

@@ -15,7 +15,7 @@ from halotile.runtime import dtypes
 from halotile.runtime.dispatch import check_destination, check_size
 from halotile.runtime.dtypes import DType
 from halotile.runtime.frameworks import Framework
-from halotile.runtime.view import Form, dense_strides, merge_axes
+from halotile.runtime.view import Form, broadcast, dense_strides, merge_axes
 from halotile.te import expr, nodes
 from halotile.te.nodes import Node
 from halotile.te.tensor import Tensor
@@ -54,12 +54,10 @@ def describe(
         ):
             raise ArgumentTypeError(f"{name} is complex, or no plain number; pass floats or integers")
     try:
-        shape = np.broadcast_shapes(*(form.shape for form in arrays.values()))
+        shape = broadcast(form.shape for form in arrays.values())
     except ValueError:
         listed = " and ".join(f"{name} {form.shape}" for name, form in arrays.items())
-        raise ArgumentValueError(
-            f"the shapes of {listed} don't broadcast, or are too large; match their last axes"
-        ) from None
+        raise ArgumentValueError(f"the shapes of {listed} don't broadcast; match their last axes") from None
 
     seen = _types_seen(framework, given, function is operator.truediv)
     values = [
@@ -112,10 +110,12 @@ def _types_seen(framework: Framework, given: Sequence[Any], divides: bool) -> tu
         if isinstance(operand, Form):
             return operand.dtype, framework.has_weak_scalars and has_axes and not operand.shape
         if isinstance(operand, np.generic) and not framework.has_weak_scalars:
-            return dtypes.named(operand.dtype), False
+            return framework.scalar_type(dtypes.named(operand.dtype)), False
         if divides or not isinstance(operand, numbers.Integral | np.bool_):
             return framework.default_float, True
-        return dtypes.BOOL if isinstance(operand, bool | np.bool_) else dtypes.INT64, True
+        return dtypes.BOOL if isinstance(operand, bool | np.bool_) else framework.scalar_type(
+            dtypes.INT64
+        ), True
 
     types = list(map(own_type, given))
     common = functools.reduce(framework.promote, (dtype for dtype, is_weak in types if not is_weak))
@@ -148,7 +148,7 @@ def _trace(
     token = expr.RULES.set(expr.Rules(promote, default_float))
     try:
         result = expr.node_of(function(*map(expr.Expr, values)))
-    except TypeError as error:
+    except (TypeError, AttributeError) as error:
         if isinstance(error, HalotileError):
             raise
         raise ArgumentTypeError(

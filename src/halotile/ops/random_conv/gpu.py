@@ -90,7 +90,8 @@ def _add_features(steps: Steps, p: Problem, gpu: Gpu) -> None:
     lay_out, features = packaged_kernels(file, ("lay_out", _bank(p)), ("features", _bank(p), *tuning))
 
     tiles, windows = ceil_div(p.window[0] * p.window[1], 8), math.prod(p.result.shape[:3])
-    window_bytes = tiles * (256 * tap_steps + 64)
+    parts = 1 if p.is_seeded or p.images.dtype.size < 4 else 2
+    window_bytes = tiles * (256 * tap_steps * parts + 64)
     together = ceil_div(windows, ceil_div(windows, max(_PATCH_BYTES // window_bytes, 1)))
     patches, geometry = steps.scratch.moved(steps.reserve(together * window_bytes)), _Geometry(p)
     for first in range(0, windows, together):

@@ -38,7 +38,8 @@ def correlate(
         in1: A NumPy, torch, CuPy, JAX or DLPack array of floats, complex numbers, integers or booleans.
         in2: Another, on the same device. Either may be the longer.
         mode: All lags with any overlap, as many as ``in1`` has samples, or those with a complete overlap.
-        method: ``"auto"`` takes the quickest, and is as safe from NaNs and spikes as ``"direct"``.
+        method: ``"auto"`` takes the quickest. Each keeps a NaN out of the windows that don't hold it, and
+            up to 4,096 taps a spike too.
         axis: Where the samples lie. The other axes broadcast, and a 1-D input lies along this one.
         lags: ``(lo, hi)``, both included, in place of ``mode``.
         normalize: Give Pearson's coefficient between the shorter input and each window of the longer.
@@ -49,7 +50,8 @@ def correlate(
         ``out``, or a new array with the framework and device of ``in1``.
     """
     if lags is not None:
-        if not isinstance(lags, tuple | list | np.ndarray) or np.shape(lags) != (2,):
+        lags = lags.tolist() if isinstance(lags, np.ndarray) else lags
+        if not isinstance(lags, tuple | list) or len(lags) != 2:
             raise ArgumentTypeError(f"lags={lags!r} must be a pair (lo, hi)")
         lags = _integer("lags[0]", lags[0]), _integer("lags[1]", lags[1])
     if not isinstance(normalize, bool | np.bool_):

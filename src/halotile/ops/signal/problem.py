@@ -5,13 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import dtypes
 from halotile.runtime.dispatch import check_destination, check_size
 from halotile.runtime.dtypes import DType
-from halotile.runtime.view import Form, dense_strides, merge_axes
+from halotile.runtime.view import Form, broadcast, dense_strides, merge_axes
 
 MAX_LAG = 2**48
 MAX_BATCH_AXES = 8
@@ -119,7 +117,7 @@ def describe(options: Options, in1: Form, in2: Form, out: Form | None) -> tuple[
             raise ArgumentValueError(f"lags={options.lags} must be (lo, hi) with lo <= hi, within 2**48 of 0")
         count = last - first + 1
     try:
-        shape = np.broadcast_shapes(*((*f.shape[:axis], 1, *f.shape[axis + 1 :]) for f in (a, b)))
+        shape = broadcast((*f.shape[:axis], 1, *f.shape[axis + 1 :]) for f in (a, b))
     except ValueError:
         raise ArgumentValueError(
             f"in1 has shape {in1.shape} and in2 {in2.shape}; "

@@ -73,10 +73,11 @@ def _combined_across(case: Case, read: Access) -> tuple[Node, ...]:
 def _repairs(d: Definition, buffer: Buffer) -> list[str]:
     if not d.thread_binds or buffer.scope != "local":
         return []
+    stage = f"s[{d.name}]." * d.name.isidentifier()
     return [
         f"drop {d.name}'s binds ({', '.join(d.thread_binds)}), "
         "so that each thread computes all that it reads",
-        f'make {d.name} shared, so that the block computes it together: s[{d.name}].set_scope("shared")',
+        f'make {d.name} shared, so that the block computes it together: {stage}set_scope("shared")',
     ]
 
 
@@ -156,7 +157,7 @@ def sum_has_every_term(
             terms
         )
         why = f"without its term {missing}" if terms else "unwritten"
-        raise case.refusal(d, found[0], "leaves", d, element, why, repairs + _repairs(d, store.buffer))
+        raise case.refusal(d, found[0], "leaves", d, element, why, repairs or _repairs(d, store.buffer))
 
 
 def _happens_once(case: Case, site: Site, copy: Sequence[Node], key: Sequence[Node]) -> None:

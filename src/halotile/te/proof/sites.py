@@ -147,7 +147,10 @@ class Case:
         """Reads as: who, ``what``, the tensor's element, ``why``."""
         index = tuple(value_at(node, values) for node in element)
         block, thread = self._position("block", values), self._position("thread", values)
-        text = f"{self.who(values)} {what} {tensor.name}[{','.join(map(str, index))}], {why}"
+        text = (
+            f"{self.who(values)} {what} "
+            f"{tensor.name}[{','.join(map(str, index))}]{',' * why.startswith(('which', 'and', 'but'))} {why}"
+        )
         loops = {loop.var: None for site in self.sites for loop in site.loops}
         steps, sizes = (
             {v.value.name: values[v] for v in group if v in values} for group in (loops, self.program.sizes)

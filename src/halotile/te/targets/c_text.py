@@ -32,7 +32,7 @@ _RESERVED = frozenset(
     unix assert Vec floor_div floor_mod larger smaller combine_lanes combine_threads arena min
     max""".split()  # noqa: SIM905
 )
-_MATH = r"(a?(sin|cos|tan)h?|exp2?|log(2|10|1p)?|erf|sqrt|floor|ceil|trunc|rint|pow|fabs)f?"
+_MATH = r"(a?(sin|cos|tan)h?|exp2?|log(2|10|1p)?|erf|sqrt|floor|ceil|trunc|rint|pow|fmod|fabs)f?"
 
 
 class Names:

@@ -114,6 +114,7 @@ class _KernelWriter:
         for s in body:
             match s:
                 case Store():
+                    self.v.fuses = s.role == "accumulate"
                     with self.v.scope():
                         self.v.store(s.buffer.load(s.where), s.value)
                 case Allocate():

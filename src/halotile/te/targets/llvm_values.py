@@ -63,6 +63,7 @@ class Values:
         self.block = "entry"
         self.lane: Node | None = None
         self.lanes, self.mask = 1, ""
+        self.fuses = False  # Whether a product may go unrounded into an addition.
         self._serials = itertools.count()
 
     def fresh(self, stem: str = "%v") -> str:
@@ -154,7 +155,7 @@ class Values:
         if op in ("quotient", "rest"):
             return self.emit(f"{sign}{'div' if op == 'quotient' else 'rem'} {kind} {a}, {b}")
         return self.emit(
-            f"f{op} contract {kind} {a}, {b}"
+            f"f{op}{' contract' * self.fuses} {kind} {a}, {b}"
             if dtype.is_inexact
             else f"{op}{' nsw' * (dtype is INDEX)} {kind} {a}, {b}"
         )
@@ -236,9 +237,11 @@ class Values:
 
     def _math(self, node: Node, lanes: int) -> str:
         element = scalar_type(node.dtype)
-        if node.value == "exp" and element == "float":
-            return self.get(_exponential(nodes.cast(node.args[0], FLOAT32)), lanes)
         kind, values = _vector(element, lanes), [self.get(arg, lanes) for arg in node.args]
+        if node.value == "exp" and element == "float":
+            fused, self.fuses = self.fuses, True
+            power, self.fuses = self.get(_exponential(nodes.cast(node.args[0], FLOAT32)), lanes), fused
+            return power
         if node.value in _INTRINSICS:
             return self.call(
                 kind, f"llvm.{_INTRINSICS[node.value]}.{_mangled(element, lanes)}", (kind, values[0])

@@ -14,7 +14,9 @@ struct Pooling {
 
 template <typename B> struct alignas(16) Tile {
   static constexpr int STEPS = ceil_div(B::TAPS, 16);
-  uint2 taps[STEPS][WARP];
+  // Given filters may cancel on smooth images, so both they and wide pixels keep 22 bits, in two parts.
+  static constexpr int PARTS = B::SEEDED || sizeof(typename B::Pixel) < 4 ? 1 : 2;
+  uint2 taps[STEPS][PARTS][WARP];
   float2 pixels[8];  // What undoes each one's scaling, and its weight in the mean.
 };
 
@@ -36,13 +38,17 @@ __global__ void lay_out(const typename B::Pixel* __restrict__ images, Tile<B>* _
   for (int step = 0; step < Tile<B>::STEPS; step++) {
     float values[4];
     patch.read(values, g, step, lane);
-    tile.taps[step][lane] = take_halves(values);
+    for (int part = 0; part < Tile<B>::PARTS; part++) tile.taps[step][part][lane] = take_halves(values);
   }
   if (lane % 4 == 0) tile.pixels[lane / 4] = make_float2(patch.up * g.scale, row < pooling.height ? 1.0 / (pooling.height * pooling.width) : 0);
 }
 
-// Given filters may cancel on smooth images, so they keep 22 bits.
 template <typename B> using Filters = Fragment<B, B::SEEDED ? 1 : 2>;
+
+template <typename B> HT_INLINE void multiply(float (&z)[4], const Filters<B>& filters, const Tile<B>& tile, int step, int lane) {
+  if constexpr (Tile<B>::PARTS == 2) filters.template multiply<1>(z, tile.taps[step][1][lane]);
+  filters.multiply(z, tile.taps[step][0][lane]);
+}
 
 // A warp's means over the window that it is in, for M fragments of filters.
 template <int M> struct Means {
@@ -133,7 +139,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
           for (int i = 0; i < run; i++, tile++) {
             float z[M][4] = {};
 #pragma unroll
-            for (int k = 0; k < M * STEPS; k++) fragments[k % M][k / M].multiply(z[k % M], tile->taps[k / M][lane]);
+            for (int k = 0; k < M * STEPS; k++) multiply(z[k % M], fragments[k % M][k / M], *tile, k / M, lane);
             add(z, *tile);
           }
           finish(run), todo -= run;
@@ -148,7 +154,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
           fragment.make(given, g, filter + lane / 4, 8, step, lane);
 #pragma unroll
           for (int i = 0; i < GROUP; i++) {
-            if (i < run) fragment.multiply(z[i][0], own[first + i].taps[step][lane]);
+            if (i < run) multiply(z[i][0], fragment, own[first + i], step, lane);
           }
         }
 #pragma unroll
