@@ -1,4 +1,6 @@
+import collections
 import os
+import random
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,16 +17,33 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--every-case", action="store_true", help="Don't sample the tests marked 'sampled'.")
+
+
 def pytest_configure(config):
     os.environ.setdefault("HALOTILE_CACHE_DIR", str(config.cache.mkdir("kernels")))
 
 
+def left_out_of_samples(items):
+    """Nearly every case compiles a kernel. Each back end draws its own, so together they cover more."""
+    groups = collections.defaultdict(list)
+    for item in items:
+        if (mark := item.get_closest_marker("sampled")) and not item.get_closest_marker("gpu"):
+            groups[item.originalname, item.callspec.params.get("device"), mark.args[0]].append(item)
+    for key, cases in groups.items():
+        yield from random.Random(str(key)).sample(cases, len(cases) * (key[2] - 1) // key[2])
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     # The kernels differ little between architectures, so only marked tests repeat on a second one.
     items[:] = [
         i for i in items if "emulated-rtx3090" not in i.name or i.get_closest_marker("each_architecture")
     ]
+    if not config.getoption("--every-case"):
+        dropped = set(left_out_of_samples(items))
+        items[:] = [item for item in items if item not in dropped]
     for item in items:
         if item.get_closest_marker("huge"):
             item.add_marker(pytest.mark.xdist_group("huge"))  # One at a time, or they don't fit.

@@ -142,7 +142,7 @@ def is_alive(pid):
 def test_no_process_is_left_behind(tmp_path, ending):
     source = program(tmp_path, 'fork(); printf("%d\\n", getpid()); for (;;) sleep(1);')
     source.write_text("#include <unistd.h>\n" + source.read_text())
-    seconds = "15" if ending == "timeout" else "100"
+    seconds = "12" if ending == "timeout" else "100"
     with subprocess.Popen(
         [*COMMAND, source, "--timeout", seconds], stdout=subprocess.PIPE, text=True
     ) as process:

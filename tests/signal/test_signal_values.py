@@ -53,6 +53,7 @@ def test_float32(device, length, taps, options):
         ("long", "complex128"),
     ],
 )
+@pytest.mark.sampled(2)
 def test_other_types_with_the_second_input_longer(device, algorithm, dtype):
     length, taps, options = ALGORITHMS[algorithm]
     a, b = noise(taps, dtype, steps=[2]), noise(length, dtype)

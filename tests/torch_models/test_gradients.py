@@ -60,6 +60,7 @@ def test_against_float64(place, channels_last, shape, filters, dtype, sides, opt
         *(pytest.param("cuda", seed, marks=pytest.mark.gpu) for seed in range(120)),
     ],
 )
+@pytest.mark.sampled(2)
 def test_seeded_forms(place, seed):
     choose = Random(seed).choice
     taps, dilation, activation = (

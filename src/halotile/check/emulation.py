@@ -81,7 +81,8 @@ class EmulatedDevice:
         source = launch.kernel
         with self._lock:
             if source not in self._kernels:
-                binary = nvrtc.compile_cached(source, self.gpu.arch, "PTX")
+                # For a real architecture, NVRTC would go on to make machine code that is never used.
+                binary = nvrtc.compile_cached(source, self.gpu.arch.replace("sm", "compute"), "PTX")
                 texts = {source.file: source.text, **dict(source.headers)}
                 compiled = Compiled(
                     binary.code.decode(), binary.symbol, texts, (nvrtc.compiler().include_dir,)
