@@ -1,0 +1,95 @@
+"""The benchmark's calls, through public functions alone, so that they work on any commit."""
+
+import math
+import mmap
+import runpy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+import halotile as ht
+from halotile.torch import causal_conv1d_fn, causal_conv1d_update
+
+Shape = Sequence[int]
+_NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names Linux's flag from 3.13 on.
+
+
+def untouched(shape: Shape, dtype: str = "float32") -> torch.Tensor:
+    """Zeros that take no memory while nothing writes them, so they may be larger than the machine's."""
+    kind = getattr(torch, dtype)
+    pages = mmap.mmap(-1, math.prod(shape) * kind.itemsize, flags=mmap.MAP_PRIVATE | _NO_RESERVE)
+    return torch.frombuffer(pages, dtype=kind).view(*shape)
+
+
+def _operands(shape: Shape, channels: int, taps: int, dtype: str) -> list[torch.Tensor]:
+    """x, the weight and the bias."""
+    return [untouched(own, dtype) for own in (shape, [channels, taps], [channels])]
+
+
+def forward(shape: Shape, channels: int, taps: int, dtype: str, options: dict[str, Any]) -> None:
+    ht.depthwise_conv1d(*_operands(shape, channels, taps, dtype), **options)
+
+
+def training(shape: Shape, channels: int, taps: int, dtype: str, options: dict[str, Any]) -> None:
+    leaves = [tensor.requires_grad_() for tensor in _operands(shape, channels, taps, dtype)]
+    torch.autograd.grad(ht.depthwise_conv1d(*leaves, **options), leaves, untouched(shape, dtype))
+
+
+def seams(shape: Shape, channels: int, taps: int, dtype: str, options: dict[str, Any], argument: str) -> None:
+    x, weight, bias = _operands(shape, channels, taps, dtype)
+    if options["layout"] == "BLD":
+        x = x.transpose(1, 2)
+    if argument == "seq_idx":
+        given = untouched([x.shape[0], x.shape[2]], "int32")
+    else:
+        given = torch.zeros_like(x[..., : taps - 1])
+    causal_conv1d_fn(x, weight, bias, activation="silu", **{argument: given})
+
+
+def decoding(batch: int, channels: int, taps: int) -> None:
+    x, weight, bias = _operands([batch, channels], channels, taps, "bfloat16")
+    causal_conv1d_update(x, untouched([batch, channels, taps], "bfloat16"), weight, bias, "silu")
+
+
+def correlation(length: int, taps: int) -> None:
+    ht.signal.correlate(untouched([length]), untouched([taps]), "valid")
+
+
+def maps(shape: Shape, width: int) -> None:
+    count, channels, rows, columns = shape
+    ht.RandomConv2d(channels, width, padding=1)(
+        untouched(shape), out=untouched([count, rows, columns, width])
+    )
+
+
+def features(shape: Shape, width: int, size: int, pool: int) -> None:
+    ht.RandomConv2d(shape[1], width, size).features(untouched(shape), bias=1, pool=(pool, pool))
+
+
+def addition(shape: Shape, dtype: str, order: Shape | None, second_shape: Shape | None) -> None:
+    if order is None:
+        second = untouched(second_shape or shape, dtype)
+    else:
+        second = untouched([shape[axis] for axis in np.argsort(order)], dtype).permute(*order)
+    ht.add(untouched(shape, dtype), second, out=untouched(shape, dtype))
+
+
+def schedule(file: str, sizes: Sequence[int], shapes: Sequence[Shape]) -> None:
+    """The example's file is a user's program: it imports only the public ``te``."""
+    function = runpy.run_path(file)["build"](*sizes)
+    function(*map(untouched, shapes))
+
+
+CALLS: dict[str, Callable[..., None]] = {
+    "forward": forward,
+    "training": training,
+    "seams": seams,
+    "decoding": decoding,
+    "correlation": correlation,
+    "maps": maps,
+    "features": features,
+    "addition": addition,
+    "schedule": schedule,
+}

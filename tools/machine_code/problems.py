@@ -1,0 +1,77 @@
+"""The benchmark's GPU rows as plain descriptions. Both commits get those of the working tree."""
+
+import fnmatch
+import inspect
+from collections.abc import Sequence
+from typing import Any
+
+from halotile.bench import depthwise, random, schedules, suite, training
+from halotile.bench.depthwise_peers import Layer
+from halotile.bench.model import Row
+from machine_code.records import Failure, Problem
+
+# halotile's part of this row is elementwise/add-64 again. The rest is the planner's teaching kernels.
+_REPEATS = ("elementwise/mappings",)
+_IMAGE = [3, 32, 32]
+
+
+def select(patterns: Sequence[str]) -> list[Problem]:
+    """Those whose names match any of the shell-style patterns, or all if there is none."""
+    problems = _all_problems()
+    names = [problem.name for problem in problems]
+    for pattern in patterns:
+        if not fnmatch.filter(names, pattern):
+            raise Failure(f"no problem matches {pattern!r}; choose from {', '.join(names)}")
+    return [p for p in problems if any(fnmatch.fnmatch(p.name, pattern) for pattern in patterns or ["*"])]
+
+
+def _all_problems() -> list[Problem]:
+    rows = {f"{group}/{row.name}": row for group, row in suite.select(None, ["gpu"])}
+    problems = [_describe(name, row) for name, row in rows.items() if name not in _REPEATS]
+    # The benchmark builds this example and doesn't run it, so it has no sizes there.
+    image, taps = [4096, 4096], [5, 5]
+    return [
+        *problems,
+        Problem("schedules/convolution", "schedule", _example("convolution", [image, taps, image])),
+    ]
+
+
+def _describe(name: str, row: Row) -> Problem:
+    """A row measures with a function, or a partial of one, whose arguments are the row's sizes."""
+    function, given = getattr(row.measure, "func", row.measure), getattr(row.measure, "args", ())
+    match function.__module__.removeprefix("halotile.bench."), function.__name__, given:
+        case "depthwise", "measure_gpu", [layer]:
+            return Problem(name, "forward", _layer(layer))
+        case "depthwise", "_measure_host", []:
+            return Problem(name, "forward", _layer(depthwise._TINY))
+        case "training", "measure_training", [layer]:
+            return Problem(name, "training", _layer(layer))
+        case "training", "measure_seams", [layer, argument]:
+            return Problem(name, "seams", {**_layer(layer), "argument": argument})
+        case "training", "measure_decoding", []:
+            batch, channels, taps = training._DECODING
+            return Problem(name, "decoding", {"batch": batch, "channels": channels, "taps": taps})
+        case "signal", "measure_gpu", [length, taps]:
+            return Problem(name, "correlation", {"length": length, "taps": taps})
+        case "random", "measure_wide", []:
+            return Problem(name, "maps", {"shape": [1, *_IMAGE], "width": random._WIDE})
+        case "random", "measure_features", [size, pool]:
+            sizes = {"shape": [random._IMAGES, *_IMAGE], "width": random._FILTERS}
+            return Problem(name, "features", {**sizes, "size": size, "pool": pool})
+        case "elementwise", "measure_gpu", [addition]:
+            return Problem(name, "addition", addition._asdict())
+        case "schedules", "_run", [example, size, peer]:
+            arrays = len(inspect.signature(peer).parameters) + 1  # The peer's inputs, and the result.
+            return Problem(name, "schedule", _example(example, [[size, size]] * arrays))
+    raise Failure(f"the benchmark's row {name} is of a new kind; describe it in {__file__}")
+
+
+def _layer(layer: Layer) -> dict[str, Any]:
+    sizes = {"shape": layer.shape, "channels": layer.channels, "taps": layer.taps}
+    return {**sizes, "dtype": layer.dtype, "options": layer.options}
+
+
+def _example(name: str, shapes: list[list[int]]) -> dict[str, Any]:
+    build = schedules._BUILDS[name]
+    file = inspect.getfile(getattr(build, "func", build))
+    return {"file": file, "sizes": getattr(build, "args", ()), "shapes": shapes}
