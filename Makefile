@@ -1,9 +1,14 @@
 PYTHON ?= python3
 # The CUDA wheels to install: cu13, or cu12 for a driver older than 580.
 CUDA ?= cu13
+ifeq ($(filter cu12 cu13,$(CUDA)),)
+$(error CUDA must be cu12 or cu13)
+endif
 BIN := .venv/bin
-# PyPI has nvcc for CUDA 13 only. With cu12, the checker uses the one on PATH.
-EXTRAS := $(subst cu13,check,$(CUDA)),plot
+EXTRAS := $(CUDA),check,plot
+# PyPI's torch is built for CUDA 13 from 2.11 on.
+TORCH_cu13 := torch==2.13.0
+TORCH_cu12 := torch==2.10.0
 # pip would compile these to bytecode too, and all on one core.
 SELDOM_IMPORTED := /(tests|testing/_internal|transformers/models)/
 
@@ -28,6 +33,6 @@ $(BIN)/python:
 	touch $@
 
 .venv/installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --no-compile --editable '.[$(EXTRAS),dev]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$(EXTRAS),dev]' $(TORCH_$(CUDA))
 	$(BIN)/python -m compileall -qq -j0 -x '$(SELDOM_IMPORTED)' src .venv/lib || true
 	touch $@ .venv/installed-demo

@@ -1,11 +1,14 @@
 """The package runs from a wheel and from a git URL, away from the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parent.parent
 
@@ -60,9 +63,30 @@ def test_installed_copy_runs(tmp_path, source):
             "Copy",
             cwd=project,
         )
-        requirement = f"git+{project.as_uri()}"
+        documented = re.search(r'"(halotile\S* @ git\+file:\S+)"', (ROOT / "docs/install.md").read_text())[1]
+        requirement = documented.replace("/path/to/halotile", str(project))
     pip = (sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation")
     run(*pip, "--target", site, requirement, cwd=tmp_path)
     assert data_files(site / "halotile") == data_files(ROOT / "src" / "halotile")
     assert (site / "bin" / "halotile").exists()
     run(sys.executable, "-c", PROGRAM, site, cwd=tmp_path)
+
+
+# What PyPI's builds of torch install.
+CUDA_12_8 = {"nvidia-cuda-nvrtc-cu12": "12.8.93", "nvidia-cuda-runtime-cu12": "12.8.90"}
+CUDA_13_0 = {"nvidia-cuda-nvrtc": "13.0.88", "nvidia-cuda-runtime": "13.0.96"}
+TORCH_2_10 = {"torch": "2.10.0", "cuda-bindings": "12.9.4", **CUDA_12_8}
+TORCH_2_13 = {"torch": "2.13.0", "cuda-toolkit": "13.0.3.0", **CUDA_13_0}
+
+
+def requirements(extra):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    return {requirement.name: requirement.specifier for requirement in map(Requirement, extras[extra])}
+
+
+@pytest.mark.parametrize(("cuda", "installed"), [("cu12", TORCH_2_10), ("cu13", TORCH_2_13)])
+def test_extras_accept_what_torch_installed(cuda, installed):
+    for extra in (cuda, "check", "dev"):
+        for name, allowed in requirements(extra).items():
+            assert name not in installed or installed[name] in allowed, (extra, name)
+    assert "cuda-toolkit" not in requirements(cuda), "its own exact pins would replace torch's NVRTC"

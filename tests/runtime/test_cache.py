@@ -63,3 +63,13 @@ def test_kernels_are_keyed_on_headers_architecture_and_compiler(monkeypatch):
 def test_a_compile_error_carries_the_log():
     with pytest.raises(nvrtc.CompileError, match='"VALUE" is undefined'):
         nvrtc.compile_cached(dataclasses.replace(SOURCE, headers=(("value.cuh", ""),)), "sm_90")
+
+
+@pytest.mark.parametrize(
+    ("variable", "inside"), [("HALOTILE_CACHE_DIR", "kept"), ("XDG_CACHE_HOME", "kept/halotile")]
+)
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch, variable, inside):
+    monkeypatch.delenv("HALOTILE_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(variable, "~/kept")
+    assert cache.directory() == tmp_path / inside

@@ -12,9 +12,10 @@ _SUFFIX = ".bin"
 
 
 def directory() -> Path:
+    # A ~ arrives unexpanded from quotes, .env files, Dockerfiles and os.environ.
     if chosen := os.environ.get("HALOTILE_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "halotile"
+        return Path(os.path.expanduser(chosen))
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "halotile")
 
 
 def usage() -> tuple[int, int]:
