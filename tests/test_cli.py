@@ -1,15 +1,18 @@
+import io
 import json
+import os
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from rich.console import Console
 from support import backends
 
 import halotile as ht
-from halotile.bench import depthwise
+from halotile.bench import depthwise, report
 from halotile.bench.depthwise_peers import Layer
-from halotile.bench.model import Result, Target, WrongResultError
+from halotile.bench.model import Measured, Result, Row, Target, WrongResultError
 
 PNG = b"\x89PNG"
 
@@ -83,3 +86,65 @@ def test_targets():
     result = Result(halotile=11, floor=10, peers={"slow": 40, "fast": 20})
     assert [result.meets(Target(ratio)) for ratio in (1.05, 1.1)] == [False, True]
     assert [result.meets(Target(ratio, "peer")) for ratio in (1.5, 2)] == [True, False]
+
+
+MEASURED = [
+    Measured(
+        "depthwise",
+        Row("a-rather-long-name-of-a-row", "", "gpu", Target(1.15), None),
+        Result(123456, floor=101234, calls=134567, peers={"causal-conv1d [fused]": 98765432}),
+    ),
+    Measured("check", Row("program", "", "cpu", Target(45, "seconds"), None), Result(12.34e6)),
+]
+
+
+@pytest.mark.parametrize("width", [40, 80, 200])
+def test_bench_table_keeps_every_digit_and_unit(width):
+    console = Console(file=io.StringIO(), width=width)
+    report.print_table(MEASURED, console)
+    text = console.file.getvalue()
+    figures = {"123,456", "101,234", "134,567", "1.22", "98,765,432", "800.01", "1.15x"}
+    assert figures | {"a-rather-long-name-of-a-row", "[fused]", "missed", "speed-up"} <= set(text.split())
+    assert "12.34 s" in text
+
+
+def test_bench_progress_is_in_the_rows_unit():
+    first, second = (report.summary(item.result, item.row.target) for item in MEASURED)
+    assert first.endswith("98,765,432 us")
+    assert second == "halotile 12.34 s"
+
+
+# The command, with a stand-in for the check itself.
+CHECK = """
+from halotile.check.reporting.report import Report
+from halotile.cli import check, main
+def check_program(*arguments, on_output, **options):
+    {}
+    return Report("clean", [])
+check.check_program = check_program
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "output", "words"),
+    [
+        ("pass", [], "closed", ""),
+        ("pass", ["--json"], "closed", ""),
+        ("on_output(b'printed')", [], "closed", ""),
+        ("pass", [], "/dev/full", "No space left"),
+        ("pass", ["--json"], "/dev/full", "No space left"),
+        ("1 / 0", [], os.devnull, "ZeroDivisionError"),
+        ("pass", ["--plot", "full.png"], os.devnull, "can't write 'full.png'"),
+    ],
+)
+def test_a_failure_of_check_itself_is_not_taken_for_faults(tmp_path, step, options, output, words):
+    (tmp_path / "full.png").symlink_to("/dev/full")
+    if output == "closed":
+        reader, output = os.pipe()
+        os.close(reader)
+    with open(output, "w") as stdout:
+        command = [sys.executable, "-c", CHECK.format(step), "check", "a.cu", *options]
+        done = subprocess.run(command, stdout=stdout, stderr=subprocess.PIPE, text=True, cwd=tmp_path)
+    assert done.returncode == 2, done.stderr
+    assert words in done.stderr if words else not done.stderr

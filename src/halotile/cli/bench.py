@@ -44,7 +44,7 @@ def bench(
                 raise
             progress.print(f"    skipped: {error}")
             continue
-        progress.print(f"    {report.summary(measured[-1].result)}")
+        progress.print(f"    {report.summary(measured[-1].result, row.target)}")
 
     machine = suite.machine(with_gpu=any(row.device == "gpu" for _, row in rows))
     if as_json:
@@ -54,7 +54,7 @@ def bench(
     else:
         console = Console(highlight=False)
         console.print("; ".join(f"{name} {value}" for name, value in machine.items()), markup=False)
-        console.print(report.table(measured))
+        report.print_table(measured, console)
         missing = {peer for m in measured for peer, why in m.result.skipped.items() if why == "not installed"}
         if missing:
             console.print(f"Peers not installed: {', '.join(sorted(missing))}")

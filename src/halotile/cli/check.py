@@ -20,7 +20,12 @@ from halotile.check.reporting.terminal import printable
 from halotile.check.session import MAX_OUTPUT
 from halotile.errors import HalotileError
 
-_EXIT_CODES = {"clean": 0, "faults": 1, "unjudged": 2}
+
+class FaultsFound(SystemExit):
+    """The only way to exit with 1."""
+
+    def __init__(self) -> None:
+        super().__init__(1)
 
 
 class CheckCommand(TyperCommand):
@@ -45,7 +50,7 @@ def check(
 ) -> None:
     """Run a CUDA program with no GPU, and name its faults. Its host code runs natively.
 
-    Exits with 0 if it is clean, 1 if it has faults, and 2 if it could not be judged.
+    Exits with 0 if it is clean, 1 if it has faults, and 2 if it could not be judged or reported.
     """
     for number in (signal.SIGTERM, signal.SIGHUP):  # Unwinding is what kills the children.
         signal.signal(number, lambda caught, _: sys.exit(128 + caught))
@@ -75,7 +80,9 @@ def check(
         Console(highlight=False, soft_wrap=True).print(report)
     if plot:
         report.plot(plot)
-    raise typer.Exit(_EXIT_CODES[report.verdict])
+    if report.verdict == "faults":
+        raise FaultsFound
+    raise typer.Exit(0 if report.verdict == "clean" else 2)
 
 
 class _Echo:
