@@ -5,11 +5,13 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
+from halotile.check.compiling import nvcc
 from halotile.check.program import check_program
 
 PROGRAMS = Path(__file__).parent / "programs"
@@ -136,6 +138,20 @@ def test_several_files_as_people_save_them(tmp_path):
     assert f"{files[1]}:2: error: out-of-bounds" in done.stdout
     assert "return x[AT];" in done.stdout
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_temporary_and_install_folders_never_reach_a_shell(tmp_path, monkeypatch):
+    monkeypatch.setenv("MARK", str(tmp_path / "ran"))
+    odd = tmp_path / 'a,b $(touch $MARK) `touch $MARK` "c'
+    odd.mkdir()
+    installed = nvcc.toolkit()
+    (odd / "cuda").symlink_to(installed.nvcc.parent.parent)
+    monkeypatch.setattr(nvcc, "toolkit", lambda: installed._replace(nvcc=odd / "cuda/bin/nvcc"))
+    monkeypatch.setenv("TMPDIR", str(odd))
+    monkeypatch.setattr(tempfile, "tempdir", str(odd))
+    report = check_program([program(tmp_path, "twice<<<1, 9>>>(device);")])
+    assert [(f.kind, f.line) for f in report.findings] == [("out-of-bounds", 3)], report
+    assert not (tmp_path / "ran").exists()
 
 
 def is_alive(pid):

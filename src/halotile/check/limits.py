@@ -1,4 +1,4 @@
-"""Time, memory and progress while the machine runs."""
+"""Time, memory, output and progress while the machine runs."""
 
 import math
 import numbers
@@ -11,6 +11,7 @@ from halotile.runtime.progress import Progress
 
 DEFAULT_TIMEOUT = 120.0
 DEFAULT_MEMORY = 8 << 30
+MAX_PRINTED = 64 << 20
 
 
 def _positive(name: str, value: object, unit: str) -> float:
@@ -28,6 +29,13 @@ def resident_bytes(process: int | str = "self") -> int:
         return int(Path(f"/proc/{process}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
     except OSError:
         return 0
+
+
+def check_printed(size: int, who: str) -> None:
+    if size > MAX_PRINTED:
+        raise UnjudgedError(
+            f"{who} printed over {MAX_PRINTED >> 20} MB; look for an endless loop, or print less"
+        )
 
 
 class Limits(Progress):

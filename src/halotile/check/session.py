@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from halotile.check import launch_rules
 from halotile.check.catalog import NOWHERE, Catalog, Geometry, Label, Line, Triple
 from halotile.check.compiling.source import Compiled
-from halotile.check.limits import Limits
+from halotile.check.limits import Limits, check_printed
 from halotile.check.machine import encoding, native
 from halotile.check.memory import Buffer, Memory
 from halotile.check.module import Kernel, Module
@@ -24,7 +24,7 @@ from halotile.runtime.gpus import Gpu
 
 MAX_OUTPUT = 1 << 20  # Bytes of printed text that a report keeps.
 DEFAULT_HEAP = 8 << 20  # As on a GPU.
-_SLICE = 1 << 22  # Instructions between looks at the clock: some hundredths of a second.
+_SLICE = 20_000  # Microseconds in the machine between looks at the limits, and chances for Ctrl-C.
 _MAX_DRAWN = 4
 
 
@@ -64,6 +64,7 @@ class Session:
         self.last_launch = NOWHERE
         self.output = bytearray()
         self.device_output = self.output  # Where kernels print. A host program passes that on itself.
+        self._printed = 0  # Bytes from all launches, kept or not.
         self._findings: dict[object, Finding] = {}
         self._drawn: dict[Label, Coverage] = {}
 
@@ -149,8 +150,10 @@ class Session:
             before = progress.instructions
             status = encoding.name("Status", machine.api.launch_continue(machine.handle, _SLICE, progress))
             self.instructions += progress.instructions - before
-            printed = ctypes.string_at(progress.output.items, progress.output.count)
-            self.device_output += printed[: MAX_OUTPUT - len(self.device_output)]
+            kept = min(progress.output.count, MAX_OUTPUT - len(self.device_output))
+            self.device_output += ctypes.string_at(progress.output.items, kept)
+            self._printed += progress.output.count
+            check_printed(self._printed, name)
             done = f"{progress.blocks_finished:,} of {blocks:,} blocks"
             if status == "OUT_OF_MEMORY":
                 raise UnjudgedError(f"this machine ran out of memory in {name}; check a smaller case")
@@ -173,6 +176,10 @@ class Session:
         if event == "STACK_OVERFLOW":
             raise UnjudgedError(
                 f"{place} nests over 256 calls or 512 KB of locals; look for endless recursion"
+            )
+        if event == "LONG_PRINT":
+            raise UnjudgedError(
+                f"{place} prints over 256 KB in one printf; look at its widths and precisions"
             )
         return event
 

@@ -67,6 +67,10 @@ class Workshop:
         self._local_includes: dict[str, list[str]] = {}
         (folder / "defines.h").write_text(options.as_header, "utf-8", "surrogateescape")
         (folder / "ours").symlink_to(HEADERS)
+        # nvcc spells its tools and headers from the path that it was started by.
+        installed = toolkit().nvcc.parent.parent
+        (folder / "toolkit").symlink_to(installed)
+        self.compiler = str(folder / "toolkit" / toolkit().nvcc.relative_to(installed))
         for header in _TORCH_HEADERS:
             (folder / "forwards" / header).parent.mkdir(parents=True, exist_ok=True)
             (folder / "forwards" / header).write_text("#include <torch/extension.h>\n")
@@ -102,7 +106,7 @@ class Workshop:
         """Compile one copy. Returns the log."""
         (self.folder / "prelude.h").write_text(prelude)
         folders = [*self._local_includes[name], "ours", "forwards", *self._includes]
-        command = [str(toolkit().nvcc), name, *self._target]
+        command = [self.compiler, name, *self._target]
         command += ["-std=c++17"] * (not name.endswith(".c"))
         command += ["--expt-relaxed-constexpr", "--extended-lambda", "-diag-warn=175"]
         command += [*(f"-I{folder}" for folder in folders), "-include", "defines.h", "-include", "prelude.h"]
@@ -146,11 +150,21 @@ class Workshop:
         )
 
 
+def _plain_temporary_folder() -> str:
+    """nvcc puts its sources' real paths on command lines, where $(...) would run and a comma would split."""
+    for folder in map(os.path.realpath, (tempfile.gettempdir(), "/tmp", "/var/tmp")):
+        if re.fullmatch(r"[\w/.+-]+", folder, re.ASCII) and os.access(folder, os.W_OK | os.X_OK):
+            return folder
+    raise UnavailableError(
+        "nvcc needs a temporary folder whose path has only letters, digits and / . _ + -; name one in TMPDIR"
+    )
+
+
 @contextlib.contextmanager
 def workshop(gpu: Gpu, options: Options, limits: Limits) -> Iterator[Workshop]:
     toolkit()
-    with tempfile.TemporaryDirectory(prefix="halotile-") as folder:
-        yield Workshop(Path(folder).resolve(), gpu, options, limits)
+    with tempfile.TemporaryDirectory(prefix="halotile-", dir=_plain_temporary_folder()) as folder:
+        yield Workshop(Path(folder), gpu, options, limits)
 
 
 def usual_includes(text: str) -> str:

@@ -4,8 +4,9 @@ import contextlib
 import dataclasses
 import os
 import re
+from pathlib import Path
 
-from halotile.check.compiling import nvcc
+from halotile.check.compiling import background, nvcc
 from halotile.check.compiling.source import HEADERS, Compiled, Options, Source, remarks_in
 from halotile.check.limits import Limits
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError, UnjudgedError
@@ -66,7 +67,7 @@ def compile_kernel(source: Source, name: str, gpu: Gpu, options: Options, limits
     """NVRTC is quick and needs no toolkit. nvcc also takes the host code that may be pasted along."""
     check_name(name, "a kernel, such as 'add' or 'add<float, 4>'")
     try:
-        return _with_nvrtc(source, name, gpu, options)
+        return _with_nvrtc(source, name, gpu, options, limits)
     except nvrtc.CompileError as error:
         log = error.log
     if "__nv_name_map" in log and not re.search(
@@ -87,17 +88,15 @@ def compile_kernel(source: Source, name: str, gpu: Gpu, options: Options, limits
 
 
 def _toolkit_folders() -> tuple[str, ...]:
-    from cuda import pathfinder
+    """Only those of NVRTC's own toolkit. Where they lack a header, nvcc takes over with its own."""
+    include = Path(nvrtc.compiler().include_dir)
+    folders = [include, include / "cccl"]
+    if include.parent.name == "cuda_runtime":  # CUDA 12's wheels have a folder each.
+        folders += [include.parents[1] / wheel / "include" for wheel in ("cuda_cccl", "curand", "cuda_nvcc")]
+    return tuple(str(folder) for folder in folders if folder.is_dir())
 
-    folders = [nvrtc.compiler().include_dir]
-    for library in ("cccl", "curand", "nvcc"):
-        with contextlib.suppress(RuntimeError):
-            folders.append(pathfinder.find_nvidia_header_directory(library))
-    return tuple(dict.fromkeys(filter(None, folders)))
 
-
-def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options) -> Compiled:
-    nvrtc.compiler()
+def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options, limits: Limits) -> Compiled:
     toolkit = _toolkit_folders()
     prelude = options.as_header + (HEADERS / "nvrtc_basics.h").read_text() + implied_lines(source.text)
     headers = ((_PRELUDE, prelude), *((header, "") for header in _BUILT_IN))
@@ -114,7 +113,8 @@ def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options) -> Compil
     ]
     text = source.text.encode(errors="replace").decode()
     shown = os.path.basename(source.name).encode("ascii", "replace").decode().replace("?", "_")
-    binary, log = nvrtc.compile_source(KernelSource(shown, text, name, headers), flags, "PTX")
+    kernel = KernelSource(shown, text, name, headers)
+    binary, log = background.run(lambda: nvrtc.compile_source(kernel, flags, "PTX"), limits)
     aliases = dict.fromkeys((shown, os.path.abspath(shown)), source.name)
     compiled = Compiled(
         binary.code.decode(errors="replace"), binary.symbol, {source.name: source.text}, toolkit, aliases

@@ -2,8 +2,8 @@
 
 import os
 import re
+import shutil
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -44,20 +44,20 @@ def build(shop: nvcc.Workshop, sources: Sequence[Source], prelude: str = "", suf
     if any(re.search(nvcc.DOT_PRODUCTS, source.text) for source in sources):
         prelude += "#ifdef __CUDACC__\n#include <halotile/dot_products.h>\n#endif\n"
     copies = [shop.add(source, suffix, kind) for source, kind in zip(sources, kinds, strict=True)]
-    with ThreadPoolExecutor(1) as pool:
-        standin = pool.submit(_compile_standin, shop)
-        log = "".join(shop.nvcc(copy, [*flags, "-o", f"{copy}.o"], prelude) for copy in copies)
-        (shop.folder / "standin.o").write_bytes(standin.result())
+    log = "".join(shop.nvcc(copy, [*flags, "-o", f"{copy}.o"], prelude) for copy in copies)
+    (shop.folder / "standin.o").write_bytes(_compile_standin(shop))
     _link(shop, [*(f"{copy}.o" for copy in copies), "standin.o", *openmp])
     return Built(shop.folder / "program", log)
 
 
 def _compile_standin(shop: nvcc.Workshop) -> bytes:
     toolkit = nvcc.toolkit()
-    (shop.folder / "standin").symlink_to(_STANDIN)
 
     def compile_it() -> bytes:
-        command = [str(toolkit.nvcc), "-c", "-O1", "-std=c++17", "standin/runtime.cpp", "-o", "fresh.o"]
+        (shop.folder / "standin").mkdir()
+        for path in _STANDIN.iterdir():  # Copies, since nvcc would follow a link to a source's real path.
+            shutil.copyfile(path, shop.folder / "standin" / path.name)
+        command = [shop.compiler, "-c", "-O1", "-std=c++17", "standin/runtime.cpp", "-o", "fresh.o"]
         code, log = shop.run(command)
         if code:
             raise UnavailableError(f"nvcc can't compile host code here; it needs a g++ that it knows:\n{log}")

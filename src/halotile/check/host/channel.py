@@ -15,10 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halotile.check.compiling import processes
-from halotile.check.limits import Limits, resident_bytes
-from halotile.errors import UnjudgedError
+from halotile.check.limits import Limits, check_printed, resident_bytes
 
-MAX_PRINTED = 64 << 20
 _WINDOW = 4 << 20
 _REQUEST = struct.Struct("16s32Q40Q")
 _ORDER = struct.Struct("5Q")
@@ -95,10 +93,7 @@ class Channel:
         self._limits.clear_line()
         self._pipes[descriptor](data)
         self._printed += len(data)
-        if self._printed > MAX_PRINTED:
-            raise UnjudgedError(
-                f"the program printed over {MAX_PRINTED >> 20} MB; look for an endless loop, or print less"
-            )
+        check_printed(self._printed, "the program")
 
     def _send(self, *words: int) -> None:
         with contextlib.suppress(ConnectionError):

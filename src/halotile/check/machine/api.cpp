@@ -79,11 +79,11 @@ EXPORT void launch_begin(Machine* machine, Program* program, const LaunchConfig*
 }
 
 // The spans in `progress` are valid until the next call.
-EXPORT Status launch_continue(Machine* machine, u64 budget, Progress* progress) {
+EXPORT Status launch_continue(Machine* machine, u64 microseconds, Progress* progress) {
   machine->output.clear();
   Status status;
   try {
-    status = !run_launch(*machine, budget) ? Status::RUNNING : machine->stopped ? Status::STOPPED : Status::FINISHED;
+    status = !run_launch(*machine, microseconds) ? Status::RUNNING : machine->stopped ? Status::STOPPED : Status::FINISHED;
   } catch (const std::bad_alloc&) {
     status = Status::OUT_OF_MEMORY;
   }

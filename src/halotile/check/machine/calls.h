@@ -56,6 +56,7 @@ inline void call(Machine& machine, Thread& thread, const Instruction& in) {
   const Frame caller = thread.frames.back();
   if (thread.frames.size() == MAX_DEPTH || caller.locals + callee->local_bytes > MAX_LOCAL_BYTES) return machine.stop(Event::STACK_OVERFLOW, thread, in);
   push_frame(machine, thread, *callee, Machine::site(thread, in));
+  machine.toll += callee->local_bytes / 32;  // They were cleared.
   for (int i = 0; i < in.count; i++) pass(machine, thread, caller, arguments[i], thread.frames.back(), slots_at(machine, callee->slots)[i]);
 }
 

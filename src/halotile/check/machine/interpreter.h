@@ -217,6 +217,7 @@ inline bool run_thread(Machine& machine, Thread& thread) {
     thread.pc = next - code;
     execute(machine, thread, in);
     if (in.op < Op::BRANCH) continue;
+    executed += std::exchange(machine.toll, 0);
     const bool waits = machine.stopped || !(ready >> thread.lane() & 1);
     if (waits || executed > 100 * TURN) return machine.instructions += executed, waits;
     next = code + thread.pc;

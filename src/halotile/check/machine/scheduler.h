@@ -1,6 +1,8 @@
 // Fair scheduling. Threads of a block take turns. Blocks run one after another, but one that is waiting on
 // memory makes way for the next, up to as many as the GPU would hold at once.
 #pragma once
+#include <chrono>
+
 #include "interpreter.h"
 
 inline std::unique_ptr<Block> build_block(Machine& machine) {
@@ -48,7 +50,6 @@ inline void start_block(Machine& machine) {
       thread.known = nullptr, thread.unfenced.clear(), thread.block_fence = thread.device_fence = {};
       thread.group_lanes = thread.group_time = 0, thread.lane_times = {};
     }
-    push_frame(machine, thread, machine.program->functions.front(), 0);
   }
 }
 
@@ -60,6 +61,8 @@ inline void run_warp(Machine& machine, Block& block, int index) {
     bool polling = false;
     for_each_lane(warp.ready, [&](int lane) {
       Thread& thread = block.threads[index * WARP + lane];
+      // Only now, since clearing a whole block's local arrays in one go can take seconds.
+      if (thread.frames.empty()) push_frame(machine, thread, machine.program->functions.front(), 0);
       if (!machine.stopped && !run_thread(machine, thread) && !thread.should_yield) paused |= 1u << lane;
       else if (thread.should_yield && warp.ready >> lane & 1) polling = true, paused |= 1u << lane;
     });
@@ -70,10 +73,12 @@ inline void run_warp(Machine& machine, Block& block, int index) {
   }
 }
 
-// Runs for about `budget` instructions. Returns whether the launch is over.
-inline bool run_launch(Machine& machine, u64 budget) {
+// Runs for about that long, by the clock, since an instruction's cost has no bound: a block may clear 200 KB of
+// shared memory to run three. Where it pauses has no effect on the order of work. Returns whether the launch is over.
+inline bool run_launch(Machine& machine, u64 microseconds) {
+  using Clock = std::chrono::steady_clock;
   constexpr u64 LONGEST_TURN = 1 << 26;  // For a block that waits in a way that doesn't look like polling.
-  for (const u64 end = machine.instructions + budget; !machine.stopped && machine.instructions < end;) {
+  for (const auto end = Clock::now() + std::chrono::microseconds(microseconds); !machine.stopped && Clock::now() < end;) {
     const bool more_blocks = machine.blocks_started < machine.total_blocks();
     if (machine.resident.empty()) {
       if (!more_blocks) return true;

@@ -5,6 +5,7 @@
 #include "memory.h"
 
 constexpr int MAX_TEXT = 1 << 16;
+constexpr u64 MAX_PRINT = 1 << 18;  // Characters in one printf. session.py quotes it.
 
 inline u64 read_argument(Machine& machine, Thread& thread, const Instruction& in, u64 address, int size) {
   const Place place = locate(machine, thread, in, address, size, 1, false);
@@ -27,7 +28,7 @@ inline std::string read_text(Machine& machine, Thread& thread, const Instruction
 template <typename T> void append_formatted(std::string& output, const std::string& conversion, T value) {
   std::vector<char> piece(std::clamp(std::snprintf(nullptr, 0, conversion.c_str(), value), 0, MAX_TEXT) + 1);
   std::snprintf(piece.data(), piece.size(), conversion.c_str(), value);
-  output += piece.data();
+  output.append(piece.data(), piece.size() - 1);
 }
 
 // Returns the number of arguments. The host's snprintf only ever sees one conversion that was rebuilt here.
@@ -39,7 +40,10 @@ inline int print(Machine& machine, Thread& thread, const Instruction& in) {
     cursor = (cursor + size - 1) / size * size + size, arguments++;
     return read_argument(machine, thread, in, cursor - size, size);
   };
-  for (size_t i = 0; i < format.size(); i++) {
+  const size_t printed_before = machine.output.size();
+  size_t dropped_digits = 0;  // At most: %g works its trailing zeros out, and then leaves them off.
+  const auto characters = [&] { return machine.output.size() - printed_before + dropped_digits; };
+  for (size_t i = 0; i < format.size() && characters() <= MAX_PRINT; i++) {
     if (format[i] != '%') {
       machine.output += format[i];
       continue;
@@ -59,6 +63,7 @@ inline int print(Machine& machine, Thread& thread, const Instruction& in) {
     if (precision >= 0) conversion += "." + std::to_string(precision);
     int bits = 32;
     while (at_one_of("hlzjt")) bits = format[i++] == 'h' ? std::max(bits / 2, 8) : 64;
+    if (at_one_of("gG")) dropped_digits += std::max(precision, 0);
 
     if (at_one_of("di")) append_formatted(machine.output, conversion + "lld", (long long)sign_extend(next(bits == 64 ? 8 : 4), bits));
     else if (at_one_of("uoxX")) append_formatted(machine.output, conversion + "ll" + format[i], (unsigned long long)(next(bits == 64 ? 8 : 4) & low_bits(bits)));
@@ -68,6 +73,8 @@ inline int print(Machine& machine, Thread& thread, const Instruction& in) {
     else if (at_one_of("s")) append_formatted(machine.output, conversion + "s", read_text(machine, thread, in, next(8), precision < 0 ? MAX_TEXT : precision).c_str());
     else machine.output += at_one_of("%") ? "%" : format.substr(start, i + 1 - start);
   }
+  if (characters() > MAX_PRINT) machine.stop(Event::LONG_PRINT, thread, in);
+  machine.toll += format.size() + characters();
   return arguments;
 }
 
@@ -79,6 +86,7 @@ inline void fail_assertion(Machine& machine, Thread& thread, const Instruction& 
 inline u64 heap_allocate(Machine& machine, u64 size) {
   if (size > machine.heap_limit || machine.heap_bytes + size > machine.heap_limit) return 0;
   machine.heap_bytes += size;
+  machine.toll += std::min<u64>(size / 64, 4096);  // Small blocks are cleared, and large ones only mapped.
   u32 slot;
   return machine.create_object(size, nullptr, machine.heap_label, WRITABLE | TRACKED | ON_HEAP, 0, 0, slot)->address;
 }

@@ -124,6 +124,7 @@ struct Machine {
   std::vector<std::string> texts;
   u32 next_serial = 1, heap_label = 0;
   u64 heap_bytes = 0, heap_limit = 0, instructions = 0;
+  u64 toll = 0;  // What a slow instruction has just cost, in instructions. It shortens the thread's turn.
 
   // The launch under way.
   Program* program = nullptr;

@@ -82,7 +82,7 @@ def _finding(event: str, seen: Any, w: Wording) -> Finding | None:
             return w.by(
                 "invalid-pointer", seen, f"{who} frees memory that is freed or not from device malloc"
             )
-        case "UNSUPPORTED" | "STACK_OVERFLOW":
+        case "UNSUPPORTED" | "STACK_OVERFLOW" | "LONG_PRINT":
             return None
     return _bad_access(event, seen, w)
 
