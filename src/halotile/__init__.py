@@ -19,6 +19,7 @@ from halotile.errors import (
 from halotile.ops.depthwise import depthwise_conv1d
 from halotile.ops.elementwise import add, divide, elementwise, multiply, subtract
 from halotile.ops.random_conv import RandomConv2d
+from halotile.runtime import shelter as _shelter
 from halotile.runtime.threads import get_num_threads, set_num_threads
 
 if TYPE_CHECKING:
@@ -56,8 +57,10 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """The larger parts load on first use, to keep ``import halotile`` quick."""
     if name == "emulate":
-        return importlib.import_module("halotile.check.emulation").emulate
-    if name in (*__all__, "sklearn", "torch"):  # Those two need their framework, so a star import skips them.
+        return _shelter.load("halotile.check.emulation").emulate
+    if name in __all__:
+        return _shelter.load(f"halotile.{name}")
+    if name in ("sklearn", "torch"):  # These need their framework, so a star import skips them.
         return importlib.import_module(f"halotile.{name}")
     raise AttributeError(f"module 'halotile' has no attribute {name!r}")
 

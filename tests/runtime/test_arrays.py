@@ -230,3 +230,58 @@ def test_overlap_is_judged_by_elements_on_every_call(device):
     with pytest.raises(ht.ArgumentValueError, match="out shares memory with x"):
         device.call(ht.depthwise_conv1d, shared[:, :4], filters, padding=1, out=shared[:, 3:7])
     assert (device.get(shared)[:, :4] == x[:, :4]).all()
+
+
+@pytest.mark.parametrize("kept", [0, 200])
+def test_freed_storage_is_refused_on_a_repeated_call_too(kept):
+    from halotile.torch import causal_conv1d_fn
+
+    flat, x = torch.randn(100), torch.randn(2, 8, 16)
+    weight = flat[32:64].view(8, 4)
+    calls = [ht.depthwise_conv1d, causal_conv1d_fn, lambda x, weight: ht.add(x[0, :, :4], 1, out=weight)]
+    for call in calls * 2:
+        call(x, weight), call(x, weight)
+    flat.untyped_storage().resize_(kept)
+    for call in calls:
+        with pytest.raises(ht.ArgumentValueError, match="its memory was freed"):
+            call(x, weight)
+
+
+class OnlyCudaInterface:
+    """As in Numba and PyCUDA."""
+
+    def __init__(self, described, owner=None):
+        self.__cuda_array_interface__, self._owner = described, owner
+
+    def __array__(self, *arguments, **options):
+        raise AssertionError("copied to the host")
+
+
+def test_a_cuda_array_interface_never_runs_on_the_cpu():
+    if backends.has_gpu():
+        pytest.skip("the address below is made up")
+    x = OnlyCudaInterface({"shape": (1, 4), "typestr": "<f4", "data": (256, False), "version": 3})
+    with pytest.raises(ht.UnavailableError, match="driver"):
+        ht.add(x, 1)
+
+
+@pytest.mark.gpu
+def test_a_cuda_array_interface_is_read_in_place():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        x, out = cupy.arange(24, dtype="f4").reshape(4, 6).T[::-1], cupy.zeros((6, 4), "f4")
+        wrapped, target = (OnlyCudaInterface(array.__cuda_array_interface__, array) for array in (x, out))
+        result = ht.add(wrapped, 1)
+        assert (cupy.asarray(result) == x + 1).all()
+        assert ht.add(wrapped, 2, out=target) is target
+        assert (out == x + 2).all()
+        assert (ht.add(x, wrapped) == 2 * x).all()
+
+
+@pytest.mark.gpu
+def test_a_torch_operand_reaches_the_per_thread_stream():
+    cupy = pytest.importorskip("cupy")
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream.ptds:
+        torch.cuda._sleep(50_000_000)
+        late = torch.full((64,), 3.0, device="cuda")
+        assert (ht.add(cupy.ones(64, "f4"), late) == 4).all()

@@ -1,8 +1,5 @@
 """Imports, threads, forks and missing parts."""
 
-import subprocess
-import sys
-import textwrap
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -11,18 +8,11 @@ import numpy as np
 import pytest
 from support import backends
 from support.depthwise import assert_matches, operands
+from support.processes import run_python
 
 import halotile as ht
 from halotile.ops.common.indexing import Divisor
-from halotile.runtime import cuda, threads
-
-
-def run_python(code):
-    done = subprocess.run(
-        [sys.executable, "-c", textwrap.dedent(code)], capture_output=True, text=True, timeout=120
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout.strip()
+from halotile.runtime import cores, cuda, threads
 
 
 def test_import_loads_no_heavy_package():
@@ -89,6 +79,48 @@ def test_a_call_after_the_main_thread_has_returned():
 def test_threads_respect_the_affinity():
     code = "import os, halotile as ht; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
     assert run_python(code + "; ht.set_num_threads(8); print(ht.get_num_threads())") == "1"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "expected"),
+    [
+        ("0::/", {"cpu.max": "150000 100000"}, 2),
+        ("0::/", {"cpu.max": "max 100000"}, None),
+        ("0::/pods/one", {"pods/cpu.max": "50000 100000", "pods/one/cpu.max": "400000 100000"}, 1),
+        ("0::/seen/from/the/host", {"cpu.max": "300000 100000"}, 3),
+        ("3:memory:/x\n2:cpu,cpuacct:/", {"cpu,cpuacct/cpu.cfs_quota_us": "400", "cpu,cpuacct/cpu.cfs_period_us": "100"}, 4),
+        ("2:cpu:/", {"cpu/cpu.cfs_quota_us": "-1", "cpu/cpu.cfs_period_us": "100000"}, None),
+    ],
+)  # fmt: skip
+def test_a_containers_cpu_quota_is_read(tmp_path, groups, files, expected):
+    for name, text in {"groups": groups, **files}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    assert cores.quota(tmp_path / "groups", tmp_path) == expected
+
+
+def test_threads_respect_the_quota(monkeypatch):
+    monkeypatch.setattr(cores, "quota", lambda: 1)
+    assert ht.get_num_threads() == 1
+
+
+def test_a_cpu_with_no_extensions():
+    """Conversions of float16 and roundings are then library calls, if they are left to LLVM."""
+    run_python("""
+        import types, numpy as np, halotile as ht
+        from llvmlite import binding
+        binding.get_host_cpu_name = lambda: "x86-64"
+        binding.get_host_cpu_features = lambda: types.SimpleNamespace(flatten=lambda: "+sse2")
+        every = np.arange(1 << 16, dtype="u2").view("f2")
+        np.testing.assert_array_equal(ht.multiply(every, np.float32(1)), every.astype("f4"))
+        wide = np.sort(every.astype("f4"))
+        ties = wide[1:] / 2 + wide[:-1] / 2
+        wide = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65519.99, 65520, 1e38]], dtype="f4")
+        narrowed = ht.elementwise(lambda x: x.astype("float16"))(wide)
+        assert ((narrowed.view("u2") == wide.astype("f2").view("u2")) | np.isnan(wide) & np.isnan(narrowed)).all()
+        np.testing.assert_array_equal(ht.elementwise(lambda x: ht.te.floor(x) + ht.te.round(x))(wide), np.floor(wide) + np.rint(wide))
+        assert (ht.depthwise_conv1d(np.ones((2, 64, 4096), "f2"), np.ones((64, 4), "f2")) == 4).all()
+    """)
 
 
 def test_one_thread_stays_on_the_caller_and_gives_the_same_bits():

@@ -12,13 +12,14 @@ import halotile as ht
 from halotile.ops.signal import gpu, problem
 from halotile.runtime import dtypes, nvrtc
 from halotile.runtime.gpus import find_gpu
+from halotile.runtime.promotion import Promotion
 from halotile.runtime.view import Form
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "correlation"
 
 
 def steps_for(length, taps, mode="valid", dtype=dtypes.FLOAT32, method="auto", normalize=False):
-    options = problem.Options(False, mode, method, None, None, normalize, None, dtypes.promote_like_numpy)
+    options = problem.Options(False, mode, method, None, None, normalize, None, Promotion())
     described, _ = problem.describe(
         options, Form((length,), (1,), dtype, 0), Form((taps,), (1,), dtype, 0), None
     )

@@ -39,7 +39,7 @@ def allowed_error(a, b, dtype):
     return unit * peaks * np.linalg.norm(np.nan_to_num(abs(wide(b)), nan=0, posinf=0))
 
 
-def run(backend, function, a, b, shape, dtype, placement=None, **options):
+def run(backend, function, a, b, shape, dtype, /, placement=None, **options):
     """Into a poisoned `out`, with nothing written beside it."""
     target = arrays.poisoned(shape, dtype, **(placement or {}))
     inputs, result = (backend.put(a), backend.put(b)), backend.put(target)

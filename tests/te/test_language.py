@@ -235,3 +235,15 @@ def test_lower_prints_the_loops():
         "            if i.outer * 4 + i.inner < 7:",
         "                Y[i.outer * 4 + i.inner] = X[i.outer * 4 + i.inner + 1] * 2.0",
     ]
+
+
+def test_constants_are_as_wide_as_the_indices(target):
+    def formula(i):
+        return (te.if_then_else(i < 3, 100_000, -7) * 100_000).astype("int64")
+
+    a = te.placeholder((8,), "int64")
+    out = te.compute(
+        (8,), lambda i: formula(i) + a[te.if_then_else(i < 3, 5, 3) * 10**9 // 10**9 // 5 * 7 % 8]
+    )
+    found = target.run(target.build(out, a), np.arange(8), np.zeros(8, np.int64))
+    assert found.tolist() == [10**10 + 7] * 3 + [-700_000] * 5

@@ -196,3 +196,30 @@ def test_mamba_ssms_entry_points():
 def test_bad_arguments(change, words):
     with pytest.raises(ht.HalotileError, match=words):
         causal_conv1d_fn(**{"x": random(2, 4, 8), "weight": random(4, 3), **change})
+
+
+@each_place
+def test_ids_past_32_bits_stay_distinct(place):
+    ids = torch.tensor([[0, 2**32, 2**32, 0, 2**31, 2**31, -(2**32), 5, 2**32 + 5, 5]])
+    inputs = random(1, 8, 10), random(8, 3), random(8), ids
+    compare(place, causal_conv1d_fn, lambda *given: causal(*given)[0], *inputs)
+
+
+@each_place
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32])
+def test_a_state_keeps_the_range_of_its_own_type(place, dtype):
+    x, weight = (moved(place, t) for t in (torch.ones(1, 8, 2).half(), torch.zeros(8, 4).half()))
+    state, starts = (
+        moved(place, torch.full((1, 8, 3), 2.0**17, dtype=dtype)),
+        moved(place, torch.tensor([0, 2])),
+    )
+    with running(place):
+        lasts = [
+            causal_conv1d_fn(x, weight, None, None, state, True)[1],
+            causal_conv1d_fn(x, weight, None, None, state, True, torch.empty_like(state))[1],
+            packed_causal_conv1d(x, weight, None, starts, state, True)[1],
+        ]
+        assert not causal_conv1d_update(x, state, weight).any()
+    for last in (*lasts, state):
+        assert last.dtype == dtype
+        assert (last.cpu() == torch.tensor([2.0**17, 1, 1])).all()

@@ -13,13 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halotile.errors import DeviceError, UnavailableError
-from halotile.runtime import nvrtc
+from halotile.runtime import nvrtc, shelter
 from halotile.runtime.device import Launch, Runner
 from halotile.runtime.dtypes import BY_NAME
 from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, OLDEST_CAPABILITY, Gpu
 from halotile.runtime.sources import KernelSource
 from halotile.runtime.view import ArrayView, Form, dense_strides
 
+_LEGACY_STREAM = 1  # The other name of stream 0.
 _DRIVER_HINT = "install NVIDIA's driver (580 or later for CUDA 13, 525 or later for CUDA 12)"
 _FORK_HINT = "; CUDA can't be used after a fork, so start workers with the 'spawn' method"
 
@@ -28,7 +29,7 @@ _FORK_HINT = "; CUDA can't be used after a fork, so start workers with the 'spaw
 def driver() -> Any:
     """The initialised driver API."""
     try:
-        from cuda.bindings import driver as api
+        api = shelter.load("cuda.bindings.driver")
     except ImportError as error:
         raise UnavailableError(f"the CUDA bindings are missing: {nvrtc.INSTALL_HINT}") from error
     try:
@@ -54,6 +55,16 @@ def driver_version() -> tuple[int, int]:
     """The newest CUDA version that the driver supports."""
     major, rest = divmod(checked(driver().cuDriverGetVersion()), 1000)
     return major, rest // 10
+
+
+def ordinal_of(pointer: int) -> int:
+    """The GPU that an address belongs to."""
+    api = driver()
+    return int(
+        checked(
+            api.cuPointerGetAttribute(api.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, pointer)
+        )
+    )
 
 
 def query_gpus() -> list[Gpu]:
@@ -136,6 +147,19 @@ class CudaDevice:
     def synchronize(self, stream: int) -> None:
         with self.current():
             checked(driver().cuStreamSynchronize(stream))
+
+    def order(self, earlier: int, later: int) -> None:
+        """Make one stream wait for all that is now queued on another."""
+        if (earlier or _LEGACY_STREAM) == (later or _LEGACY_STREAM):
+            return
+        api = driver()
+        with self.current():
+            event = checked(api.cuEventCreate(api.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+            try:
+                checked(api.cuEventRecord(event, earlier))
+                checked(api.cuStreamWaitEvent(later, event, 0))
+            finally:
+                api.cuEventDestroy(event)
 
     def compile(self, launch: Launch) -> Runner:
         function = self._functions.get(launch.kernel)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime import cuda
+from halotile.runtime import cuda, threads
 from halotile.runtime.device import EMULATOR, Device, Runner
 from halotile.runtime.dtypes import UINT8
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
@@ -70,7 +70,8 @@ class Operation(Generic[Options]):
 
     def call(self, arrays: Sequence[Any], options: Options, out: Any, is_recorded: bool = True) -> Any:
         """A call that looks like an earlier one goes straight to its launch, with no view built."""
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        torch: Any = sys.modules.get("torch")
+        if hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling():
             if self._recorded and out is None and isinstance(arrays[0], torch.Tensor):
                 return self._recorded(arrays, options)
             return torch.compiler.disable(self.call)(arrays, options, out)
@@ -85,7 +86,10 @@ class Operation(Generic[Options]):
             _, _, _, allocate, run, ordinal, stream = repeat
             result, pointer = allocate(arrays[0])
             pointers.append(pointer)
-            run(pointers, 0 if ordinal == CPU else stream(ordinal))
+            if ordinal == CPU:
+                threads.run_holding((arrays, result), run, pointers)
+            else:
+                run(pointers, stream(ordinal))
             return result
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
         if self._recorded and is_recorded and out is None and framework.must_record(arrays):
@@ -154,7 +158,8 @@ class Procedure(Generic[Options]):
         self._shortcuts: dict[Hashable, Shortcut] = {}
 
     def call(self, arrays: Sequence[Any], options: Options) -> None:
-        if (torch := sys.modules.get("torch")) and torch.compiler.is_dynamo_compiling():
+        torch: Any = sys.modules.get("torch")
+        if hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling():
             torch.compiler.disable(self.call)(arrays, options)
             return
         framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
@@ -237,15 +242,18 @@ class Shortcut:
             return False
         for n in self._written:
             framework.mark_written(arrays[n])
-        self.start(framework, arrays[0], pointers)
+        self.start(framework, arrays, pointers)
         return True
 
-    def start(self, framework: Framework, like: Any, pointers: list[int]) -> None:
+    def start(self, framework: Framework, arrays: Sequence[Any], pointers: list[int]) -> None:
         """With no checks, for a caller whose results are new."""
         if self._allocate_scratch:
-            scratch, pointer = self._allocate_scratch(like)  # noqa: RUF059 (it must outlive the launch)
+            scratch, pointer = self._allocate_scratch(arrays[0])  # noqa: RUF059 (it must outlive the launch)
             pointers.append(pointer)
-        self._run(pointers, 0 if self._ordinal == CPU else framework.stream(self._ordinal))
+        if self._ordinal == CPU:
+            threads.run_holding(arrays, self._run, pointers)
+        else:
+            self._run(pointers, framework.stream(self._ordinal))
 
 
 def signature(
@@ -279,12 +287,11 @@ def _run(
             {name: view for name in names if (view := views[name])} for names in (inputs, results)
         )
         with emulator.watch(read, written, scratch) if emulator else contextlib.nullcontext():
-            run(pointers, 0)
+            threads.run_holding((views, scratch), run, pointers)
         return
     stream = framework.stream(ordinal)
-    for array in arrays[1:]:
-        if array is not None and (owner := FRAMEWORK_OF_TYPE[type(array)]).name != framework.name:
-            owner.hand_over(array, stream)
+    for owner in {FRAMEWORK_OF_TYPE[type(array)] for array in arrays if array is not None} - {framework}:
+        cuda.get_device(ordinal).order(owner.stream(ordinal), stream)
     run(pointers, stream)
     if not framework.asynchronous:
         cuda.get_device(ordinal).synchronize(stream)

@@ -97,6 +97,14 @@ class ExportedArray:
     def __repr__(self) -> str:
         return f"<DLPack array of {self.dtype}, shape {self.shape}>"
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        """For Numba and PyCUDA."""
+        form = self._view.form
+        if form.device == CPU or form.dtype is dtypes.BFLOAT16:
+            raise AttributeError("only arrays on a GPU, of NumPy's own types, have __cuda_array_interface__")
+        return self._view.__array_interface__
+
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self._view.form.device
         return (_DL_CPU, 0) if device == CPU else (_DL_CUDA, device)

@@ -77,20 +77,6 @@ def named(given: Any, name: str = "dtype") -> DType:
     return BY_NAME[spelled]
 
 
-def promote_like_numpy(a: DType, b: DType) -> DType:
-    if BFLOAT16 in (a, b):
-        other = b if a is BFLOAT16 else a
-        return BFLOAT16 if other is BFLOAT16 or other.size == 1 else promote_like_numpy(FLOAT32, other)
-    return BY_NAME[np.promote_types(a.storage, b.storage).name]
-
-
-def promote_like_torch(a: DType, b: DType) -> DType:
-    """An integer never widens a float. JAX agrees."""
-    if a.is_inexact != b.is_inexact:
-        return a if a.is_inexact else b
-    return promote_like_numpy(a, b)
-
-
 def decode(stored: NDArray[Any], dtype: DType) -> NDArray[Any]:
     """The values in an array of ``dtype.storage``, in a type that NumPy can compute with."""
     if dtype is BFLOAT16:

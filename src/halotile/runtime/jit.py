@@ -2,27 +2,30 @@
 
 import ctypes
 import functools
-import os
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from halotile.runtime import cache
+from halotile.runtime import cache, shelter
 
 Function = Callable[[Any], int]  # Takes a table of words. ctypes releases the GIL while it runs.
 _PROTOTYPE = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p)
-_LOCK = threading.Lock()
-# A child must not inherit LLVM in the middle of a compile.
-os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 @functools.cache
 def _host() -> tuple[Any, str, str]:
-    from llvmlite import binding
+    def start() -> tuple[Any, str, str]:
+        binding = shelter.load("llvmlite.binding")
+        binding.initialize_native_target()
+        binding.initialize_native_asmprinter()
+        return binding, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
 
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding, binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    return shelter.run_alone(start)
+
+
+def converts_float16() -> bool:
+    """Whether the CPU has instructions for that. Without, LLVM would call a library that is not there."""
+    llvm, _, features = _host()
+    return "+f16c" in features.split(",") or llvm.get_default_triple().startswith(("aarch64", "arm64"))
 
 
 def vector_bytes() -> int:
@@ -48,13 +51,16 @@ def _compile(text: str) -> bytes:
 
 
 def load(text: str, names: Sequence[str]) -> list[Function]:
-    with _LOCK:
-        llvm, cpu, features = _host()
-        code = cache.fetch((text, cpu, features, llvm.llvm_version_info), lambda: _compile(text))
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        functions: list[Any] = [_PROTOTYPE(engine.get_function_address(name)) for name in names]
+    return shelter.run_alone(lambda: _load(text, names))
+
+
+def _load(text: str, names: Sequence[str]) -> list[Function]:
+    llvm, cpu, features = _host()
+    code = cache.fetch((text, cpu, features, llvm.llvm_version_info), lambda: _compile(text))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    functions: list[Any] = [_PROTOTYPE(engine.get_function_address(name)) for name in names]
     for function in functions:
         function.engine = engine  # Which owns the code.
     return functions

@@ -24,6 +24,7 @@ class Form(NamedTuple):
     dtype: DType
     device: int
     misalignment: int = 0  # The address of the first element, modulo VECTOR_BYTES.
+    is_weak: bool = False  # JAX's mark on an array that promotes like a Python number.
 
     @property
     def size(self) -> int:
@@ -60,7 +61,7 @@ class ArrayView:
 
     @property
     def __array_interface__(self) -> dict[str, Any]:
-        shape, strides, dtype, _, _ = self.form
+        shape, strides, dtype = self.form.shape, self.form.strides, self.form.dtype
         return {
             "version": 3,
             "data": (self.pointer, False),

@@ -1,6 +1,7 @@
 """Building a schedule into a function."""
 
 import contextlib
+import contextvars
 import operator
 import statistics
 import time
@@ -80,12 +81,12 @@ class Function:
             for given, own in zip(args, declared, strict=True)
             if not isinstance(own, Buffer)
         ]
-        hidden = EMULATOR.set(None) if self.target == "llvm" else None
-        try:
+        if self.target == "llvm" and EMULATOR.get():
+            context = contextvars.copy_context()
+            context.run(EMULATOR.set, None)
+            context.run(self._procedure.call, arrays, tuple(scalars))
+        else:
             self._procedure.call(arrays, tuple(scalars))
-        finally:
-            if hidden:
-                EMULATOR.reset(hidden)
 
     def time(self, *args: Any) -> float:
         """The median seconds a call, over about a fifth of a second of calls back to back."""

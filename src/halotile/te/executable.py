@@ -4,21 +4,21 @@ import ctypes
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime import jit
+from halotile.runtime import jit, threads
 from halotile.runtime.device import Device, Launch, Runner
 from halotile.runtime.gpus import KNOWN_GPUS
 from halotile.runtime.sources import KernelSource
 from halotile.runtime.steps import Pointer, Steps
-from halotile.runtime.threads import get_num_threads, parallel_for
 from halotile.runtime.view import Form
 from halotile.te import indices, loops, nodes, printing
-from halotile.te.loops import Kernel, Program
-from halotile.te.nodes import Node
+from halotile.te.loops import Program
+from halotile.te.nodes import INDEX, Node
 from halotile.te.proof import limits, prove
 from halotile.te.targets import cuda_source, llvm_source
 from halotile.te.targets.addressing import Addressing, packing_of
@@ -27,6 +27,7 @@ Sizes = Mapping[Node, int]
 _ROOMIEST_GPU = max(KNOWN_GPUS.values(), key=lambda gpu: gpu.shared_per_sm)
 _STEPS_PER_TASK = 1 << 16  # Below this, waking a thread costs more than it saves.
 _TASKS_PER_THREAD = 4
+_BRIEF_OPERATIONS = 1 << 26  # Under a tenth of a second, which Ctrl-C can wait for.
 
 
 class Executable:
@@ -47,6 +48,7 @@ class Executable:
             lambda values: prove(program, dict(zip(program.sizes, values, strict=True)))
         )
         self._cuda, self._llvm = functools.cache(self._print_cuda), functools.cache(self._compile_llvm)
+        self._weigh = functools.cache(_operations)
 
     @property
     def source(self) -> str:
@@ -124,12 +126,18 @@ class Executable:
             *(sizes[size] for size in program.sizes),
             *(forms[n].strides[axis] for n, axis in addressing.given),
         ]
-        work = [
-            (function, _boxes(kernel, sizes))
+        kernels = [
+            _CpuKernel(
+                function,
+                [indices.evaluate(extent, sizes) for extent in llvm_source.parallel_loops(kernel).values()],
+                _total(kernel.body, sizes, lambda store: 1),
+            )
             for function, kernel in zip(functions, program.kernels, strict=True)
         ]
         temporaries = [limits.buffer_bytes(buffer, sizes) for buffer in program.temporaries]
-        return functools.partial(_run_on_cpu, work, temporaries, words), 0
+        run = functools.partial(_run_on_cpu, kernels, temporaries, words)
+        work = sum(_total(kernel.body, sizes, self._weigh) for kernel in program.kernels)
+        return (threads.stoppable(run) if work > _BRIEF_OPERATIONS else run), 0
 
     def _print_cuda(
         self,
@@ -178,39 +186,49 @@ class Executable:
         return steps.bind(device), steps.reserved
 
 
-def _boxes(kernel: Kernel, sizes: Sizes) -> tuple[list[int], int]:
-    """The extents of the parallel loops, and about how many stores the kernel makes."""
+class _CpuKernel(NamedTuple):
+    function: jit.Function
+    extents: list[int]  # Of its parallel loops.
+    stores: int
 
-    def stores(body: loops.Body) -> int:
-        return sum(
-            stores(s.body) * (indices.evaluate(s.extent, sizes) if isinstance(s, loops.Loop) else 1)
-            if hasattr(s, "body")
-            else 1
-            for s in body
-        )
 
-    return [
-        indices.evaluate(extent, sizes) for extent in llvm_source.parallel_loops(kernel).values()
-    ], stores(kernel.body)
+def _total(body: loops.Body, sizes: Sizes, weigh: Callable[[loops.Store], int]) -> int:
+    """The sum of a weight over every store that runs, as if no guard failed."""
+    total = 0
+    for s in body:
+        if isinstance(s, loops.Store):
+            total += weigh(s)
+        else:
+            steps = indices.evaluate(s.extent, sizes) if isinstance(s, loops.Loop) else 1
+            total += steps * _total(getattr(s, "body", ()), sizes, weigh)
+    return total
+
+
+def _operations(store: loops.Store) -> int:
+    """Roughly, in additions. A library function costs some dozens."""
+    return sum(32 if node.op == "call" else 1 for node in nodes.walk(store.value) if node.dtype is not INDEX)
 
 
 def _run_on_cpu(
-    work: list[tuple[jit.Function, tuple[list[int], int]]], temporaries: list[int], words: list[int],
-    pointers: Sequence[int], stream: int,
-) -> None:  # fmt: skip
+    kernels: list[_CpuKernel], temporaries: list[int], words: list[int], pointers: Sequence[int], stream: int
+) -> None:
     held = [np.empty(size, np.uint8) for size in temporaries]
     common = [*pointers, *(array.ctypes.data for array in held), *words]
-    for function, (extents, steps) in work:
-        threads, shares = get_num_threads(), []
-        wanted = max(min(threads * _TASKS_PER_THREAD, steps // _STEPS_PER_TASK), 1) if threads > 1 else 1
+    for function, extents, stores in kernels:
+        count, shares = threads.get_num_threads(), []
+        wanted = max(min(count * _TASKS_PER_THREAD, stores // _STEPS_PER_TASK), 1) if count > 1 else 1
         for extent in extents:
-            count = max(min(extent, wanted), 1)
-            shares.append([(extent * n // count, extent * (n + 1) // count) for n in range(count)])
-            wanted = math.ceil(wanted / count)
-        tables = [[*common, *itertools.chain(*box)] for box in itertools.product(*shares)]
-        parallel_for(len(tables), functools.partial(_run_task, function, tables))
+            parts = max(min(extent, wanted), 1)
+            shares.append([(extent * n // parts, extent * (n + 1) // parts) for n in range(parts)])
+            wanted = math.ceil(wanted / parts)
+        boxes = [list(itertools.chain(*box)) for box in itertools.product(*shares)]
+        threads.parallel_for(len(boxes), functools.partial(_run_task, function, common, boxes, held))
 
 
-def _run_task(function: jit.Function, tables: list[list[int]], index: int) -> None:
-    if function((ctypes.c_int64 * len(tables[index]))(*tables[index])):
+def _run_task(
+    function: jit.Function, common: list[int], boxes: list[list[int]], held: object, index: int
+) -> None:
+    """``held`` is memory that must outlive the task."""
+    table = [*common, threads.stop_flag(), *boxes[index]]
+    if function((ctypes.c_int64 * len(table))(*table)):
         raise MemoryError("a schedule's private buffer could not be allocated")

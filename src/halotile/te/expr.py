@@ -10,15 +10,56 @@ import numpy as np
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import dtypes
 from halotile.runtime.dtypes import BOOL, FLOAT32, INT32, DType
+from halotile.runtime.promotion import Strength, floats_first, limits
 from halotile.te import indices, nodes, printing
 from halotile.te.nodes import INDEX, Node, constant, make
 
 
-class Rules(NamedTuple):
-    """How types mix. Elementwise functions are traced under their arrays' framework's rules."""
+class Pair(NamedTuple):
+    """Two operands in the type that an operation on them has."""
 
-    promote: Callable[[DType, DType], DType] = dtypes.promote_like_torch
-    default_float: DType = FLOAT32
+    left: Node
+    right: Node
+    strength: Strength = Strength.ARRAY
+
+
+class Rules:
+    """How types mix in te. An elementwise function is traced under rules of its arrays' framework."""
+
+    def number(self, given: Any) -> "Expr":
+        """One that stands alone."""
+        return Expr(constant_of(given))
+
+    def as_float(self, given: "Expr") -> "Expr":
+        return given if given._node.dtype.is_inexact else Expr(convert(given._node, FLOAT32))
+
+    def pair(self, op: str, a: Any, b: Any) -> Pair:
+        """A Python number takes the type of what stands beside it, as far as its kind allows."""
+        if op == "div":  # So that a divisor need not fit an integer type.
+            a, b = (float(given) if type(given) is int else given for given in (a, b))
+        if isinstance(a, Expr) or not isinstance(b, Expr):
+            left = node_of(a)
+            right = b._node if isinstance(b, Expr) else constant_of(b, left.dtype)
+        else:
+            left, right = constant_of(a, b._node.dtype), b._node
+        common = left.dtype
+        if left.dtype is not right.dtype:
+            common = floats_first(*(INT32 if node.dtype is INDEX else node.dtype for node in (left, right)))
+        if common is INDEX and op in ("and", "or", "xor"):
+            common = INT32
+        left, right = convert(left, common), convert(right, common)
+        if op in ("div", "pow") and not common.is_inexact:
+            return Pair(convert(left, FLOAT32), convert(right, FLOAT32))
+        return Pair(left, right)
+
+    def compare(self, op: str, a: Any, b: Any) -> "Expr":
+        left, right, strength = self.pair(op, a, b)
+        # The casts round 16-bit floats, so that a stored 0.1 equals 0.1.
+        return Expr(nodes.compare(op, nodes.cast(left, left.dtype), nodes.cast(right, right.dtype)), strength)
+
+    def choose(self, condition: "Expr", a: Any, b: Any) -> "Expr":
+        left, right, strength = self.pair("select", a, b)
+        return Expr(make("select", left.dtype, condition._node, left, right), strength)
 
 
 RULES = ContextVar("rules", default=Rules())  # noqa: B039
@@ -42,8 +83,8 @@ class Expr:
 
     __array_ufunc__ = None  # So that np.float32(2) * expr comes here.
 
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, strength: Strength = Strength.ARRAY) -> None:
+        self._node, self._strength = node, strength
 
     @property
     def dtype(self) -> str:
@@ -85,7 +126,8 @@ class Expr:
         return hash(self._node.value if self._node.op == "const" else self._node)
 
     def __neg__(self) -> "Expr":
-        return Expr(make("neg", self._node.dtype, self._node)) if self._node.dtype.is_inexact else 0 - self
+        node = self._node
+        return Expr(make("neg", node.dtype, node), self._strength) if node.dtype.is_inexact else 0 - self
 
     def __pos__(self) -> "Expr":
         return self
@@ -102,7 +144,7 @@ class Expr:
         return _shifted("floordiv", self, bits)
 
     def __invert__(self) -> "Expr":
-        return Expr(make("not", BOOL, self._node)) if self._node.dtype is BOOL else -self - 1
+        return Expr(make("not", BOOL, self._node), self._strength) if self._node.dtype is BOOL else -self - 1
 
     def __index__(self) -> int:
         if self._node.op != "const" or self._node.dtype.is_inexact:
@@ -137,25 +179,33 @@ def _shifted(op: str, value: Expr, bits: Any) -> Expr:
     return binary(op, value, 1 << int(bits))
 
 
-def node_of(given: Operand, beside: DType = INDEX) -> Node:
-    """A Python number takes the type of what stands beside it, as far as its kind allows."""
-    if isinstance(given, Expr):
-        return given._node
-    if isinstance(given, np.floating) and type(given) is not np.float64:
-        return constant(float(given), dtypes.named(given.dtype))
+def expression(given: Operand) -> Expr:
+    return given if isinstance(given, Expr) else RULES.get().number(given)
+
+
+def node_of(given: Operand) -> Node:
+    return expression(given)._node
+
+
+def check_number(given: object) -> None:
     if not isinstance(given, numbers.Real | np.bool_):
         raise ArgumentTypeError(
             f"a {type(given).__name__} can't be part of an expression; use a number or index it"
         )
+
+
+def constant_of(given: Any, beside: DType = INDEX) -> Node:
+    check_number(given)
+    if isinstance(given, np.floating) and type(given) is not np.float64:
+        return constant(float(given), dtypes.named(given.dtype))
     if beside.is_inexact:
         return constant(float(given), beside)
     if not isinstance(given, numbers.Integral | np.bool_):
-        return constant(float(given), RULES.get().default_float)
+        return constant(float(given), FLOAT32)
     if isinstance(given, bool | np.bool_):
         return constant(int(given), BOOL)
     dtype = dtypes.INT64 if beside is BOOL else beside
-    limits = np.iinfo(np.int64 if dtype is INDEX else dtype.storage)
-    if not limits.min <= int(given) <= limits.max:
+    if int(given) not in limits(dtypes.INT64 if dtype is INDEX else dtype):
         raise ArgumentValueError(f"the number {given} does not fit {dtype}; convert the other operand first")
     return constant(int(given), dtype)
 
@@ -167,66 +217,48 @@ def convert(node: Node, dtype: DType) -> Node:
     return constant(node.value, dtype) if is_kept else nodes.cast(node, dtype)
 
 
-def alike(a: Operand, b: Operand) -> tuple[Node, Node]:
-    if isinstance(a, Expr) or not isinstance(b, Expr):
-        left = node_of(a)
-        right = node_of(b, left.dtype)
-    else:
-        right = node_of(b)
-        left = node_of(a, right.dtype)
-    if left.dtype is right.dtype:
-        return left, right
-    common = RULES.get().promote(*(INT32 if node.dtype is INDEX else node.dtype for node in (left, right)))
-    return convert(left, common), convert(right, common)
-
-
-def as_float(node: Node) -> Node:
-    return node if node.dtype.is_inexact else convert(node, RULES.get().default_float)
+def as_float(given: Operand) -> Expr:
+    return RULES.get().as_float(expression(given))
 
 
 def binary(op: str, a: Operand, b: Operand) -> Expr:
     if op == "pow" and type(b) is int and b >= 0 and (b <= 8 or not node_of(a).dtype.is_inexact):
-        return _whole_power(Expr(node_of(a)), b)
-    if op == "div":  # So that a divisor need not fit an integer type.
-        a, b = (float(given) if type(given) is int else given for given in (a, b))
-    left, right = alike(a, b)
+        return _whole_power(expression(a), b)
     if op in nodes.COMPARISONS:
-        # The casts round 16-bit floats, so that a stored 0.1 equals 0.1.
-        return Expr(nodes.compare(op, nodes.cast(left, left.dtype), nodes.cast(right, right.dtype)))
-    if op in ("div", "pow"):
-        left, right = as_float(left), as_float(right)
-        return Expr(
-            make("div", left.dtype, left, right)
-            if op == "div"
-            else make("call", left.dtype, left, right, value=op)
-        )
+        return RULES.get().compare(op, a, b)
+    left, right, strength = RULES.get().pair(op, a, b)
+    return Expr(_operation(op, left, right), strength)
+
+
+def _operation(op: str, left: Node, right: Node) -> Node:
     dtype = left.dtype
+    if op == "pow":
+        return make("call", dtype, left, right, value=op)
     if op in ("and", "or", "xor"):
         if dtype.is_inexact:
             raise ArgumentTypeError(
                 f"&, | and ^ take conditions or integers, not {dtype}; bracket comparisons"
             )
-        dtype = INT32 if dtype is INDEX else dtype
-        return Expr(make(op, dtype, convert(left, dtype), convert(right, dtype)))
+        return make(op, dtype, left, right)
     if dtype is BOOL:
         logical = {"add": "or", "max": "or", "mul": "and", "min": "and"}
         if op not in logical:
             raise ArgumentTypeError("booleans can't be subtracted or divided; convert one to an integer type")
-        return Expr(make(logical[op], BOOL, left, right))
+        return make(logical[op], BOOL, left, right)
     if dtype.is_inexact and op in ("floordiv", "mod"):
         return _divide_floats(op, left, right)
     made = make(op, dtype, left, right)
-    return Expr(indices.simplify(made) if dtype is INDEX and left.op == right.op == "const" else made)
+    return indices.simplify(made) if dtype is INDEX and left.op == right.op == "const" else made
 
 
 def _whole_power(base: Expr, exponent: int) -> Expr:
     if exponent < 2:
-        return base if exponent else Expr(constant(1, base._node.dtype))
+        return base if exponent else Expr(constant(1, base._node.dtype), base._strength)
     half = _whole_power(base, exponent // 2)
     return half * half * base if exponent % 2 else half * half
 
 
-def _divide_floats(op: str, a: Node, b: Node) -> Expr:
+def _divide_floats(op: str, a: Node, b: Node) -> Node:
     """As in Python and NumPy, from the exact remainder.
 
     ``a - floor(a / b) * b`` can miss by a whole divisor.
@@ -236,18 +268,18 @@ def _divide_floats(op: str, a: Node, b: Node) -> Expr:
     signs_differ = make("xor", BOOL, nodes.compare("lt", rest, zero), nodes.compare("lt", b, zero))
     is_short = make("and", BOOL, nodes.compare("ne", rest, zero), signs_differ)
     if op == "mod":
-        return Expr(make("select", dtype, is_short, make("add", dtype, rest, b), rest))
-    whole = math_call("rint", (Expr(a) - Expr(rest)) / Expr(b)) - Expr(nodes.cast(is_short, dtype))
-    return Expr(make("select", dtype, nodes.compare("eq", b, zero), make("div", dtype, a, b), whole._node))
+        return make("select", dtype, is_short, make("add", dtype, rest, b), rest)
+    nearest = make("call", dtype, make("div", dtype, make("sub", dtype, a, rest), b), value="rint")
+    whole = make("sub", dtype, nearest, nodes.cast(is_short, dtype))
+    return make("select", dtype, nodes.compare("eq", b, zero), make("div", dtype, a, b), whole)
 
 
 def math_call(name: str, x: Operand) -> Expr:
     if name in ("floor", "ceil", "trunc", "rint") and not node_of(x).dtype.is_inexact:
-        return Expr(node_of(x))
-    node = as_float(node_of(x))
-    return Expr(make("call", node.dtype, node, value=name))
+        return expression(x)
+    x = as_float(x)
+    return Expr(make("call", x._node.dtype, x._node, value=name), x._strength)
 
 
-def condition_of(given: Operand) -> Node:
-    node = node_of(given)
-    return node if node.dtype is BOOL else node_of(binary("ne", given, 0))
+def condition_of(given: Operand) -> Expr:
+    return expression(given) if node_of(given).dtype is BOOL else binary("ne", given, 0)

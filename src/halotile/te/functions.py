@@ -9,12 +9,14 @@ from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime.dtypes import BOOL, INT32, DType
 from halotile.te import nodes
 from halotile.te.expr import (
+    RULES,
     Expr,
     Operand,
-    alike,
     as_float,
     binary,
     condition_of,
+    constant_of,
+    expression,
     math_call,
     node_of,
     value_type,
@@ -40,11 +42,11 @@ def rsqrt(x: Operand) -> Expr:
 
 
 def sigmoid(x: Operand) -> Expr:
-    return 1 / (1 + exp(-Expr(as_float(node_of(x)))))
+    return 1 / (1 + exp(-as_float(x)))
 
 
 def abs(x: Operand) -> Expr:
-    return builtins.abs(Expr(node_of(x)))
+    return builtins.abs(expression(x))
 
 
 def power(x: Operand, y: Operand) -> Expr:
@@ -66,14 +68,15 @@ def floormod(a: Operand, b: Operand) -> Expr:
 indexdiv, indexmod = floordiv, floormod
 
 
-def const(value: float, dtype: Any = None) -> Expr:
-    wanted = INDEX if dtype is None else value_type(dtype)
-    node = node_of(value, wanted)
-    return Expr(node if dtype is None else nodes.cast(node, wanted))
+def const(value: Operand, dtype: Any = None) -> Expr:
+    if dtype is None:
+        return expression(value)
+    wanted = value_type(dtype)
+    return Expr(nodes.cast(value._node if isinstance(value, Expr) else constant_of(value, wanted), wanted))
 
 
 def cast(x: Operand, dtype: Any) -> Expr:
-    return Expr(node_of(x)).astype(dtype)
+    return expression(x).astype(dtype)
 
 
 def min_value(dtype: Any) -> Expr:
@@ -86,14 +89,13 @@ def max_value(dtype: Any) -> Expr:
 
 def if_then_else(cond: Operand, t: Operand, f: Operand) -> Expr:
     """Only the chosen side is evaluated, so the other may index out of bounds."""
-    chosen, otherwise = alike(t, f)
-    return Expr(make("select", chosen.dtype, condition_of(cond), chosen, otherwise))
+    return RULES.get().choose(condition_of(cond), t, f)
 
 
 def _joined(op: str, conditions: Sequence[Operand]) -> Expr:
     if not conditions:
         raise ArgumentValueError("te.all and te.any need at least one condition")
-    return Expr(functools.reduce(lambda a, b: make(op, BOOL, a, b), map(condition_of, conditions)))
+    return functools.reduce(functools.partial(binary, op), map(condition_of, conditions))
 
 
 def all(*conditions: Operand) -> Expr:
@@ -114,7 +116,7 @@ def _reduce(op: str, expr: Operand, axis: Any, where: Operand) -> Expr:
     dtype: DType = INT32 if term.dtype in (INDEX, BOOL) else term.dtype
     term = term if term.dtype is dtype else nodes.cast(term, dtype)
     if where is not None:
-        term = make("select", dtype, condition_of(where), term, identity_of(op, dtype))
+        term = make("select", dtype, condition_of(where)._node, term, identity_of(op, dtype))
     return Expr(make("reduce", dtype, term, value=Reduction(op, axes)))
 
 

@@ -1,6 +1,8 @@
 """Expressions as the compiler sees them. Equal ones are one object, so they compare and hash by identity."""
 
 import math
+import os
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -30,11 +32,23 @@ class Symbol(NamedTuple):
 
 
 _MADE: "weakref.WeakValueDictionary[object, Node]" = weakref.WeakValueDictionary()
+_MAKING = threading.RLock()  # Or two threads could each make their own of one expression.
+
+
+def _renew_lock() -> None:
+    global _MAKING
+    _MAKING = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_lock)
 
 
 def make(op: str, dtype: DType, *args: Node, value: Any = None) -> Node:
     key = op, dtype, args, repr(value) if op == "const" else value  # 0.0 is not -0.0, and a NaN is itself.
-    return _MADE.get(key) or _MADE.setdefault(key, Node(op, dtype, args, value))
+    if node := _MADE.get(key):
+        return node
+    with _MAKING:
+        return _MADE.setdefault(key, Node(op, dtype, args, value))
 
 
 def constant(value: float, dtype: DType = INDEX) -> Node:

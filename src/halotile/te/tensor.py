@@ -1,5 +1,6 @@
 """What to compute: tensors, their axes and their definitions."""
 
+import contextvars
 import inspect
 import math
 from collections.abc import Callable, Sequence
@@ -192,11 +193,9 @@ def compute(shape: Any, fcompute: Callable[..., Operand], name: str = "compute",
     if len(names) != len(sizes):
         raise ArgumentValueError(f"{name} has {len(sizes)} axes, and its function takes {len(names)} indices")
     axes = [IterVar(axis, size) for axis, size in zip(names, sizes, strict=True)]
-    outer = IS_DEFINING.set(True)
-    try:
-        body = node_of(fcompute(*(axis.var for axis in axes)))
-    finally:
-        IS_DEFINING.reset(outer)
+    context = contextvars.copy_context()  # A copy needs no undoing, which Ctrl-C could skip.
+    context.run(IS_DEFINING.set, True)
+    body = node_of(context.run(fcompute, *(axis.var for axis in axes)))
     return define(name, axes, nodes.cast(body, INT32) if body.dtype is INDEX else body)
 
 

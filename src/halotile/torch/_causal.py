@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime.frameworks.torch import check_storage
 from halotile.torch import _eager, _library
 from halotile.torch._layout import from_canonical, to_canonical
 
@@ -32,6 +33,8 @@ def check(name: str, given: Any, x: Any, shape: tuple[Any, ...], is_index: bool 
         raise ArgumentValueError(
             f"{name} has shape {tuple(given.shape)}; it must be ({', '.join(map(str, shape))})"
         )
+    if not torch.compiler.is_compiling() and type(given) in (Tensor, torch.nn.Parameter):
+        check_storage(given, name)
     if given.device != x.device:
         raise ArgumentValueError(
             f"{name} is on {given.device} but x is on {x.device}; move them to one device"
@@ -59,7 +62,18 @@ def checked_ids(seq_idx: Tensor | None, x: Tensor) -> Tensor | None:
     if seq_idx is None:
         return None
     check("seq_idx", seq_idx, x, (x.shape[0], x.shape[2]), is_index=True)
-    return seq_idx.to(torch.int32)
+    if seq_idx.dtype is torch.int32:
+        return seq_idx
+    # Kernels read 32 bits. An id's rank within its row fits those, and is equal where the id is.
+    seq_idx = seq_idx.contiguous()
+    ranks = torch.searchsorted(seq_idx.sort().values, seq_idx, out_int32=True)
+    return ranks.masked_fill(seq_idx < 0, -1)
+
+
+def _state_type(x: Tensor, earlier: Tensor | None) -> torch.dtype:
+    """A final state may hold some of the earlier one, whose values can lie beyond the range of x."""
+    is_wider = earlier is not None and torch.finfo(earlier.dtype).tiny < torch.finfo(x.dtype).tiny
+    return earlier.dtype if earlier is not None and is_wider else x.dtype
 
 
 def causal_conv1d_fn(
@@ -92,13 +106,12 @@ def causal_conv1d_fn(
         y = _library.convolve(x, weight, bias, seq_idx, initial_states, None, *settings)
     if not return_final_states:
         return y
+    dtype = _state_type(x, initial_states)
     if x.shape[2] < reach:
-        x = torch.cat(
-            [x.new_zeros(*x.shape[:2], reach) if initial_states is None else initial_states.to(x.dtype), x], 2
-        )
+        x = torch.cat([x.new_zeros(*x.shape[:2], reach) if initial_states is None else initial_states, x], 2)
     last = x[..., x.shape[2] - reach :]
     if final_states_out is None:
-        return y, last.transpose(1, 2).clone(memory_format=torch.contiguous_format).transpose(1, 2)
+        return y, last.mT.to(dtype, copy=True, memory_format=torch.contiguous_format).mT
     return y, final_states_out.copy_(last)
 
 
@@ -159,8 +172,8 @@ def last_tokens(x: Tensor, cu_seqlens: Tensor, count: int, earlier: Tensor | Non
     before: Any = 0
     if earlier is not None:
         slots = (at - ends[:-1] + count).clamp(0, max(count - 1, 0))
-        before = earlier.transpose(1, 2).gather(1, slots[..., None].expand_as(own)).to(x.dtype)
-    return torch.where((at >= ends[:-1])[..., None], own, before).transpose(1, 2)
+        before = earlier.transpose(1, 2).gather(1, slots[..., None].expand_as(own))
+    return torch.where((at >= ends[:-1])[..., None], own, before).to(_state_type(x, earlier)).transpose(1, 2)
 
 
 def _can_look_at(tensor: Tensor) -> bool:

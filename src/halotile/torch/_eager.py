@@ -86,7 +86,7 @@ class _Convolution(torch.autograd.Function):  # type: ignore[misc]
             dx, dweight = x.new_empty_strided(x.shape, known[0]), weight.new_empty(weight.shape)
             dbias = None if bias is None else bias.new_empty(bias.shape)
             pointers += dx.data_ptr(), dweight.data_ptr(), 0 if dbias is None else dbias.data_ptr()
-            known[1].start(_TORCH, x, pointers)
+            known[1].start(_TORCH, (x,), pointers)
             return dx, dweight, dbias, None
 
         own, given, settings = (

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 from halotile.errors import ArgumentTypeError
-from halotile.ops.depthwise import cpu_small, gpu
-from halotile.ops.depthwise.problem import Options, Padding, describe
-from halotile.runtime.device import Device
+from halotile.ops.depthwise import cpu_margins, cpu_small, gpu
+from halotile.ops.depthwise.problem import Options, Padding, Problem, describe
+from halotile.runtime import shelter
+from halotile.runtime.device import Device, Runner
 from halotile.runtime.dispatch import Operation, Plan, do_nothing
 from halotile.runtime.view import Form
 
@@ -82,11 +83,14 @@ def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, devi
         return Plan(result, do_nothing)
     if device:
         return Plan(result, device.compile(gpu.choose_launch(problem, device.gpu)))
-    if cpu_small.suits(problem):
-        return Plan(result, cpu_small.prepare(problem))
-    from halotile.ops.depthwise import cpu  # It brings the schedule compiler, which takes a moment to load.
+    return Plan(result, cpu_margins.prepare(problem, _prepare_on_cpu))
 
-    return Plan(result, cpu.prepare(problem))
+
+def _prepare_on_cpu(problem: Problem) -> Runner:
+    if cpu_small.suits(problem):
+        return cpu_small.prepare(problem)
+    # It brings the schedule compiler, which takes a moment to load.
+    return shelter.load("halotile.ops.depthwise.cpu").prepare(problem)  # type: ignore[no-any-return]
 
 
 def _recorded(arrays: Sequence[Any], options: Options) -> Any:

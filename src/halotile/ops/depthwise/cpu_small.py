@@ -15,7 +15,7 @@ _PRODUCTS_WORTH_A_COMPILE = 1 << 18
 
 
 def suits(p: Problem) -> bool:
-    return p.y.size * p.taps < _PRODUCTS_WORTH_A_COMPILE or p.x.size == 0
+    return p.y.size * p.taps < _PRODUCTS_WORTH_A_COMPILE
 
 
 def prepare(p: Problem) -> Runner:

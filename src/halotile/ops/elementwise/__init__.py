@@ -9,37 +9,56 @@ from typing import Any
 
 import numpy as np
 
-from halotile.errors import ArgumentTypeError
+from halotile.errors import ArgumentTypeError, HalotileError
+from halotile.ops.elementwise.captured import Captured
+from halotile.runtime import shelter
 from halotile.runtime.device import Device
 from halotile.runtime.dispatch import Operation, Plan
-from halotile.runtime.dtypes import DType
-from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
+from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
+from halotile.runtime.promotion import Promotion
 from halotile.runtime.steps import plan_on
 from halotile.runtime.view import Form
 
 _MAX_OPERANDS = 16
 # For each operand: None for an array, or a number with its type and spelling, which tell 0.0 from 0 and -0.0.
 Numbers = tuple[tuple[Any, type, str] | None, ...]
-Options = tuple[Framework, Numbers, DType]  # The last is the framework's default float, which may change.
+Options = tuple[Promotion, Numbers]
 
 
 class _Elementwise:
+    _captured: Captured | None = None  # From the first call on.
+
     def __init__(self, function: Callable[..., Any], names: Sequence[str] | None) -> None:
         self._function, self._names = function, names
         self._operations: dict[tuple[bool, ...], Operation[Options]] = {}
         self._traces: dict[Any, Any] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_operations": {}, "_traces": {}, "_captured": None}
+
     def __call__(self, *operands: Any, out: Any = None) -> Any:
         is_array = tuple([not isinstance(given, numbers.Number | np.bool_) for given in operands])
         if operands and True not in is_array:
             return self(np.asarray(operands[0]), *operands[1:], out=out)
+        if self._captured and not self._captured.are_unchanged():
+            self._forget_if_changed()
         operation = self._operations.get(is_array) or self._new_operation(is_array)
         arrays = [given for given, flag in zip(operands, is_array, strict=True) if flag]
         given = tuple(
             [None if flag else (n, type(n), repr(n)) for n, flag in zip(operands, is_array, strict=True)]
         )
-        framework = FRAMEWORK_OF_TYPE[type(arrays[0])]
-        return operation.call(arrays, (framework, given, framework.default_float()), out)
+        return operation.call(arrays, (FRAMEWORK_OF_TYPE[type(arrays[0])].promotion(), given), out)
+
+    def _forget_if_changed(self) -> None:
+        """A result must not depend on what the function did at an earlier call."""
+        trace, captured = shelter.load("halotile.ops.elementwise.tracing").trace, Captured(self._function)
+        try:
+            is_same = all(trace(self._function, *key) == old for key, old in list(self._traces.items()))
+        except HalotileError:  # Perhaps only for the types of another call.
+            is_same = False
+        if not is_same:
+            self._operations, self._traces = {}, {}
+        self._captured = captured
 
     def _new_operation(self, is_array: tuple[bool, ...]) -> Operation[Options]:
         try:
@@ -54,6 +73,7 @@ class _Elementwise:
             )
         names = self._names or [f"operand {n}" for n in range(len(is_array))]
         arrays = [name for name, flag in zip(names, is_array, strict=True) if flag]
+        self._captured = self._captured or Captured(self._function)
         planner = functools.partial(self._plan, names)
         return self._operations.setdefault(is_array, Operation(arrays, planner, in_place=True))
 
@@ -66,8 +86,7 @@ class _Elementwise:
         device: Device | None,
     ) -> Plan:
         # These bring the schedule compiler's expressions, which `import halotile` should not wait for.
-        from halotile.ops.elementwise import cpu, gpu, problem
-
+        cpu, gpu, problem = (shelter.load(f"{__name__}.{name}") for name in ("cpu", "gpu", "problem"))
         arrays = iter(forms)
         operands = [next(arrays) if number is None else number[0] for number in options[1]]
         described, result = problem.describe(self._function, self._traces, options[0], names, operands, out)
@@ -77,8 +96,9 @@ class _Elementwise:
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:
     """Make one fused kernel of a function of numbers. The result is called like ``add``, with ``out=`` too.
 
-    The function is traced once for each mix of types, with the expressions of ``halotile.te``: it may use
-    operators and te's functions, and ``te.if_then_else`` in place of ``if``.
+    The function is traced with the expressions of ``halotile.te``: it may use operators and te's functions,
+    and ``te.if_then_else`` in place of ``if``. A value that it takes from around it counts as it is at the
+    time of each call.
     """
     if not callable(function):
         raise ArgumentTypeError(f"function={function!r} must be callable, such as lambda a, b: a * b + 1")

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from halotile import te
-from halotile.ops.elementwise.problem import Operand, Problem, Trace, turning_axis
+from halotile.ops.elementwise import by_numpy
+from halotile.ops.elementwise.problem import Operand, Problem, turning_axis
+from halotile.ops.elementwise.tracing import Formula
 from halotile.runtime import dtypes, jit
 from halotile.runtime.device import Runner
 from halotile.runtime.view import CPU, ArrayView, Form
@@ -16,27 +17,22 @@ from halotile.te import expr, nodes
 from halotile.te.building import within_depth
 from halotile.te.executable import Executable
 from halotile.te.lowering import lower_program
-from halotile.te.nodes import Node
 
 _ELEMENTS_WORTH_A_COMPILE = 1 << 15
 _CHUNK, _SIDE = 1 << 14, 64
-_NUMPY: dict[str, Callable[..., Any]] = {
-    "add": np.add, "sub": np.subtract, "mul": np.multiply, "div": np.divide, "floordiv": np.floor_divide,
-    "mod": np.mod, "min": np.minimum, "max": np.maximum, "neg": np.negative, "lt": np.less,
-    "le": np.less_equal, "eq": np.equal, "ne": np.not_equal, "and": np.bitwise_and, "or": np.bitwise_or,
-    "xor": np.bitwise_xor, "not": np.invert, "select": np.where, "unrounded": np.positive,
-}  # fmt: skip
 
 
 def prepare(p: Problem) -> Runner:
-    run = functools.partial(_by_numpy, p) if math.prod(p.shape) < _ELEMENTS_WORTH_A_COMPILE else _bind(p)
+    is_small = math.prod(p.shape) < _ELEMENTS_WORTH_A_COMPILE
+    if is_small and by_numpy.matches_compiled_code(p.formula.result):
+        run: Runner = functools.partial(_by_numpy, p)
+    else:
+        run = _bind(p)
+    numbers = [operand.number for operand in p.inputs if operand.number is not None]
 
     def run_with_numbers(pointers: Sequence[int], stream: int) -> None:
-        arrays = iter(pointers)
-        run(
-            [*(next(arrays) if o.number is None else o.number.ctypes.data for o in p.inputs), next(arrays)],
-            stream,
-        )
+        *arrays, result = pointers
+        run([*arrays, *(number.ctypes.data for number in numbers), result], stream)
 
     return run_with_numbers
 
@@ -59,17 +55,17 @@ def _bind(p: Problem) -> Runner:
 
     with within_depth():
         forms = [*map(form, p.inputs, own), form(p.result, range(last + 1))]
-        return _program(p.trace, len(p.shape), tuple(own), tuple(turned)).bind(forms, (), None)[0]
+        return _program(p.formula, len(p.shape), tuple(own), tuple(turned)).bind(forms, (), None)[0]
 
 
 @functools.lru_cache(maxsize=256)
 def _program(
-    trace: Trace, rank: int, own_axes: tuple[tuple[int, ...], ...], turned: tuple[int, ...]
+    formula: Formula, rank: int, own_axes: tuple[tuple[int, ...], ...], turned: tuple[int, ...]
 ) -> Executable:
     sizes = [te.var(f"n{axis}") for axis in range(rank)]
     inputs = [
         te.placeholder([sizes[a] for a in axes], load.dtype, load.value.name)
-        for load, axes in zip(trace.inputs, own_axes, strict=True)
+        for load, axes in zip(formula.inputs, own_axes, strict=True)
     ]
 
     def element(*index: te.Expr) -> te.Expr:
@@ -77,7 +73,7 @@ def _program(
             expr.node_of(tensor(*(index[a] for a in axes)))
             for tensor, axes in zip(inputs, own_axes, strict=True)
         )
-        return te.Expr(nodes.substitute(trace.result, dict(zip(trace.inputs, loads, strict=True))))
+        return te.Expr(nodes.substitute(formula.result, dict(zip(formula.inputs, loads, strict=True))))
 
     y = te.compute(sizes, element, "y")
     s, lanes = te.create_schedule(y.op), jit.vector_bytes() // 4
@@ -105,30 +101,9 @@ def _by_numpy(p: Problem, pointers: Sequence[int], stream: int) -> None:
         ).numpy()
         for pointer, o in zip(pointers, (*p.inputs, p.result), strict=True)
     )
-    stored = dict(zip(p.trace.inputs, inputs, strict=True))
-    values: dict[Node, Any] = {}
+    loads = {
+        load: dtypes.decode(stored, load.dtype).astype(by_numpy.held_type(load.dtype), copy=False)
+        for load, stored in zip(p.formula.inputs, inputs, strict=True)
+    }
     with np.errstate(all="ignore"):
-        for node in nodes.walk(p.trace.result):
-            arguments = [values[arg] for arg in node.args]
-            if node.op in ("load", "const"):
-                value = (
-                    dtypes.decode(stored[node], node.dtype) if node.op == "load" else np.array([node.value])
-                )
-            elif node.op == "cast":
-                value = dtypes.decode(dtypes.encode(arguments[0], node.dtype).astype(_held(node)), node.dtype)
-            else:
-                value = (_math(node.value) if node.op == "call" else _NUMPY[node.op])(*arguments)
-            values[node] = value.astype(np.float32 if node.dtype.is_half else _held(node), copy=False)
-        result[...] = dtypes.encode(values[p.trace.result], p.result.dtype)
-
-
-def _held(node: Node) -> Any:
-    return np.int64 if node.dtype is nodes.INDEX else node.dtype.storage
-
-
-def _math(name: str) -> Any:
-    if name != "erf":
-        return getattr(np, name)
-    from scipy.special import erf
-
-    return erf
+        result[...] = dtypes.encode(by_numpy.evaluate(p.formula.result, loads), p.result.dtype)

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, WideDivisor, ceil_div
-from halotile.ops.elementwise.problem import Operand, Problem, Trace, turning_axis
+from halotile.ops.elementwise.problem import Operand, Problem, turning_axis
+from halotile.ops.elementwise.tracing import Formula
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, Gpu
@@ -180,7 +181,7 @@ def _launch(
     source = packaged_kernel(f"ops/elementwise/kernels/{name}.cuh", name, "Function", index, *tuning, *types)
     # Each product is rounded, as in NumPy. Fused, a * a - a * a would not be 0.
     source = dataclasses.replace(
-        source, text=source.text + _function_text(p.trace), options=("--fmad=false",)
+        source, text=source.text + _function_text(p.formula), options=("--fmad=false",)
     )
     bits = tuple(0 if o.number is None else int.from_bytes(o.number.tobytes(), "little") for o in operands)
     scalars = _structure((ctypes.c_uint64 * len(bits),))(bits)
@@ -188,10 +189,10 @@ def _launch(
 
 
 @functools.lru_cache(maxsize=256)
-def _function_text(trace: Trace) -> str:
+def _function_text(formula: Formula) -> str:
     c = CText(lambda load: str(load.value.name), Names())
-    parameters = ", ".join(f"{load.dtype.cuda} {load.value.name}" for load in trace.inputs)
+    parameters = ", ".join(f"{load.dtype.cuda} {load.value.name}" for load in formula.inputs)
     with within_depth():
-        body = [*c.shared_parts(trace.result), f"return {c.stored(trace.result, trace.result.dtype)};"]
-    head = f"struct Function {{\n  static HT_INLINE {trace.result.dtype.cuda} apply({parameters}) {{"
+        body = [*c.shared_parts(formula.result), f"return {c.stored(formula.result, formula.result.dtype)};"]
+    head = f"struct Function {{\n  static HT_INLINE {formula.result.dtype.cuda} apply({parameters}) {{"
     return "\n" + with_helpers("\n    ".join([head, *body]) + "\n  }\n};\n")

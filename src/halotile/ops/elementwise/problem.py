@@ -1,30 +1,22 @@
 """An elementwise call, traced, checked, and put on as few axes as it allows."""
 
-import functools
 import numbers
-import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from halotile.errors import ArgumentTypeError, ArgumentValueError, HalotileError
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.ops.elementwise import tracing
+from halotile.ops.elementwise.tracing import Formula, Given, Trace
 from halotile.runtime import dtypes
 from halotile.runtime.dispatch import check_destination, check_size
 from halotile.runtime.dtypes import DType
-from halotile.runtime.frameworks import Framework
+from halotile.runtime.promotion import Promotion
 from halotile.runtime.view import Form, broadcast, dense_strides, merge_axes
-from halotile.te import expr, nodes
-from halotile.te.nodes import Node
-from halotile.te.tensor import Tensor
 
-
-@dataclass(frozen=True, eq=False)
-class Trace:
-    inputs: tuple[Node, ...]  # A load for each operand, in the type that it is stored in.
-    result: Node
+Traces = dict[tuple[tuple[Given, ...], Promotion], Trace]
 
 
 class Operand(NamedTuple):
@@ -35,14 +27,14 @@ class Operand(NamedTuple):
 
 
 class Problem(NamedTuple):
-    trace: Trace
+    formula: Formula
     shape: tuple[int, ...]  # In the result's memory order, with at least one axis.
     inputs: tuple[Operand, ...]
     result: Operand
 
 
 def describe(
-    function: Callable[..., Any], traces: dict[Any, Trace], framework: Framework, names: Sequence[str],
+    function: Callable[..., Any], traces: Traces, promotion: Promotion, names: Sequence[str],
     given: Sequence[Any], out: Form | None,
 ) -> tuple[Problem, Form]:  # fmt: skip
     arrays = {name: form for name, form in zip(names, given, strict=True) if isinstance(form, Form)}
@@ -59,19 +51,12 @@ def describe(
         listed = " and ".join(f"{name} {form.shape}" for name, form in arrays.items())
         raise ArgumentValueError(f"the shapes of {listed} don't broadcast; match their last axes") from None
 
-    seen = _types_seen(framework, given, function is operator.truediv)
-    values = [
-        None if isinstance(g, Form) else _number(n, g, t, framework)
-        for n, g, t in zip(names, given, seen, strict=True)
-    ]
-    stored = tuple(
-        g.dtype if v is None else dtypes.named(v.dtype) for g, v in zip(given, values, strict=True)
-    )
-    key = stored, seen, tuple(v is None for v in values), framework.promote, framework.default_float()
-    trace = traces.get(key) or traces.setdefault(key, _trace(function, *key))
+    key = tuple(_given(operand, promotion) for operand in given), promotion
+    trace = traces.get(key) or traces.setdefault(key, tracing.trace(function, *key))
+    values = _numbers(trace, names, given)
 
     largest = max(arrays.values(), key=lambda form: form.size)
-    result = Form(shape, (), trace.result.dtype, largest.device)
+    result = Form(shape, (), trace.formula.result.dtype, largest.device, is_weak=trace.is_weak)
     result = result._replace(strides=dense_strides(shape, _spread(largest, shape).memory_order))
     check_size(result, "check how the shapes broadcast")
     if out:
@@ -82,15 +67,15 @@ def describe(
         check_destination(out, result._replace(shape=out.shape) if fits else result)
         result, shape = out, out.shape
 
-    forms = [g if isinstance(g, Form) else Form((), (), t, 0) for g, t in zip(given, stored, strict=True)]
+    forms = [*arrays.values(), *(Form((), (), dtypes.named(value.dtype), 0) for value in values)]
     spread = [_spread(form, shape) for form in (*forms, result)]
     axes = merge_axes((shape[axis], *(form.strides[axis] for form in spread)) for axis in result.memory_order)
     extents, *strides = zip(*(axes or [(1, *[1] * len(spread))]), strict=True)
     operands = [
         Operand(f.dtype, s, f.misalignment, v)
-        for f, s, v in zip(spread, strides, [*values, None], strict=True)
+        for f, s, v in zip(spread, strides, [*[None] * len(arrays), *values, None], strict=True)
     ]
-    return Problem(trace, extents, tuple(operands[:-1]), operands[-1]), result
+    return Problem(trace.formula, extents, tuple(operands[:-1]), operands[-1]), result
 
 
 def _spread(form: Form, shape: tuple[int, ...]) -> Form:
@@ -98,69 +83,20 @@ def _spread(form: Form, shape: tuple[int, ...]) -> Form:
     return form._replace(shape=shape, strides=(0,) * (len(shape) - len(own)) + tuple(own))
 
 
-def _kind(dtype: DType) -> int:
-    return 2 if dtype.is_inexact else int(dtype is not dtypes.BOOL)
+def _given(operand: Any, promotion: Promotion) -> Given:
+    if not isinstance(operand, Form):
+        return tracing.given_number(operand, promotion)
+    return Given(operand.dtype, promotion.of_array(operand.dtype, len(operand.shape), operand.is_weak), True)
 
 
-def _types_seen(framework: Framework, given: Sequence[Any], divides: bool) -> tuple[DType, ...]:
-    """A weak operand takes the type of the others, unless it is of a higher kind: bool, integer, float."""
-    has_axes = any(isinstance(operand, Form) and operand.shape for operand in given)
-
-    def own_type(operand: Any) -> tuple[DType, bool]:
-        if isinstance(operand, Form):
-            return operand.dtype, framework.has_weak_scalars and has_axes and not operand.shape
-        if isinstance(operand, np.generic) and not framework.has_weak_scalars:
-            return framework.scalar_type(dtypes.named(operand.dtype)), False
-        if divides or not isinstance(operand, numbers.Integral | np.bool_):
-            return framework.default_float(), True
-        return dtypes.BOOL if isinstance(operand, bool | np.bool_) else framework.scalar_type(
-            dtypes.INT64
-        ), True
-
-    types = list(map(own_type, given))
-    common = functools.reduce(framework.promote, (dtype for dtype, is_weak in types if not is_weak))
-    return tuple(common if is_weak and _kind(dtype) <= _kind(common) else dtype for dtype, is_weak in types)
-
-
-def _number(name: str, value: Any, dtype: DType, framework: Framework) -> NDArray[Any]:
-    """For a 16-bit float it is held in float32, and rounded only where the framework would round it."""
-    try:
-        with np.errstate(over="ignore"):
-            if not dtype.is_half:
-                return np.array(float(value) if dtype.is_inexact else int(value), dtype.storage)
-            if framework.has_weak_scalars:
-                return np.array(value, np.float32)
-            rounded = dtypes.encode(np.array([float(value)]), dtype).astype(dtype.storage)
-            return np.array(dtypes.decode(rounded, dtype)[0], np.float32)
-    except OverflowError:
-        raise ArgumentValueError(f"{name} does not fit {dtype}; convert the array to a wider type") from None
-
-
-def _trace(
-    function: Callable[..., Any], stored: Sequence[DType], seen: Sequence[DType], is_array: Sequence[bool],
-    promote: Callable[[DType, DType], DType], default_float: DType,
-) -> Trace:  # fmt: skip
-    inputs = tuple(expr.node_of(Tensor(f"x{n}", (), dtype)()) for n, dtype in enumerate(stored))
-    values = [
-        load if load.dtype is dtype else nodes.make("cast" if flag else "unrounded", dtype, load)
-        for load, dtype, flag in zip(inputs, seen, is_array, strict=True)
-    ]
-    token = expr.RULES.set(expr.Rules(promote, default_float))
-    try:
-        result = expr.node_of(function(*map(expr.Expr, values)))
-    except (TypeError, AttributeError) as error:
-        if isinstance(error, HalotileError):
-            raise
-        raise ArgumentTypeError(
-            f"the function can't be traced ({error}); use operators and te's functions"
-        ) from error
-    finally:
-        expr.RULES.reset(token)
-    if not set(nodes.loads_in(result)) <= set(inputs) or nodes.variables_in(result) or result.op == "reduce":
-        raise ArgumentValueError(
-            "the function uses a te tensor, axis or size; pass every value as an operand"
-        )
-    return Trace(inputs, nodes.cast(result, dtypes.INT64) if result.dtype is nodes.INDEX else result)
+def _numbers(trace: Trace, names: Sequence[str], given: Sequence[Any]) -> list[NDArray[Any]]:
+    """The formula's inputs that are not arrays."""
+    operands, called = (dict(zip(trace.operands, values, strict=True)) for values in (given, names))
+    for number, allowed, dtype in trace.limits:
+        if (value := int(tracing.work_out(number, operands)[0])) not in allowed:
+            name = f"{called[number]}={value}" if number in called else f"the number {value}"
+            raise ArgumentValueError(f"{name} does not fit {dtype}; convert the array to a wider type")
+    return [tracing.work_out(number, operands) for number in trace.numbers]
 
 
 def turning_axis(p: Problem, least: int) -> tuple[int, list[int]]:

@@ -1,21 +1,19 @@
 """A bank on the CPU: blocks of pixels by blocks of filters, on all threads, in bounded memory."""
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from halotile.ops.random_conv import philox
 from halotile.ops.random_conv.problem import Problem
+from halotile.runtime import shelter, threads
 from halotile.runtime.device import Runner
 from halotile.runtime.dtypes import FLOAT32, decode
-from halotile.runtime.threads import parallel_for
 from halotile.runtime.view import CPU, ArrayView, Form
-
-if TYPE_CHECKING:
-    from halotile import te
 
 Array = NDArray[Any]
 _BLOCK_ELEMENTS = 1 << 20  # Of weights, of patches, and of the map.
@@ -24,7 +22,9 @@ _PRODUCTS_WORTH_A_COMPILE = 1 << 22
 
 
 def prepare(p: Problem) -> Runner:
-    return functools.partial(_run, p)
+    run = functools.partial(_run, p)
+    products = len(p.filters) * p.layer.taps * p.images.shape[0] * math.prod(p.map_shape)
+    return run if products < _PRODUCTS_WORTH_A_COMPILE else threads.stoppable(run)
 
 
 def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
@@ -58,12 +58,14 @@ def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
         with np.errstate(all="ignore"):
             if p.rectifiers is None:
                 for top, band in bands:
+                    threads.stop_if_asked()
                     result[batch, top : top + band.shape[1], :, first : first + len(own)] = band
                 return
             for sign, means in enumerate(_pooled(p, bands)):
+                threads.stop_if_asked()
                 result[batch, ..., sign * count + first :][..., : len(own)] = means
 
-    parallel_for(-(-count // filters_together) * groups, run_block)
+    threads.parallel_for(-(-count // filters_together) * groups, run_block)
 
 
 def _tiled(weights: Array) -> Array:
@@ -79,6 +81,7 @@ def _map(p: Problem, images: Array, rows: range, weights: Array) -> Any:
     )
     chosen = images[:, :, down.clip(0, images.shape[2] - 1)][..., across.clip(0, images.shape[3] - 1)]
     chosen = decode(chosen, p.images.dtype).astype(np.float32) * np.float32(p.scale)
+    threads.stop_if_asked()
     chosen[:, :, (down < 0) | (down >= images.shape[2])] = 0
     chosen[..., (across < 0) | (across >= images.shape[3])] = 0
     patches = chosen.transpose(0, 2, 4, 1, 3, 5).reshape(-1, p.layer.taps)
@@ -98,10 +101,9 @@ def _product(patches: Array, weights: Array) -> Any:
 
 
 @functools.cache
-def _program() -> "te.Function":
+def _program() -> Any:
     """Not BLAS, whose threads would ignore set_num_threads."""
-    from halotile import te
-
+    te = shelter.load("halotile.te")
     pixels, taps, tiles = te.var("groups") * _TILE_PIXELS, te.var("taps"), te.var("tiles")
     patches, weights = (
         te.placeholder((pixels, taps), name="patches"),

@@ -1,5 +1,6 @@
 """One call of a bank, checked."""
 
+import math
 import os
 from typing import NamedTuple
 
@@ -7,6 +8,8 @@ from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime.dispatch import check_destination
 from halotile.runtime.dtypes import FLOAT32, FLOATS, UINT8
 from halotile.runtime.view import Form, dense_strides
+
+_MOST_PADDING_PIXELS = 1 << 24
 
 
 class Layer(NamedTuple):
@@ -98,10 +101,22 @@ def too_large(
     )
 
 
+def _check_padding(layer: Layer, images: Form, shape: tuple[int, int], pooled: tuple[int, int]) -> None:
+    """Pooling hides the map, so nothing else would stop one that is endless and nearly all padding."""
+    touching = math.prod(-(-(side + layer.size - 1) // layer.stride) for side in images.shape[2:])
+    if math.prod(shape) > max(_MOST_PADDING_PIXELS, 16 * (touching + math.prod(pooled))):
+        raise ArgumentValueError(
+            f"padding={layer.padding} makes a map of {shape[0]:,} x {shape[1]:,} that is nearly all padding, "
+            f"and the limit for pooling one is {_MOST_PADDING_PIXELS:,} pixels; use less padding"
+        )
+
+
 def describe(options: Options, images: Form, is_seeded: bool, out: Form | None, memory: int) -> Problem:
     layer, filters, rectifiers = options
     shape = map_shape(layer, images)
     window, pooled = pooling(shape, rectifiers.pool if rectifiers else (1, 1))
+    if rectifiers:
+        _check_padding(layer, images, shape, pooled)
     whole = (images.shape[0], *pooled, len(filters) * (2 if rectifiers else 1))
     result = Form(whole, dense_strides(whole), FLOAT32, images.device)
     if out:

@@ -99,7 +99,7 @@ def _call(
     axis = None if axis is None else _integer("axis", axis)
     chosen = None if dtype is None else dtypes.named(dtype)
     options = Options(
-        flips, mode, method, axis, lags, normalize, chosen, FRAMEWORK_OF_TYPE[type(in1)].promote
+        flips, mode, method, axis, lags, normalize, chosen, FRAMEWORK_OF_TYPE[type(in1)].promotion()
     )
     return _OPERATION.call((in1, in2), options, out)
 

@@ -2,23 +2,23 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from halotile.ops.signal import cpu_direct, cpu_fft
+from halotile.ops.signal import cpu_direct, cpu_fft, cpu_pearson
 from halotile.ops.signal.cpu_rows import Array, Rows
-from halotile.ops.signal.problem import Problem, exact_limit
-from halotile.runtime import dtypes
+from halotile.ops.signal.problem import MAX_GUARDED_TAPS, Problem, exact_limit
+from halotile.runtime import dtypes, threads
 from halotile.runtime.device import Runner
-from halotile.runtime.threads import parallel_for
 
 # Outputs a block: enough to outweigh its Python, which holds the GIL, and few enough for an L3 cache.
 _LEAST_OUTPUTS, _MOST_OUTPUTS = 1 << 17, 1 << 20
 
 
 def prepare(problem: Problem) -> Runner:
-    return functools.partial(_run, problem)
+    run = functools.partial(_run, problem)
+    is_brief = problem.rows * (problem.x.length + problem.y.length) <= _MOST_OUTPUTS
+    return run if is_brief else threads.stoppable(run)
 
 
 def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
@@ -37,13 +37,16 @@ def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
     @functools.lru_cache(maxsize=4)
     def filter_for(rows: range) -> tuple[Array, cpu_fft.Filter | None]:
         values = h.read(rows, 0, taps, total)
-        values = _centred(values) if p.normalize else values
+        values = cpu_pearson.standardised(values) if p.normalize else values
         return values, cpu_fft.Filter(values, size) if size else None
 
     def run_block(index: int) -> None:
         top, left = index // across * height, index % across * width
         rows, outputs = range(top, min(top + height, p.rows)), min(width, count - left)
         lag = p.first + left
+        if lag >= p.x.length or lag + outputs + taps - 1 <= 0:  # Nothing overlaps.
+            y.write(rows, left, np.zeros((len(rows), outputs), total))
+            return
         with np.errstate(all="ignore"):
             samples = x.read(rows, lag, outputs + taps - 1, total)
             values, transformed = filter_for(range(1) if p.filters == 1 else rows)
@@ -53,12 +56,15 @@ def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
                 sums = transformed.apply(samples, present, p.sum is dtypes.INT64, target)
             else:
                 sums = cpu_direct.sums(samples, values, present, target)
-            y.write(rows, left, _coefficients(sums, samples, taps) if p.normalize else sums)
+            if p.normalize:
+                sums = cpu_pearson.coefficients(sums, samples, values, size > 0 and taps > MAX_GUARDED_TAPS)
+            threads.stop_if_asked()
+            y.write(rows, left, sums)
 
     if p.filters == 1:
         with np.errstate(all="ignore"):
             filter_for(range(1))
-    parallel_for(-(-p.rows // height) * across, run_block)
+    threads.parallel_for(-(-p.rows // height) * across, run_block)
 
 
 def _fft_size(p: Problem, x: Rows, h: Rows) -> int:
@@ -73,27 +79,3 @@ def _fft_size(p: Problem, x: Rows, h: Rows) -> int:
     if p.sum is dtypes.INT64 and x.largest() * h.largest() > exact_limit(size, p.h.length):
         return 0
     return size
-
-
-def _centred(filters: Array) -> Any:
-    shifted = filters - filters[:, :1]
-    shifted -= shifted.mean(axis=1, keepdims=True)
-    norm = np.linalg.norm(shifted, axis=1, keepdims=True)
-    return shifted / np.where(norm == 0, np.inf, norm)
-
-
-def _coefficients(sums: Array, samples: Array, taps: int) -> Any:
-    """As in kernels/pearson.cuh, a window's moments are about one of its samples, and over its own alone."""
-    rows, outputs = sums.shape
-    run = min(taps, outputs)
-    runs = -(-outputs // run)
-    padded = np.pad(samples, [(0, 0), (0, runs * run - outputs)])
-    spans = np.lib.stride_tricks.sliding_window_view(padded, run + taps - 1, axis=1)[:, ::run]
-    shifted = spans - spans[..., run - 1 : run]
-
-    def over_windows(terms: Array) -> Any:
-        left = np.cumsum(terms[..., :run][..., ::-1], axis=-1)[..., ::-1]
-        return (left + np.cumsum(terms[..., run - 1 :], axis=-1)[..., -run:]).reshape(rows, -1)[:, :outputs]
-
-    norm = np.sqrt(abs(over_windows(abs(shifted) ** 2) - abs(over_windows(shifted)) ** 2 / taps))
-    return np.where(norm == 0, 0, sums / np.maximum(norm, abs(sums)))

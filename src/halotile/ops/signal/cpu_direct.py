@@ -1,15 +1,14 @@
 """The direct sum of one block: a te program, or NumPy where the block is small or awkward."""
 
 import functools
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 
 from halotile.ops.signal.cpu_rows import Array
 from halotile.ops.signal.problem import Problem
-
-if TYPE_CHECKING:
-    from halotile import te
+from halotile.runtime import jit, shelter
+from halotile.runtime.threads import stop_if_asked
 
 _TAPS_PER_SUM = 256  # Sums go in blocks, so that their error grows slowly.
 _TAP_GROUP = 32
@@ -41,11 +40,9 @@ def sums(samples: Array, filters: Array, present: range, target: Array | None = 
 
 
 @functools.cache
-def _program(dtype: str, group: int) -> "te.Function":
+def _program(dtype: str, group: int) -> Any:
     """With a ``group`` above 1, the taps come in whole groups."""
-    from halotile import te
-    from halotile.runtime import jit
-
+    te = shelter.load("halotile.te")
     size, rows, tiles = np.dtype(dtype).itemsize, te.var("rows"), te.var("tiles")
     outputs, taps, lanes = tiles * (_TILE_BYTES // size), te.var("groups") * group, jit.vector_bytes() // size
     x, h = te.placeholder((rows, outputs + taps - 1), dtype, "x"), te.placeholder((rows, taps), dtype, "h")
@@ -97,6 +94,7 @@ def _by_numpy(samples: Array, filters: Array, present: range) -> Array:
     total = np.zeros((len(samples), outputs), samples.dtype)
     if outputs < taps:
         for j in range(outputs):
+            stop_if_asked()
             low, high = max(present.start, j), min(present.stop, j + taps)
             if low < high:
                 total[:, j] = (samples[:, low:high] * filters[:, low - j : high - j]).sum(axis=1)
@@ -104,6 +102,7 @@ def _by_numpy(samples: Array, filters: Array, present: range) -> Array:
     for first in range(0, taps, _TAPS_PER_SUM):
         block = np.zeros_like(total)
         for n in range(first, min(first + _TAPS_PER_SUM, taps)):
+            stop_if_asked()
             low, high = max(present.start - n, 0), min(present.stop - n, outputs)
             if low < high:
                 block[:, low:high] += samples[:, low + n : high + n] * filters[:, n, None]

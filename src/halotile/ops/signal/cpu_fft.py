@@ -8,13 +8,14 @@ import numpy as np
 from halotile.ops.signal import cpu_direct
 from halotile.ops.signal.cpu_rows import Array
 from halotile.ops.signal.problem import MAX_GUARDED_TAPS
+from halotile.runtime import shelter
+from halotile.runtime.threads import stop_if_asked
 
 _LOUD, _LOUD_TAP, _MAX_INFINITIES = 1 / 16, 1 / 1024, 256
 
 
 def best_size(taps: int, outputs: int) -> int:
-    from scipy import fft
-
+    fft = shelter.load("scipy.fft")
     whole = int(fft.next_fast_len(max(taps + outputs - 1, 2), real=True))
     sizes = [1 << bits for bits in range(max(taps.bit_length(), 9), 63) if 1 << bits < whole]
     return min((*sizes, whole), key=lambda size: (-(-outputs // (size - taps + 1)) + 0.5) * nanoseconds(size))
@@ -33,8 +34,7 @@ class Filter:
     """One filter, or one for each row of a block."""
 
     def __init__(self, values: Array, size: int) -> None:
-        from scipy import fft, fftpack
-
+        fft, fftpack = shelter.load("scipy.fft"), shelter.load("scipy.fftpack")
         # Only fftpack's real transform works in place. With several temporaries, malloc hands their pages
         # back after each block, and faulting them in again takes longer than the transforms.
         is_complex = values.dtype.kind == "c"
@@ -86,7 +86,9 @@ class Filter:
             between *= own[..., 1 : 1 + pairs]
             spectrum[..., :1] *= own[..., :1].real
             spectrum[..., 1 + 2 * pairs :] *= own[..., 1 + pairs :].real
-        return self._inverse(spectrum, overwrite_x=True)[..., : self._size - self._taps + 1]
+        sums = self._inverse(spectrum, overwrite_x=True)
+        stop_if_asked()  # The caller may have left during a long transform.
+        return sums[..., : self._size - self._taps + 1]
 
     def _about_mean(self, segments: Array, filters: Any, out: Array | None = None) -> Any:
         mean = segments.mean(axis=-1, keepdims=True)
@@ -134,6 +136,7 @@ def _add_non_finite_terms(sums: Array, samples: Array, taps: Array, present: ran
         sums[end - at > _MAX_INFINITIES] = np.nan
         j = np.flatnonzero(at < end)
         while (j := j[(at[j] < end[j]) & ~np.isnan(sums[j])]).size:
+            stop_if_asked()
             n = marked[at[j]] - shift[j]
             sums[j] += samples[j + n] * taps[n]
             at[j] += 1

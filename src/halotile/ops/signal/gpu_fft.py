@@ -46,6 +46,9 @@ class Fused(NamedTuple):
     tiles: int
     partitions: int = 1
 
+    def unguarded_outputs(self, p: Problem) -> int:
+        return 0
+
     def add_to(self, job: Job) -> None:
         p, bits = job.problem, self.size.bit_length() - 1
         prepare, main = job.kernels(
@@ -91,6 +94,10 @@ class Long(NamedTuple):
     transforms: int  # For one row.
     rows: int
     together: int
+
+    def unguarded_outputs(self, p: Problem) -> int:
+        """Those of one transform, whose errors all follow its loudest sample."""
+        return _segments_per_transform(p) * (self.size - ceil_div(p.h.length, self.partitions) + 1)
 
     def areas(self, p: Problem) -> tuple[int, int, int, int]:
         """The bytes for the signals, the filters and the carried sums, and the words of marks."""

@@ -1,7 +1,6 @@
 """A correlation or convolution, checked and reduced to one form: a range of lags, row by row."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +8,7 @@ from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import dtypes
 from halotile.runtime.dispatch import check_destination, check_size
 from halotile.runtime.dtypes import DType
+from halotile.runtime.promotion import Promotion
 from halotile.runtime.view import Form, broadcast, dense_strides, merge_axes
 
 MAX_LAG = 2**48
@@ -24,7 +24,7 @@ class Options(NamedTuple):
     lags: tuple[int, int] | None
     normalize: bool
     dtype: DType | None
-    promote: Callable[[DType, DType], DType]
+    promotion: Promotion
 
 
 class Operand(NamedTuple):
@@ -125,7 +125,7 @@ def describe(options: Options, in1: Form, in2: Form, out: Form | None) -> tuple[
         ) from None
     shape = (*shape[:axis], count, *shape[axis + 1 :])
     order = (a if len(in1.shape) == len(shape) else b).memory_order
-    result = Form(shape, dense_strides(shape, order), _result_type(options, a.dtype, b.dtype), a.device)
+    result = Form(shape, dense_strides(shape, order), _result_type(options, a, b), a.device)
     check_size(result, "check lags and axis")
     if out:
         check_destination(out, result)
@@ -175,10 +175,13 @@ def _align(axis: int | None, *forms: Form) -> tuple[int, list[Form]]:
     return axis, aligned
 
 
-def _result_type(options: Options, a: DType, b: DType) -> DType:
+def _result_type(options: Options, in1: Form, in2: Form) -> DType:
+    a, b, rules = in1.dtype, in2.dtype, options.promotion
     is_exact = not (a.is_inexact or b.is_inexact)
+    if options.dtype is None and is_exact:
+        return dtypes.FLOAT64 if options.normalize else dtypes.INT64
     if options.dtype is None:
-        return (dtypes.FLOAT64 if options.normalize else dtypes.INT64) if is_exact else options.promote(a, b)
+        return rules.common(*(rules.of_array(f.dtype, len(f.shape), f.is_weak) for f in (in1, in2))).dtype
     if options.dtype.is_complex or (options.dtype.is_inexact and not (a.is_complex or b.is_complex)):
         return options.dtype
     if options.dtype is dtypes.INT64 and is_exact and not options.normalize:

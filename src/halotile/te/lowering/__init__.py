@@ -10,10 +10,12 @@ from halotile.te.loops import Buffer, Program, expressions, statements
 from halotile.te.lowering import nests, regions
 from halotile.te.lowering.definitions import definitions_of
 from halotile.te.nodes import Node
+from halotile.te.proof import solver
 from halotile.te.schedule import Schedule
 from halotile.te.tensor import Tensor
 
 
+@solver.stoppable
 def lower_program(schedule: Schedule, args: Sequence[Any], target: str, name: str) -> Program:
     if not isinstance(schedule, Schedule):
         raise ArgumentTypeError(f"{schedule!r} must be a schedule, from te.create_schedule")

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from halotile.errors import ScheduleError
 from halotile.te.loops import Buffer, Program
 from halotile.te.nodes import Node
-from halotile.te.proof import dataflow, formulas, ordering
+from halotile.te.proof import dataflow, formulas, ordering, solver
 from halotile.te.proof.sets import NotAffineError, UndecidedError
 from halotile.te.proof.sites import Access, Case, sites_in
 
 
+@solver.stoppable
 def prove(program: Program, known: Mapping[Node, int]) -> bool:
     """For those sizes, or for all. False means that it has to wait for them. Raises ScheduleError."""
     finished = {buffer for buffer in program.arrays if buffer.holds.body is None}

@@ -1,15 +1,12 @@
 """Questions about whole numbers, put to isl. Every answer is exact, or else there is none."""
 
 import itertools
-import os
-import threading
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
 
 from halotile.te import indices, nodes, printing
 from halotile.te.nodes import INDEX, Node, compare
+from halotile.te.proof import solver
 
-_MAX_OPERATIONS = 3_000_000  # isl's own count of its steps: some seconds.
 _OPPOSITE = {"lt": ">=", "le": ">", "eq": "!=", "ne": "="}
 _SIGNS = {"lt": "<", "le": "<=", "eq": "=", "ne": "!="}
 
@@ -20,27 +17,6 @@ class UndecidedError(Exception):
 
 class NotAffineError(UndecidedError):
     """It may be decided once the sizes are known."""
-
-
-class _Solver:
-    """An isl context is for one thread at a time."""
-
-    def __init__(self) -> None:
-        self.lock, self._context = threading.Lock(), None
-
-    def parse(self, text: str) -> Any:
-        import islpy
-
-        if self._context is None:
-            self._context = islpy.Context()
-        assert self._context is not None
-        self._context.set_max_operations(_MAX_OPERATIONS)
-        self._context.reset_operations()
-        return islpy.Set(text, self._context)
-
-
-_SOLVER = _Solver()
-os.register_at_fork(after_in_child=_SOLVER.__init__)  # type: ignore[misc]
 
 
 def within(index: Node, extent: Node) -> tuple[Node, Node]:
@@ -157,35 +133,18 @@ class Question:
 
         None if there are none.
         """
-        import islpy
-
         names = [name for point in points for name in point.names.values()]
         space = f"[{', '.join(names)}]"
         assumed = " and ".join(text for point in points for text in point.constraints) or "0 = 0"
-        with _SOLVER.lock:
-            try:
-                found = _SOLVER.parse(f"{{ {space} : {assumed} }}")
-                if unless and not found.is_empty():
-                    hidden, excuse = (
-                        ", ".join(unless.names.values()),
-                        " and ".join(unless.constraints) or "0 = 0",
-                    )
-                    excused = _SOLVER.parse(
-                        f"{{ {space} : {f'exists ({hidden} : {excuse})' if hidden else excuse} }}"
-                    )
-                    found = found.subtract(excused)
-                if found.is_empty():
-                    return None
-                if not wanted:
-                    return []
-                try:
-                    sample = found.lexmin().sample_point()
-                except islpy.Error:
-                    found.get_ctx().reset_operations()
-                    sample = found.sample_point()
-            except islpy.Error as error:
-                raise UndecidedError("the solver gave up on its index arithmetic") from error
-            values = iter(
-                sample.get_coordinate_val(islpy.dim_type.set, n).to_python() for n in range(len(names))
-            )
-            return [{**self.known, **{node: next(values) for node in point.names}} for point in points]
+        excused = None
+        if unless:
+            hidden, excuse = ", ".join(unless.names.values()), " and ".join(unless.constraints) or "0 = 0"
+            excused = f"{{ {space} : {f'exists ({hidden} : {excuse})' if hidden else excuse} }}"
+        try:
+            found = solver.least_point(f"{{ {space} : {assumed} }}", excused, len(names) if wanted else 0)
+        except solver.GaveUpError:
+            raise UndecidedError("the solver gave up on its index arithmetic") from None
+        if found is None:
+            return None
+        values = iter(found)
+        return [{**self.known, **{node: next(values) for node in point.names}} for point in points if wanted]

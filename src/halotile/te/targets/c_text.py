@@ -9,7 +9,7 @@ from importlib import resources
 
 import numpy as np
 
-from halotile.runtime.dtypes import BOOL, FLOAT32, FLOAT64, DType
+from halotile.runtime.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, DType
 from halotile.te import indices, nodes
 from halotile.te.nodes import INDEX, Node
 from halotile.te.printing import TIGHTEST, bracketed
@@ -74,6 +74,10 @@ def _helpers() -> dict[str, str]:
         resources.files("halotile.te.targets").joinpath("helpers.cuh").read_text().strip().split("\n\n")[1:]
     )
     return {re.findall(r"(?:__device__ T|\)) (\w+)(?:\(| \{)", text)[0]: text for text in paragraphs}
+
+
+def _unsigned(dtype: DType) -> DType:
+    return BY_NAME["uint64" if dtype.size == 8 else "uint32"]
 
 
 class CText:
@@ -155,29 +159,29 @@ class CText:
                 TIGHTEST,
             )
         sign, binds = _INFIX[op]
-        text = f"{self.text(args[0], binds + (binds == 4))} {sign} {self.text(args[1], binds + 1)}"
-        is_promoted = dtype.size < 4 and not dtype.is_inexact and dtype is not BOOL
-        return (self._converted(dtype, text), TIGHTEST) if is_promoted else (text, binds)
+        if dtype.is_inexact or dtype in (BOOL, INDEX):
+            return f"{self.text(args[0], binds + (binds == 4))} {sign} {self.text(args[1], binds + 1)}", binds
+        # Integers wrap, as on the CPU. The compiler may assume that signed ones never overflow.
+        left, right = (self._converted(_unsigned(dtype), self.text(arg)) for arg in args)
+        return self._converted(dtype, f"{left} {sign} {right}"), TIGHTEST
 
     def _converted(self, dtype: DType, text: str) -> str:
         name = self.type_of(dtype)
         return f"static_cast<{name}>({text})" if " " in name else f"{name}({text})"
 
     def _constant(self, node: Node) -> str:
+        """With the width of its type, since C++ does arithmetic in the width of the operands."""
         value, dtype = node.value, node.dtype
+        if dtype is BOOL:
+            return str(bool(value)).lower()
         if not dtype.is_inexact:
-            suffix = "u" * dtype.name.startswith(("uint32", "uint64")) + "ll" * (dtype.size == 8)
-            return (
-                str(bool(value)).lower()
-                if dtype is BOOL
-                else "(1ll << 63)"
-                if value == -(2**63)
-                else f"{value}{suffix}"
-            )
+            kind = self.type_of(dtype)
+            suffix = {"unsigned": "u", "long long": "ll", "unsigned long long": "ull"}.get(kind, "")
+            # The least value has no literal: its magnitude would need a wider type.
+            return f"({value + 1}{suffix} - 1)" if value in (-(2**31), -(2**63)) else f"{value}{suffix}"
         with np.errstate(over="ignore"):
             rounded = np.float64(value) if dtype is FLOAT64 else np.float32(value)
         if np.isfinite(rounded):
             return str(rounded) + ("" if dtype is FLOAT64 else "f")
-        return (
-            "-" * bool(rounded < 0) + f"__int_as_float({'0x7fc00000' if np.isnan(rounded) else '0x7f800000'})"
-        )
+        special = f"__int_as_float({'0x7fc00000' if np.isnan(rounded) else '0x7f800000'})"
+        return "-" * bool(rounded < 0) + (f"double({special})" if dtype is FLOAT64 else special)

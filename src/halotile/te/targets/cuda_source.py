@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from halotile.runtime.dtypes import FLOAT32, FLOAT64
 from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, MAX_THREADS_PER_BLOCK, WARP
 from halotile.runtime.view import VECTOR_BYTES
 from halotile.te import indices, loops, nodes
@@ -15,6 +16,7 @@ from halotile.te.proof.limits import buffer_bytes, private_buffers
 from halotile.te.targets.addressing import Addressing, holds_in_all_lanes
 from halotile.te.targets.c_text import CText, Names, with_helpers
 
+# Integers are added as unsigned ones instead, so that they wrap.
 _REDUCERS = {"add": "a + b", "max": "larger(a, b)", "min": "smaller(a, b)"}
 
 
@@ -170,7 +172,7 @@ class _KernelWriter:
         own = s.buffer.load(s.where)
         for line in self._c.shared_parts(s.value):
             self._add(line)
-        if s.role == "accumulate" and s.value.op == "add" and own.dtype.size >= 4:
+        if s.role == "accumulate" and s.value.op == "add" and own.dtype in (FLOAT32, FLOAT64):
             self._add(f"{self._leaf(own)} += {self._c.text(s.value.args[1])};")
         else:
             self._add(f"{self._leaf(own)} = {self._c.stored(s.value, s.buffer.dtype)};")
@@ -187,7 +189,9 @@ class _KernelWriter:
 
     def _combine(self, s: Combine) -> None:
         element, kind = self._leaf(s.element), s.element.dtype.cuda
-        op = f"[]({kind} a, {kind} b) -> {kind} {{ return {_REDUCERS[s.element.value.holds.reducer]}; }}"
+        reducer = s.element.value.holds.reducer
+        combined = _REDUCERS[reducer] if s.element.dtype.is_inexact or reducer != "add" else "0ull + a + b"
+        op = f"[]({kind} a, {kind} b) -> {kind} {{ return {combined}; }}"
         if width := self._lanes_combined(s):
             self._add(f"{element} = combine_lanes<{width}>({element}, {op});")
             return

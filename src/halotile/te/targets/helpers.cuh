@@ -12,13 +12,14 @@ template <typename T> __device__ T read_alone(const T* address) {
   return *address;
 }
 
-// As in Python and NumPy: towards minus infinity, and 0 for a divisor of 0.
+// As in Python and NumPy: towards minus infinity, and 0 for a divisor of 0. The least value over -1 wraps.
 template <typename T> __device__ T floor_div(T a, T b) {
+  if (b < 0 && b == T(-1)) return T(0ull - a);
   return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0));
 }
 
 template <typename T> __device__ T floor_mod(T a, T b) {
-  return b == 0 ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
+  return b == 0 || (b < 0 && b == T(-1)) ? 0 : a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
 }
 
 // A NaN wins, whichever side it is on.

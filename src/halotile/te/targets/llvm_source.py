@@ -1,7 +1,7 @@
 """A loop program as LLVM functions.
 
-Each takes a table of 64-bit words: the buffers' addresses, the scalars, then a start and a stop for each
-parallel loop. It returns 1 if it ran out of memory.
+Each takes a table of 64-bit words: the buffers' addresses, the scalars, the address of a byte, then a start
+and a stop for each parallel loop. It returns early once that byte is set, and gives 1 if memory ran out.
 """
 
 import contextlib
@@ -16,6 +16,7 @@ from halotile.te.targets.llvm_values import Values, stored_type
 
 _MAX_STACK_BYTES = 64 * 1024  # For one buffer. Larger ones come from malloc.
 _MAX_LANES, _MAX_UNROLLED_STORES = 64, 256
+_STORES_BETWEEN_LOOKS = 1 << 16  # At the byte that asks for a stop.
 
 
 def parallel_loops(kernel: Kernel) -> dict[Node, Node]:
@@ -23,6 +24,15 @@ def parallel_loops(kernel: Kernel) -> dict[Node, Node]:
     return {
         s.var: s.extent for s in loops.statements(kernel.body) if isinstance(s, Loop) and s.kind == "parallel"
     }
+
+
+def _most_stores(body: Body) -> float:
+    """At least 1, and infinite where it depends on a size."""
+    total = 0.0
+    for s in body:
+        steps = indices.bounds(s.extent)[1] if isinstance(s, Loop) else 1
+        total += max(steps, 1) * _most_stores(getattr(s, "body", ()))
+    return max(total, 1)
 
 
 def print_program(program: Program, addressing: Addressing) -> str:
@@ -44,10 +54,8 @@ class _KernelWriter:
         v.known |= {scalar: v.fresh("%size") for scalar in addressing.scalars}
         self._ranges = {var: (v.fresh("%start"), v.fresh("%stop")) for var in parallel_loops(self._kernel)}
         parameters = [("ptr", pointer) for pointer in v.pointers.values()]
-        parameters += [
-            ("i64", word)
-            for word in (*v.known.values(), *(w for pair in self._ranges.values() for w in pair))
-        ]
+        parameters += [*(("i64", word) for word in v.known.values()), ("ptr", "%asked")]
+        parameters += [("i64", word) for pair in self._ranges.values() for word in pair]
 
         on_heap, failed = self._allocate()
         with self._when(v.emit(f"xor i1 {failed}, true")):
@@ -55,7 +63,10 @@ class _KernelWriter:
         for pointer in on_heap:
             v.call("void", "free", ("ptr", pointer))
         v.lines.append(f"  ret i32 {v.emit(f'zext i1 {failed} to i32')}")
-        declared = ", ".join(f"{kind}{' noalias' * (kind == 'ptr')} {word}" for kind, word in parameters)
+        declared = ", ".join(
+            f"ptr noalias {word}" if word.startswith("%array") else f"{kind} {word}"
+            for kind, word in parameters
+        )
         lines = [
             f'define internal i32 @{name}.body({declared}) "min-legal-vector-width"="512" {{',
             "entry:",
@@ -141,8 +152,22 @@ class _KernelWriter:
         self._copies //= loop.extent.value
 
     def _loop(self, loop: Loop) -> None:
+        """A long loop goes in runs, and looks between them whether it should stop."""
         v = self.v
         start, stop = self._ranges.get(loop.var) or ("0", v.get(loop.extent))
+        run = max(int(_STORES_BETWEEN_LOOKS / _most_stores(loop.body)), 1)
+        is_short = _most_stores((loop,)) <= _STORES_BETWEEN_LOOKS
+        with contextlib.ExitStack() as stack:
+            if not is_short and run > 1:
+                start = stack.enter_context(self._counting(start, stop, run, looks=True))
+                end = v.emit(f"add nsw i64 {start}, {run}")
+                stop = v.call("i64", "llvm.smin.i64", ("i64", end), ("i64", stop))
+            v.known[loop.var] = stack.enter_context(self._counting(start, stop, 1, not is_short and run == 1))
+            self._body(loop.body)
+
+    @contextlib.contextmanager
+    def _counting(self, start: str, stop: str, stride: int, looks: bool) -> Iterator[str]:
+        v = self.v
         head, body, latch, after = (v.fresh(stem) for stem in ("head", "body", "latch", "after"))
         following, before = v.fresh(), v.block
         v.lines.append(f"  br label %{head}")
@@ -151,11 +176,12 @@ class _KernelWriter:
         v.lines.append(f"  br i1 {v.emit(f'icmp slt i64 {step}, {stop}')}, label %{body}, label %{after}")
         v.start(body)
         with v.scope():
-            v.known[loop.var] = step
-            self._body(loop.body)
+            yield step
         v.lines.append(f"  br label %{latch}")
         v.start(latch)
-        v.lines += [f"  {following} = add nsw i64 {step}, 1", f"  br label %{head}"]
+        v.lines.append(f"  {following} = add nsw i64 {step}, {stride}")
+        is_asked = v.emit(f"icmp ne i8 {v.emit('load volatile i8, ptr %asked')}, 0") if looks else "false"
+        v.lines.append(f"  br i1 {is_asked}, label %{after}, label %{head}")
         v.start(after)
 
     def _vector_loop(self, loop: Loop) -> None:

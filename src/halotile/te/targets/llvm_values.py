@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from halotile.runtime import jit
 from halotile.runtime.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType
 from halotile.te import indices, nodes
 from halotile.te.loops import Buffer
 from halotile.te.nodes import INDEX, Node, constant, make
+from halotile.te.targets import llvm_halves
 from halotile.te.targets.addressing import Addressing, holds_in_all_lanes
 
 _INTRINSICS = {
@@ -34,7 +36,9 @@ def scalar_type(dtype: DType) -> str:
 
 
 def stored_type(dtype: DType) -> str:
-    return {BOOL: "i8", FLOAT16: "half", BFLOAT16: "i16"}.get(dtype) or scalar_type(dtype)
+    if dtype.is_half:
+        return "half" if dtype is FLOAT16 and jit.converts_float16() else "i16"
+    return "i8" if dtype is BOOL else scalar_type(dtype)
 
 
 def _is_signed(dtype: DType) -> bool:
@@ -136,9 +140,8 @@ class Values:
             return a
         if op == "cast":
             return self._cast(a, given, dtype, lanes)
-        if op == "power_of_two":
-            bits = self.emit(f"shl {_vector('i32', lanes)} {a}, {self._splat('23', 'i32', lanes)}")
-            return self.emit(f"bitcast {_vector('i32', lanes)} {bits} to {kind}")
+        if op == "bitcast":
+            return self.emit(f"bitcast {_vector(scalar_type(given), lanes)} {a} to {kind}")
         if op in ("neg", "not"):
             return self.emit(
                 f"fneg {kind} {a}" if op == "neg" else f"xor {kind} {a}, {self._splat('true', 'i1', lanes)}"
@@ -198,7 +201,10 @@ class Values:
             return self.call(
                 end, f"llvm.fpto{'s' if _is_signed(wanted) else 'u'}i.sat.{types}", (start, value)
             )
-        if start != end:
+        if wanted.is_half and given is not FLOAT32 and given.size > 2:  # float32 would round it first.
+            wide = self._cast(value, given, FLOAT64, lanes)
+            value = self._apply(llvm_halves.rounded_to_odd, wide, FLOAT64, lanes)
+        elif start != end:
             if given.is_inexact:
                 how = "fpext" if wanted is FLOAT64 else "fptrunc"
             elif wanted.is_inexact:
@@ -209,28 +215,27 @@ class Values:
             value = self.emit(f"{how} {start} {value} to {end}")
         return self._widen(self._narrow(value, wanted, lanes), wanted, lanes)
 
+    def _apply(self, formula: Callable[[Node], Node], value: str, dtype: DType, lanes: int) -> str:
+        """A formula of one value that is already in a register."""
+        given = Node("given", dtype, (self.lane,) if self.lane and lanes > 1 else ())
+        self.known[given], fused, self.fuses = value, self.fuses, False
+        result, self.fuses = self.get(formula(given), lanes), fused
+        return result
+
     def _narrow(self, value: str, dtype: DType, lanes: int) -> str:
         start, end, words = (_vector(kind, lanes) for kind in (scalar_type(dtype), stored_type(dtype), "i32"))
-        if dtype is not BFLOAT16:
-            return (
-                value
-                if start == end
-                else self.emit(f"{'zext' if dtype is BOOL else 'fptrunc'} {start} {value} to {end}")
-            )
-        sixteen, one, half, nan = (self._splat(str(n), "i32", lanes) for n in (16, 1, 0x7FFF, 0x7FC00000))
-        bits = self.emit(f"bitcast {start} {value} to {words}")
-        odd = self.emit(f"and {words} {self.emit(f'lshr {words} {bits}, {sixteen}')}, {one}")
-        rounded = self.emit(f"add {words} {bits}, {self.emit(f'add {words} {odd}, {half}')}")
-        is_nan = self.emit(f"fcmp uno {start} {value}, {value}")
-        chosen = self.emit(f"select {_vector('i1', lanes)} {is_nan}, {words} {nan}, {words} {rounded}")
-        return self.emit(f"trunc {words} {self.emit(f'lshr {words} {chosen}, {sixteen}')} to {end}")
+        if stored_type(dtype) == "i16" and dtype.is_half:
+            formula = llvm_halves.to_bfloat16 if dtype is BFLOAT16 else llvm_halves.to_float16
+            return self.emit(f"trunc {words} {self._apply(formula, value, FLOAT32, lanes)} to {end}")
+        if start == end:
+            return value
+        return self.emit(f"{'zext' if dtype is BOOL else 'fptrunc'} {start} {value} to {end}")
 
     def _widen(self, value: str, dtype: DType, lanes: int) -> str:
         start, end, words = (_vector(kind, lanes) for kind in (stored_type(dtype), scalar_type(dtype), "i32"))
-        if dtype is BFLOAT16:
-            wide = self.emit(f"zext {start} {value} to {words}")
-            moved = self.emit(f"shl {words} {wide}, {self._splat('16', 'i32', lanes)}")
-            return self.emit(f"bitcast {words} {moved} to {end}")
+        if stored_type(dtype) == "i16" and dtype.is_half:
+            formula = llvm_halves.from_bfloat16 if dtype is BFLOAT16 else llvm_halves.from_float16
+            return self._apply(formula, self.emit(f"zext {start} {value} to {words}"), INT32, lanes)
         if dtype is BOOL:
             return self.emit(f"icmp ne {start} {value}, zeroinitializer")
         return value if start == end else self.emit(f"fpext {start} {value} to {end}")
@@ -372,5 +377,6 @@ def _exponential(x: Node) -> Node:
         half,
         do("sub", whole, half),
     ):  # In two steps, so that subnormals and overflow come out right.
-        result = do("mul", result, make("power_of_two", FLOAT32, nodes.cast(do("add", part, 127), INT32)))
+        exponent = make("shl", INT32, nodes.cast(do("add", part, 127), INT32), constant(23, INT32))
+        result = do("mul", result, make("bitcast", FLOAT32, exponent))
     return result

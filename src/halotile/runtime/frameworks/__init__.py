@@ -1,0 +1,60 @@
+"""Adapters that read, allocate and order the arrays of NumPy, torch, CuPy, JAX and DLPack producers.
+
+A framework is imported only once one of its arrays has been seen, so it is already loaded.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from halotile.runtime import cuda, dtypes, shelter
+from halotile.runtime.frameworks.base import Framework
+from halotile.runtime.frameworks.cupy import CuPy
+from halotile.runtime.frameworks.jax import Jax
+from halotile.runtime.frameworks.numpy import Foreign, NumPy
+from halotile.runtime.frameworks.torch import Torch
+from halotile.runtime.view import CPU, ArrayView
+
+__all__ = ["FRAMEWORK_OF_TYPE", "Framework", "to_host"]
+
+
+class _FrameworkTable(dict[type, Framework]):
+    def __missing__(self, kind: type) -> Framework:
+        adapter = _adapter_for(kind)
+        # One instance serves all of a framework's types, so that `is` tells frameworks apart.
+        known = [framework for framework in list(self.values()) if type(framework) is adapter]
+        self[kind] = framework = known[0] if known else adapter()
+        return framework
+
+
+def _adapter_for(kind: type) -> type[Framework]:
+    """Another thread may be halfway through importing a framework, which then has no arrays yet."""
+    for module, name, adapter in (
+        ("torch", "Tensor", Torch),
+        ("cupy", "ndarray", CuPy),
+        ("jax", "Array", Jax),
+        ("jax.core", "Tracer", Jax),
+    ):
+        if (base := shelter.loaded(module, name)) and issubclass(kind, base):
+            return adapter
+    if issubclass(kind, np.ndarray | np.generic | list | tuple):
+        return NumPy
+    return Framework if hasattr(kind, "__dlpack__") else Foreign
+
+
+FRAMEWORK_OF_TYPE = _FrameworkTable()
+
+
+def to_host(array: Any, name: str) -> Any:
+    """The values of any array, in NumPy."""
+    framework = FRAMEWORK_OF_TYPE[type(array)]
+    view = framework.view(array.detach() if isinstance(framework, Torch) else array, name)
+    form, (low, high) = view.form, view.form.reach
+    if form.device != CPU and form.size:
+        device = cuda.get_device(form.device)
+        device.synchronize(framework.stream(form.device))
+        held = device.download(
+            ArrayView(view.byte_range[0], form._replace(shape=(high - low,), strides=(1,)))
+        )
+        view = ArrayView(held.ctypes.data - low * form.dtype.size, form, held)
+    return dtypes.decode(view.numpy(), form.dtype)

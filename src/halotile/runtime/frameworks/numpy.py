@@ -1,0 +1,94 @@
+"""NumPy's arrays, and whatever can be read as one."""
+
+from typing import Any
+
+import numpy as np
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime import cuda_interface, shelter
+from halotile.runtime.frameworks.base import (
+    Framework,
+    allocate_in_order,
+    dtype_of,
+    numpy_dtype,
+    read_only,
+    strided_view,
+)
+from halotile.runtime.view import CPU, ArrayView, Form
+
+
+class NumPy(Framework):
+    name = "NumPy"
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        if type(array) is not np.ndarray:
+            array = self._convert(array, name)
+        dtype = dtype_of(array.dtype, name)
+        if not _addressable(array):
+            array = array.astype(array.dtype.newbyteorder("="))
+        return strided_view(array, array.ctypes.data, dtype, CPU)
+
+    def destination(self, array: Any, name: str) -> ArrayView:
+        if not isinstance(array, np.ndarray):
+            raise ArgumentTypeError(f"{name} is a {type(array).__name__}; pass an array")
+        if _is_masked(array):
+            raise ArgumentTypeError(f"{name} is a masked array; pass a plain one, such as {name}.data")
+        if not array.flags.writeable:
+            raise read_only(name)
+        if not _addressable(array):
+            raise ArgumentTypeError(
+                f"{name} has a foreign byte order or unaligned elements (dtype {array.dtype.str}, strides "
+                f"{array.strides}); pass an ordinary array"
+            )
+        return self.view(array, name)
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        array = allocate_in_order(np, form, numpy_dtype(form.dtype))
+        return array, ArrayView(array.ctypes.data, form, array)
+
+    @staticmethod
+    def _convert(array: Any, name: str) -> Any:
+        if _is_masked(array):
+            raise ArgumentTypeError(f"{name} is or holds a masked array; pass {name}.filled(nan) instead")
+        try:
+            converted = np.asarray(array)
+        except (ValueError, TypeError, RuntimeError) as error:
+            raise ArgumentValueError(f"{name} can't be read as a rectangular array: {error}") from error
+        if converted.dtype.kind in "OSU" and not isinstance(array, np.ndarray):
+            raise ArgumentTypeError(f"{name} must be an array of numbers, not {type(array).__name__}")
+        return converted
+
+
+class Foreign(NumPy):
+    """Any other object. One that says it is on a GPU stays there, though it may know how to leave."""
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        if cuda_interface.is_offered_by(array):
+            return cuda_interface.read(array, name)[0]
+        return super().view(array, name)
+
+    def destination(self, array: Any, name: str) -> ArrayView:
+        if not cuda_interface.is_offered_by(array):
+            return super().destination(array, name)
+        view, writable = cuda_interface.read(array, name)
+        if not writable:
+            raise read_only(name)
+        return view
+
+    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
+        return super().empty(form, like) if form.device == CPU else Framework.empty(self, form, like)
+
+
+def _is_masked(array: Any, depth: int = 8) -> bool:
+    masked = shelter.loaded("numpy.ma", "MaskedArray")
+    if masked is None:
+        return False
+    if depth and isinstance(array, list | tuple) and array and not np.isscalar(array[0]):
+        return any(_is_masked(row, depth - 1) for row in array)
+    return isinstance(array, masked)
+
+
+def _addressable(array: Any) -> bool:
+    """Whether a kernel can reach the elements by a typed pointer and whole strides."""
+    whole = not any(stride % array.itemsize for stride in array.strides) if array.itemsize else True
+    return bool(array.dtype.isnative and array.flags.aligned and whole)
