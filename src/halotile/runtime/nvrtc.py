@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from halotile.errors import DeviceError, UnavailableError
-from halotile.runtime import cache
+from halotile.runtime import cache, shelter
 from halotile.runtime.sources import KernelSource
 
 INSTALL_HINT = "install halotile with its extra [cu13], or [cu12] for a driver older than 580"
@@ -43,6 +43,10 @@ class Binary(NamedTuple):
 
 @functools.cache
 def compiler() -> Compiler:
+    return shelter.run_alone(_find_compiler)
+
+
+def _find_compiler() -> Compiler:
     if sys.platform == "darwin":
         raise UnavailableError("macOS has no CUDA compiler, so only halotile's CPU paths work there")
     try:
@@ -113,7 +117,7 @@ def compile_cached(source: KernelSource, arch: str, output: Literal["CUBIN", "PT
     whole = dataclasses.replace(source, entry=entries[0])
 
     def build() -> bytes:
-        symbols, code, _ = _compile(whole, options, output)
+        symbols, code, _ = shelter.run(lambda: _compile(whole, options, output))
         return " ".join(symbols).encode() + b"\0" + code
 
     symbols, _, code = cache.fetch((whole, options, output, compiler().fingerprint), build).partition(b"\0")

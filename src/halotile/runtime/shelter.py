@@ -49,8 +49,11 @@ def start_thread(function: Callable[[], object]) -> bool:
     return True
 
 
-def run(function: Callable[[], Result]) -> Result:
-    """After Ctrl-C the function carries on unwatched, so it must write to nothing of the caller's."""
+def run(function: Callable[[], Result], while_waiting: Callable[[], None] | None = None) -> Result:
+    """After Ctrl-C the function carries on unwatched, so it must write to nothing of the caller's.
+
+    ``while_waiting`` is called now and then, and may end the wait in the same way, by raising.
+    """
     outcome: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
     context = contextvars.copy_context()
 
@@ -62,21 +65,24 @@ def run(function: Callable[[], Result]) -> Result:
             outcome.put((None, error))
         _AT_WORK.discard(work)
 
-    if not (can_be_interrupted() and start_thread(work)):
-        return function()
-    result, error = next_from(outcome)
+    if not ((while_waiting or can_be_interrupted()) and start_thread(work)):
+        return context.run(function)
+    result, error = next_from(outcome, while_waiting)
     if error:
         raise error
     return result  # type: ignore[no-any-return]
 
 
-def next_from(messages: "queue.SimpleQueue[Result]") -> Result:
+def next_from(
+    messages: "queue.SimpleQueue[Result]", while_waiting: Callable[[], None] | None = None
+) -> Result:
     """A signal that lands on another thread does not wake this one, so it looks up now and then."""
     while True:
         try:
             return messages.get(timeout=0.05)
         except queue.Empty:
-            continue
+            if while_waiting:
+                while_waiting()
 
 
 def run_alone(function: Callable[[], Result]) -> Result:

@@ -6,11 +6,11 @@ import os
 import re
 from pathlib import Path
 
-from halotile.check.compiling import background, nvcc
+from halotile.check.compiling import nvcc
 from halotile.check.compiling.source import HEADERS, Compiled, Options, Source, remarks_in
 from halotile.check.limits import Limits
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError, UnjudgedError
-from halotile.runtime import nvrtc
+from halotile.runtime import nvrtc, shelter
 from halotile.runtime.gpus import Gpu
 from halotile.runtime.sources import KernelSource
 
@@ -114,7 +114,9 @@ def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options, limits: L
     text = source.text.encode(errors="replace").decode()
     shown = os.path.basename(source.name).encode("ascii", "replace").decode().replace("?", "_")
     kernel = KernelSource(shown, text, name, headers)
-    binary, log = background.run(lambda: nvrtc.compile_source(kernel, flags, "PTX"), limits)
+    binary, log = shelter.run(
+        lambda: nvrtc.compile_source(kernel, flags, "PTX"), lambda: limits.enforce("while compiling")
+    )
     aliases = dict.fromkeys((shown, os.path.abspath(shown)), source.name)
     compiled = Compiled(
         binary.code.decode(errors="replace"), binary.symbol, {source.name: source.text}, toolkit, aliases
