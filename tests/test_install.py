@@ -19,8 +19,9 @@ import halotile as ht
 from halotile.runtime import nvrtc, sources
 assert ht.__file__.startswith(sys.argv[1])
 assert ht.depthwise_conv1d([[1.0, 2.0]], [[3.0, 4.0]]).item() == 11
-conv = "halotile::Conv<float, float, float, false>"
-kernel = sources.packaged_kernel("ops/depthwise/kernels/general.cuh", "general", conv, True, 128)
+conv = "halotile::Conv<float, float, float, halotile::Identity>"
+edges = "halotile::Edges<halotile::Boundary::ZEROS, false, void>"
+kernel = sources.packaged_kernel("ops/depthwise/kernels/general.cuh", "general", conv, edges, True)
 assert nvrtc.compile_source(kernel, ["-arch=sm_90"], "CUBIN")[0].code
 assert ht.check.run_kernel("__global__ void f() { assert(0); }", "f", 1, 1).verdict == "faults"
 """

@@ -16,9 +16,10 @@ from halotile.errors import (
     UnavailableError,
     UnjudgedError,
 )
-from halotile.ops.depthwise import depthwise_conv1d
+from halotile.ops.depthwise import depthwise_conv1d, depthwise_conv_transpose1d
 from halotile.ops.elementwise import add, divide, elementwise, multiply, subtract
 from halotile.ops.random_conv import RandomConv2d
+from halotile.primitives.explaining import explain
 from halotile.runtime import shelter as _shelter
 from halotile.runtime.threads import get_num_threads, set_num_threads
 
@@ -41,9 +42,11 @@ __all__ = [
     "add",
     "check",
     "depthwise_conv1d",
+    "depthwise_conv_transpose1d",
     "divide",
     "elementwise",
     "emulate",
+    "explain",
     "get_num_threads",
     "multiply",
     "plan",

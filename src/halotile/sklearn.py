@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError
 from halotile.ops.random_conv import Convention, Pool, RandomConv2d
-from halotile.plan.inputs import count
 from halotile.runtime import cuda, dlpack
+from halotile.runtime.integers import count
 
 try:
     from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin

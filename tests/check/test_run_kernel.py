@@ -5,7 +5,7 @@ import pytest
 
 import halotile as ht
 from halotile.check import Output, run_kernel
-from halotile.ops.depthwise import gpu
+from halotile.ops.depthwise import gpu, gpu_scalar
 
 SCALE = "__global__ void scale(const float* x, float* y, float by, int n) { y[threadIdx.x] = x[threadIdx.x] * by + n; }"
 X = np.arange(4, dtype=np.float32)
@@ -99,11 +99,10 @@ def test_unjudged(body, options, words):
 
 
 def test_emulate_raises_on_a_faulty_launch(monkeypatch):
-    def one_block_short(problem, target):
-        launch = gpu.general(problem, target, threads=32)
-        return type(launch)(**{**vars(launch), "block": (16, 1, 1)})
+    def one_row_short(plan, problem):
+        gpu_scalar.add_convolve(plan, problem, skipped=range(1))
 
-    monkeypatch.setattr(gpu, "choose_launch", one_block_short)
+    monkeypatch.setattr(gpu, "add_convolve", one_row_short)
     x, weight = np.ones((1, 3, 43), np.float32), np.ones((3, 2), np.float32)
     with pytest.raises(ht.KernelFault, match="unwritten-output") as caught, ht.emulate("a100"):
         ht.depthwise_conv1d(x, weight)

@@ -88,7 +88,7 @@ def test_options_as_numpy_integers_lists_and_tuples_of_one():
         ({"padding": (1, 2, 3)}, TypeError, r"\(left, right\)"),
         ({"padding": (1, 2.0)}, TypeError, r"padding\[1\]"),
         ({"padding": "same", "stride": 2}, ValueError, "needs stride=1"),
-        ({"activation": "relu"}, ValueError, "activation='relu'"),
+        ({"activation": "tanh"}, ValueError, "activation='tanh'"),
         ({"activation": ["silu"]}, TypeError, "activation="),
         ({"layout": "NCW"}, ValueError, "layout='NCW'"),
         ({"layout": None}, TypeError, "layout=None"),

@@ -1,4 +1,4 @@
-"""Every kernel family compiles for every supported architecture, with no GPU."""
+"""The tuned forward kernels fit every supported architecture, with no GPU."""
 
 import re
 
@@ -34,7 +34,7 @@ def test_compiles_within_the_limits_and_without_spills(gpu, family, core, taps, 
     launch = launch_for(gpu, (4, 64, 3001), taps, dtype, layout, **options)
     assert launch.kernel.entry.startswith(f"halotile::{family}<")
     assert core in launch.kernel.entry
-    flags = [f"--gpu-architecture={gpu.arch}", "--std=c++17", "--ptxas-options=-v"]
+    flags = [*nvrtc.shipped_options(launch.kernel, gpu.arch), "--ptxas-options=-v"]
     binary, log = nvrtc.compile_source(launch.kernel, flags, "CUBIN")
     assert binary.code.startswith(b"\x7fELF")
     assert "warning" not in log

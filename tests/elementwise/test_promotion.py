@@ -114,7 +114,7 @@ def test_jax(operation, has_64_bits):
         lambda where, x, s: where(x > 1, 5, 3) * 10**9,
         lambda where, x, s: where(x > 1, 0.5, 3) * x,
         lambda where, x, s: (x < s) * (s // 1000 - 1),
-        lambda where, x, s: x * np.float32(2) + np.int64(1),
+        lambda where, x, s: x * np.float32(2) + np.int16(1),
     ],
 )
 def test_each_step_of_a_function(put, dtype, formula):

@@ -193,10 +193,8 @@ def test_gram_tends_to_its_closed_form_and_adds_up(framework):
 def test_one_image_at_full_width_is_balanced(name):
     options = problem.Options(problem.Layer(3, 3, 1, 1, 0, 1.0), range(2**22), None)
     images = Form((1, 3, 32, 32), dense_strides((1, 3, 32, 32)), UINT8, 0)
-    assert (
-        gpu.map_launch(problem.describe(options, images, True, None, 2**40), find_gpu(name))[1].efficiency
-        >= 0.98
-    )
+    described = problem.describe(options, images, True, problem.result_of(options, images.spec).dense(0))
+    assert gpu.map_launch(described, find_gpu(name), "resident")[1].efficiency >= 0.98
 
 
 BANK, IMAGES = ht.RandomConv2d(3, 2**40), records(2)

@@ -85,7 +85,7 @@ def test_a_gradient_is_never_dropped_in_silence():
     with pytest.raises(ht.ArgumentValueError, match="weight requires a gradient"):
         ht.depthwise_conv1d(x.numpy(), weight)
     with pytest.raises(ht.ArgumentValueError, match="b requires a gradient"):
-        ht.add(x[0, :, :3], weight)
+        ht.add(x[0, :, :3], weight, out=torch.empty(2, 3))
 
 
 @pytest.mark.parametrize("name", ["torch-cpu", *backends.parameters(["torch-cuda"])])
@@ -149,14 +149,12 @@ def test_tensors_without_plain_memory_are_refused():
 
     with pytest.raises(ht.ArgumentTypeError, match="dense tensor"):
         after_repeats(torch.nested.nested_tensor([torch.ones(2, 5)]))
-    with pytest.raises(ht.ArgumentTypeError, match="dense tensor"):
-        torch.func.grad(lambda x: ht.depthwise_conv1d(x, weight).sum())(torch.ones(1, 2, 5))
-    with pytest.raises(ht.ArgumentValueError, match="device meta"):
+    with pytest.raises(ht.ArgumentValueError, match="is on meta"):
         ht.depthwise_conv1d(torch.ones(2, 5, device="meta"), weight)
     with pytest.raises(ht.ArgumentTypeError, match="dense tensor"):
         ht.depthwise_conv1d(torch.ones(2, 5).to_sparse(), weight)
     with pytest.raises(ht.ArgumentTypeError, match="dense tensor"):
-        torch.vmap(lambda x: ht.depthwise_conv1d(x, weight))(torch.ones(4, 2, 5))
+        torch.vmap(lambda x: ht.depthwise_conv1d(x, weight, out=torch.ones(2, 3)))(torch.ones(4, 2, 5))
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
@@ -169,13 +167,23 @@ def test_tracers_record_the_call_or_are_refused():
     def layer(x):
         return ht.depthwise_conv1d(x, weight)
 
-    layer(x)
-    for trace in (lambda function: make_fx(function)(x), lambda function: torch.jit.trace(function, x)):
+    def into_a_buffer(x):
+        return ht.add(x, x, out=torch.zeros_like(x))
+
+    layer(x), into_a_buffer(x)
+    for trace in (
+        lambda function: make_fx(function)(x),
+        lambda function: make_fx(function, pre_dispatch=True)(x),
+        lambda function: torch.jit.trace(function, x),
+    ):
         assert (trace(layer)(2 * x) == 6).all()
         with pytest.raises(ht.ArgumentValueError, match="being traced"):
-            trace(lambda x: ht.add(x, x))
-    with forward_ad.dual_level(), pytest.raises(ht.ArgumentValueError, match="forward-mode"):
-        layer(forward_ad.make_dual(x, x.clone()))
+            trace(into_a_buffer)
+    with forward_ad.dual_level():
+        dual = forward_ad.make_dual(x, 2 * x)
+        assert (forward_ad.unpack_dual(layer(dual)).tangent == 6).all()
+        with pytest.raises(ht.ArgumentValueError, match="forward-mode"):
+            into_a_buffer(dual)
 
 
 def test_torch_compile_runs_the_call_as_it_is():
@@ -184,11 +192,9 @@ def test_torch_compile_runs_the_call_as_it_is():
     assert_matches(backend.get(-layer(*map(backend.put, host))), *host)
 
 
-def test_jax_is_eager_and_immutable():
+def test_jax_is_immutable():
     jax = pytest.importorskip("jax")
     x, weight = jax.numpy.ones((1, 2, 5)), jax.numpy.ones((2, 3))
-    with pytest.raises(ht.ArgumentTypeError, match="tracer"):
-        jax.jit(ht.depthwise_conv1d)(x, weight)
     with pytest.raises(ht.ArgumentTypeError, match="immutable"):
         ht.depthwise_conv1d(x, weight, out=jax.numpy.ones((1, 2, 3)))
     first, second = ht.depthwise_conv1d(x, weight), ht.depthwise_conv1d(x, 2 * weight)

@@ -11,7 +11,7 @@ from support.depthwise import assert_matches, operands
 from support.processes import run_python
 
 import halotile as ht
-from halotile.ops.common.indexing import Divisor
+from halotile.ops.common.indexing import divisor
 from halotile.runtime import cores, cuda, threads
 
 
@@ -165,6 +165,6 @@ def test_cpu_scratch_does_not_grow_with_the_input():
 def test_divisor_constants_are_exact():
     rng = np.random.default_rng(0)
     for value in [1, 2, 3, 7, 641, 2**16, 2**31 - 1, *rng.integers(1, 2**31, 200).tolist()]:
-        divisor, last = Divisor(value), (2**31 - 1) // value * value
+        own, last = divisor(value), (2**31 - 1) // value * value
         for number in (0, value - 1, value, last - 1, last, 2**31 - 1):
-            assert ((number * divisor.magic >> 32) + number) % 2**32 >> divisor.shift == number // value
+            assert ((number * own.magic >> 32) + number) % 2**32 >> own.shift == number // value

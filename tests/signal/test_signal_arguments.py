@@ -6,24 +6,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.plans import dense, plan_for
 from support.signal import full, noise
 
 import halotile as ht
-from halotile.ops.signal import gpu, problem
-from halotile.runtime import dtypes, nvrtc
+from halotile.ops.signal import problem
+from halotile.ops.signal.primitive import CORRELATE
+from halotile.runtime import dtypes
 from halotile.runtime.gpus import find_gpu
-from halotile.runtime.promotion import Promotion
-from halotile.runtime.view import Form
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "correlation"
 
 
-def steps_for(length, taps, mode="valid", dtype=dtypes.FLOAT32, method="auto", normalize=False):
-    options = problem.Options(False, mode, method, None, None, normalize, None, Promotion())
-    described, _ = problem.describe(
-        options, Form((length,), (1,), dtype, 0), Form((taps,), (1,), dtype, 0), None
+def plan_of(length, taps, mode="valid"):
+    options = problem.Options(False, mode, "auto", None, None, False, None, "numpy")
+    return plan_for(
+        find_gpu("h100"), CORRELATE, options, *(dense([n], dtypes.FLOAT32) for n in (length, taps))
     )
-    return gpu.choose_steps(described, find_gpu("h100"))
 
 
 @pytest.mark.parametrize("mode", ["full", "same", "valid"])
@@ -93,20 +92,14 @@ def test_scratch_is_bounded_and_lengths_share_kernels():
     sizes = [sorted(map(int, 10 ** rng.uniform(0, 7.5, 2)), reverse=True) for _ in range(500)]
     for length, taps in [*sizes, *((2**n + d, 2**n + d) for n in range(12, 25) for d in (-5, 0, 1))]:
         for mode in ("valid", "full"):
-            steps = steps_for(length, taps, mode)
-            assert steps.reserved <= (10**6 if taps <= 2047 else max(16 * (length + taps), 10**6)), (
+            plan = plan_of(length, taps, mode)
+            assert plan.scratch <= (10**6 if taps <= 2047 else max(16 * (length + taps), 10**6)), (
                 length,
                 taps,
                 mode,
             )
-            programs |= {launch.kernel.unit for launch, _ in steps.launches}
+            programs |= {launch.kernel.unit for launch, _ in plan.steps}
     assert len(programs) <= 6
-
-
-@pytest.mark.parametrize("arch", ["sm_80", "sm_120"])
-def test_kernels_compile(arch):
-    for taps in (5, 40, 300, 5000):
-        assert nvrtc.compile_cached(steps_for(10**6, taps).launches[0][0].kernel, arch).code
 
 
 @pytest.mark.gpu

@@ -3,11 +3,11 @@
 import numpy as np
 
 import halotile as ht
-from halotile.ops.depthwise.gpu import choose_launch
-from halotile.ops.depthwise.problem import describe
-from halotile.runtime.view import Form, dense_strides
+from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.primitives import CONVOLVE
 from support import arrays
 from support.backends import root_of
+from support.plans import dense, plan_for
 
 ROWS, CHANNELS_LAST = (0, 1, 2), (0, 2, 1)  # Memory orders of a (B, D, L) array.
 
@@ -83,7 +83,9 @@ def launch_for(
 ):
     """The launch that contiguous arrays would get, with x's shape given as (B, D, L)."""
     batch, channels, length = shape
-    shapes = [shape if layout == "BDL" else (batch, length, channels), (channels, taps), (channels,)]
-    types = [dtype, weight_dtype or dtype, weight_dtype or dtype]
-    forms = [Form(shape, dense_strides(shape), dtype, 0) for shape, dtype in zip(shapes, types, strict=True)]
-    return choose_launch(describe((stride, padding, dilation, activation, layout), forms, None)[0], gpu)
+    x = dense(shape if layout == "BDL" else (batch, length, channels), dtype)
+    filters = (dense(own, weight_dtype or dtype) for own in ((channels, taps), (channels,)))
+    (step,) = plan_for(
+        gpu, CONVOLVE, Options(stride, padding, dilation, activation, layout), x, *filters
+    ).steps
+    return step.work

@@ -189,7 +189,7 @@ def test_mamba_ssms_entry_points():
         ({"seq_idx": torch.zeros(2, 8)}, "convert it to int32"),
         ({"seq_idx": torch.zeros(2, 7, dtype=torch.int32)}, r"must be \(2, 8\)"),
         ({"initial_states": random(2, 4, 3)}, r"must be \(2, 4, 2\)"),
-        ({"activation": "relu"}, "silu"),
+        ({"activation": "tanh"}, "silu"),
         ({"dilation": 0}, "1 or more"),
     ],
 )

@@ -133,13 +133,6 @@ def test_a_repeated_backward_follows_its_inputs(leaves, layout):
         torch.testing.assert_close(*(torch.autograd.grad(y, (x, weight, bias), dy) for y in (ours, theirs)))
 
 
-def test_second_derivatives_are_refused(leaves):
-    ht.depthwise_conv1d(*leaves).sum().backward()
-    (dx,) = torch.autograd.grad(ht.depthwise_conv1d(*leaves).sum(), leaves[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        dx.sum().backward()
-
-
 def test_autocast(leaves):
     x, weight, _ = (leaf.detach().float().requires_grad_() for leaf in leaves)
     with torch.no_grad():

@@ -12,34 +12,7 @@ import pytest
 import torch
 from torch import nn
 
-from halotile.torch import DepthwiseConv1d, call_counts, convert
-
-
-class Subclass(nn.Conv1d):
-    pass
-
-
-def test_convert_swaps_only_what_it_can():
-    swapped = [
-        nn.Conv1d(4, 8, 3, stride=2, groups=4),
-        nn.Conv1d(8, 8, 4, padding="same", dilation=2, groups=8, bias=False),
-    ]
-    kept = [
-        nn.Conv1d(8, 8, 3, groups=2),
-        nn.Conv1d(8, 8, 3, groups=8, padding=1, padding_mode="reflect"),
-        Subclass(8, 8, 3, groups=8),
-        nn.utils.parametrizations.weight_norm(nn.Conv1d(8, 8, 3, groups=8)),
-    ]
-    model, x, seen = nn.Sequential(*swapped, *kept), torch.randn(2, 4, 40), []
-    expected, parameters = model(x), list(model.parameters())
-    swapped[0].register_forward_hook(lambda *arguments: seen.append(1))
-    assert convert(model) is model
-    assert [type(layer) is DepthwiseConv1d for layer in model] == [True] * 2 + [False] * 4
-    torch.testing.assert_close(model(x), expected)
-    assert seen == [1]
-    assert all(a is b for a, b in zip(model.parameters(), parameters, strict=True))
-    with pytest.warns(UserWarning, match="changed nothing"):
-        convert(nn.Sequential(*kept))
+from halotile.torch import call_counts, convert
 
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")

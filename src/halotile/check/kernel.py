@@ -1,6 +1,5 @@
 """Checking one launch of one kernel."""
 
-import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from halotile.check.reporting.unwritten import Part
 from halotile.check.session import Call, Machine, Session
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnjudgedError
 from halotile.runtime.gpus import find_gpu
+from halotile.runtime.integers import integer
 
 
 def run_kernel(
@@ -53,7 +53,7 @@ def run_kernel(
         UnjudgedError: There is no verdict: a compile error, an unknown instruction, or a limit was passed.
     """
     limits, target = Limits(timeout, memory_limit, progress), find_gpu(gpu)
-    extents, shared = (_triple("grid", grid), _triple("block", block)), _count("shared", shared)
+    extents, shared = (_triple("grid", grid), _triple("block", block)), integer("shared", shared)
     if not isinstance(name, str):
         raise ArgumentTypeError(f"name={name!r} must be a string")
     if shared < 0:
@@ -84,15 +84,8 @@ def run_kernel(
     return session.report()
 
 
-def _count(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} has the value {value!r}; it must be an integer") from None
-
-
 def _triple(name: str, given: Any) -> Triple:
-    extents = [_count(name, value) for value in (given if isinstance(given, Iterable) else [given])]
+    extents = [integer(name, value) for value in (given if isinstance(given, Iterable) else [given])]
     if not 1 <= len(extents) <= 3:
         raise ArgumentValueError(f"{name}={given!r} must have one to three extents")
     x, y, z = (*extents, 1, 1)[:3]

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from halotile.errors import ArgumentValueError
-from halotile.plan.inputs import GpuLike, chosen_gpu, count
+from halotile.plan.inputs import GpuLike, chosen_gpu
 from halotile.plan.residency import Occupancy, occupancy
 from halotile.runtime.gpus import MAX_GRID, Gpu
+from halotile.runtime.integers import count
 
 
 def evenness(pieces: int, sms: int) -> float:

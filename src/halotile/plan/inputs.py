@@ -2,25 +2,14 @@
 
 import contextlib
 import dataclasses
-import operator
-from typing import Any
 
-from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError
+from halotile.errors import UnavailableError
 from halotile.runtime import cuda
 from halotile.runtime.gpus import KNOWN_GPUS, Gpu, find_gpu
+from halotile.runtime.integers import count
 
 GpuLike = str | Gpu | None
 _MAX_SMS = 100_000
-
-
-def count(name: str, value: Any, low: int, high: int) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name}={value!r} must be an integer") from None
-    if not low <= number <= high:
-        raise ArgumentValueError(f"{name}={number:,} must be from {low:,} to {high:,}")
-    return number
 
 
 def chosen_gpu(gpu: GpuLike, sms: int | None = None) -> Gpu:

@@ -7,8 +7,9 @@ from importlib import resources
 
 from halotile.errors import ArgumentValueError
 from halotile.plan.grids import Triple, striding
-from halotile.plan.inputs import GpuLike, chosen_gpu, count
+from halotile.plan.inputs import GpuLike, chosen_gpu
 from halotile.runtime.gpus import MAX_BLOCK, MAX_GRID, MAX_THREADS_PER_BLOCK, WARP
+from halotile.runtime.integers import count
 
 MAPPINGS = ("flat", "2d", "3d", "folded")
 _MAX_RANK, _THREADS, _FLAT_WAVES = 64, 256, 32

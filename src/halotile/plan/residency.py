@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-from halotile.plan.inputs import GpuLike, chosen_gpu, count
+from halotile.plan.inputs import GpuLike, chosen_gpu
 from halotile.runtime.gpus import MAX_THREADS_PER_BLOCK, WARP
+from halotile.runtime.integers import count
 
 MAX_REGISTERS = 255
 # The same from sm_80 to sm_120. An SM is four quarters, and a warp's registers all lie in one of them.

@@ -1,10 +1,8 @@
 """A real GPU, through the CUDA driver."""
 
 import contextlib
-import ctypes
 import functools
 import os
-import struct
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -17,6 +15,8 @@ from halotile.runtime import nvrtc, shelter
 from halotile.runtime.device import Launch, Runner
 from halotile.runtime.dtypes import BY_NAME
 from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, OLDEST_CAPABILITY, Gpu
+from halotile.runtime.launching import Launcher, Loaded
+from halotile.runtime.plans import Pointer, Step
 from halotile.runtime.sources import KernelSource
 from halotile.runtime.view import ArrayView, Form, dense_strides
 
@@ -90,16 +90,29 @@ def _query(ordinal: int) -> Gpu:
     )
 
 
+@contextlib.contextmanager
+def even_in_captures() -> Iterator[None]:
+    """Inside, this thread may allocate, free and wait during a graph's capture, without spoiling it."""
+    api = driver()
+    earlier = checked(
+        api.cuThreadExchangeStreamCaptureMode(api.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    )
+    try:
+        yield
+    finally:
+        api.cuThreadExchangeStreamCaptureMode(earlier)
+
+
 class _Memory:
     def __init__(self, device: "CudaDevice", size: int) -> None:
-        with device.current():
+        with device.current(), even_in_captures():
             self.pointer = int(checked(driver().cuMemAlloc(max(size, 1))))
         weakref.finalize(self, _free, device, self.pointer, os.getpid()).atexit = False
 
 
 def _free(device: "CudaDevice", pointer: int, pid: int) -> None:
     if pid == os.getpid():
-        with device.current():
+        with device.current(), even_in_captures():
             driver().cuMemFree(pointer)
 
 
@@ -129,11 +142,18 @@ class CudaDevice:
         return _Memory(self, size)
 
     def upload(self, array: NDArray[Any]) -> ArrayView:
-        """A copy of a host array, for use where no GPU framework is installed."""
+        """A copy of a host array, which is complete when this returns."""
         array = np.ascontiguousarray(array)
         memory = self.allocate(array.nbytes)
-        with self.current():
-            checked(driver().cuMemcpyHtoD(memory.pointer, array.ctypes.data, array.nbytes))
+        api = driver()
+        # On a stream of its own, since the default one would join any capture in progress.
+        with self.current(), even_in_captures():
+            stream = checked(api.cuStreamCreate(api.CUstream_flags.CU_STREAM_NON_BLOCKING))
+            try:
+                checked(api.cuMemcpyHtoDAsync(memory.pointer, array.ctypes.data, array.nbytes, stream))
+                checked(api.cuStreamSynchronize(stream))
+            finally:
+                api.cuStreamDestroy(stream)
         form = Form(array.shape, dense_strides(array.shape), BY_NAME[array.dtype.name], self.ordinal)
         return ArrayView(memory.pointer, form, memory)
 
@@ -148,9 +168,17 @@ class CudaDevice:
         with self.current():
             checked(driver().cuStreamSynchronize(stream))
 
+    def graph_of(self, stream: int) -> Any:
+        """The graph that a stream is capturing, or None."""
+        if stream in (0, _LEGACY_STREAM):
+            return None
+        returned = driver().cuStreamGetCaptureInfo(stream)
+        is_active = returned[1] == driver().CUstreamCaptureStatus.CU_STREAM_CAPTURE_STATUS_ACTIVE
+        return returned[3] if is_active else None
+
     def order(self, earlier: int, later: int) -> None:
-        """Make one stream wait for all that is now queued on another."""
-        if (earlier or _LEGACY_STREAM) == (later or _LEGACY_STREAM):
+        """Make one stream wait for all that is now queued on another. A capture has nothing to wait for."""
+        if (earlier or _LEGACY_STREAM) == (later or _LEGACY_STREAM) or self.graph_of(later):
             return
         api = driver()
         with self.current():
@@ -162,13 +190,23 @@ class CudaDevice:
                 api.cuEventDestroy(event)
 
     def compile(self, launch: Launch) -> Runner:
-        function = self._functions.get(launch.kernel)
-        if function is None:
-            # No lock, so that a fork can't inherit a held one. Two threads at worst both compile.
-            function = self._functions.setdefault(launch.kernel, self._load(launch.kernel))
-        if launch.shared > DEFAULT_SHARED_PER_BLOCK // 2:  # The default covers static memory too.
-            self._allow_all_shared_memory(function)
-        return _BoundLaunch(self, function, launch).run
+        return self.bind([Step(launch, tuple(map(Pointer, range(launch.pointers))))], launch.pointers)
+
+    def bind(self, steps: Sequence[Step], arrays: int) -> Runner:
+        """Compile the kernels, or find them compiled. The runner takes the addresses of so many arrays."""
+        kernels = []
+        for launch, pointers in steps:
+            assert isinstance(launch, Launch)
+            function = self._functions.get(launch.kernel)
+            if function is None:
+                # No lock, so that a fork can't inherit a held one. Two threads at worst both compile.
+                function = self._functions.setdefault(launch.kernel, self._load(launch.kernel))
+            if launch.shared > DEFAULT_SHARED_PER_BLOCK // 2:  # The default covers static memory too.
+                self._allow_all_shared_memory(function)
+            kernels.append(Loaded(int(function), launch, pointers))
+        return Launcher(
+            kernels, arrays, self.current, lambda status: checked((driver().CUresult(status),))
+        ).run
 
     def _load(self, source: KernelSource) -> Any:
         if nvrtc.compiler().version[0] > driver_version()[0]:
@@ -188,46 +226,6 @@ class CudaDevice:
             static = checked(api.cuFuncGetAttribute(names.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function))
             limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(api.cuFuncSetAttribute(function, limit, self.gpu.shared_per_block - static))
-
-
-class _BoundLaunch:
-    """A launch with everything packed ahead but the addresses. This is the hot path of every GPU call."""
-
-    def __init__(self, device: CudaDevice, function: Any, launch: Launch) -> None:
-        self._device = device
-        self._launch = launch
-        self._context = int(device.context)
-        self._current_context = driver().cuCtxGetCurrent
-        self._start = functools.partial(
-            driver().cuLaunchKernel, function, *launch.grid, *launch.block, launch.shared
-        )
-        self._pack = struct.Struct(f"{launch.pointers}Q").pack_into
-        # The driver reads the arguments with the GIL released, so each call in flight needs its own table.
-        self._idle_tables: list[tuple[Any, int]] = []
-
-    def _new_table(self) -> tuple[Any, int]:
-        """Room for the pointers, followed by the driver's table of where each argument is."""
-        count, constants = self._launch.pointers, self._launch.constants
-        words = (ctypes.c_uint64 * (2 * count + len(constants)))()
-        base = ctypes.addressof(words)
-        words[count:] = [*range(base, base + 8 * count, 8), *map(ctypes.addressof, constants)]
-        return words, base + 8 * count
-
-    def run(self, pointers: Sequence[int], stream: int) -> None:
-        try:
-            words, table = self._idle_tables.pop()
-        except IndexError:
-            words, table = self._new_table()
-        self._pack(words, 0, *pointers)
-        status, context = self._current_context()
-        if not status and int(context) == self._context:
-            returned = self._start(stream, table, 0)
-        else:
-            with self._device.current():
-                returned = self._start(stream, table, 0)
-        self._idle_tables.append((words, table))
-        if returned[0]:
-            checked(returned)
 
 
 @functools.cache

@@ -103,16 +103,20 @@ def _header_version(folder: Path) -> tuple[int, int] | None:
     return (int(found[1]) // 1000, int(found[1]) % 1000 // 10) if found else None  # 12080 is 12.8.
 
 
-def compile_cached(source: KernelSource, arch: str, output: Literal["CUBIN", "PTX"] = "CUBIN") -> Binary:
-    """Optimised code for one exact architecture, through the disk cache."""
-    # With older compilers, a generic lambda needs the last of these.
-    options = (
+def shipped_options(source: KernelSource, arch: str) -> tuple[str, ...]:
+    # With older compilers, a generic lambda needs -default-device.
+    return (
         f"--gpu-architecture={arch}",
         "--std=c++17",
         "--generate-line-info",
         "-default-device",
         *source.options,
     )
+
+
+def compile_cached(source: KernelSource, arch: str, output: Literal["CUBIN", "PTX"] = "CUBIN") -> Binary:
+    """Optimised code for one exact architecture, through the disk cache."""
+    options = shipped_options(source, arch)
     entries = source.unit or (source.entry,)
     whole = dataclasses.replace(source, entry=entries[0])
 

@@ -149,6 +149,15 @@ class JaxPromotion(Promotion):
         return FLOAT64 if integer.dtype.size == 8 else FLOAT32
 
 
+# By name, so that an operation's options can hold them as plain text.
+RULES = {
+    "numpy": Promotion(),
+    **{f"torch.{dtype}": TorchPromotion(dtype) for dtype in dtypes.FLOATS},
+    "jax32": JaxPromotion(FLOAT32, dtypes.INT32),
+    "jax64": JaxPromotion(FLOAT64, INT64),
+}
+
+
 def _by_numpy(a: DType, b: DType) -> DType:
     if BFLOAT16 in (a, b):
         other = b if a is BFLOAT16 else a

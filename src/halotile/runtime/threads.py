@@ -8,7 +8,6 @@ import contextlib
 import contextvars
 import ctypes
 import math
-import operator
 import os
 import queue
 import sys
@@ -16,9 +15,10 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.errors import ArgumentValueError
 from halotile.runtime import cores, shelter
 from halotile.runtime.device import Runner
+from halotile.runtime.integers import integer
 
 # The arrays of the call in progress. Workers copy the caller's context, and so keep them alive.
 _HELD: contextvars.ContextVar[object] = contextvars.ContextVar("held", default=None)
@@ -33,10 +33,7 @@ def set_num_threads(count: int | None) -> None:
     """Use at most ``count`` CPU threads for each call. ``None`` goes back to one for each usable core."""
     global _limit
     if count is not None:
-        try:
-            count = operator.index(count)
-        except TypeError:
-            raise ArgumentTypeError(f"count={count!r} must be an integer, or None for all cores") from None
+        count = integer("count", count, "an integer, or None for all cores")
         if count < 1:
             raise ArgumentValueError(f"count={count} must be at least 1, or None for all cores")
     _limit = count
@@ -72,6 +69,10 @@ class _Pool:
         while self._threads < get_num_threads() and shelter.start_thread(self._serve):
             self._threads += 1
         return self._threads > 0 and not sys.is_finalizing()
+
+    def replace(self, threads: int) -> None:
+        """So many are still busy with a call that was interrupted, and later calls must not wait for them."""
+        self._threads -= threads
 
     def submit(self, work: Callable[[], None]) -> None:
         self._work.put(work)
@@ -149,7 +150,12 @@ class _Job:
         deadline = time.monotonic() + _GRACE_SECONDS if shelter.can_be_interrupted() else math.inf
         while True:
             with contextlib.suppress(KeyboardInterrupt):
-                return self._wait_for_helpers(deadline)
+                self._wait_for_helpers(deadline)
+                return _POOL.replace(sum(lock.locked() for lock in self._helping))
+
+
+def is_inside_a_call() -> bool:
+    return _HELD.get() is not None
 
 
 def run_holding(arrays: object, run: Runner, pointers: Sequence[int]) -> None:

@@ -16,6 +16,18 @@ CPU = -1  # Any other device is a CUDA ordinal.
 VECTOR_BYTES = 16  # The widest access a thread can make, and so the only alignment that plans depend on.
 
 
+class Spec(NamedTuple):
+    """All that a tracer knows of an array. Its extents may be symbols that act as integers."""
+
+    shape: tuple[int, ...]
+    dtype: DType
+    is_weak: bool = False  # JAX's mark on an array that promotes like a Python number.
+
+    def dense(self, device: int, order: Sequence[int] | None = None) -> "Form":
+        """A gapless, aligned array, with its axes in ``order``, slowest first."""
+        return Form(self.shape, dense_strides(self.shape, order), self.dtype, device, 0, self.is_weak)
+
+
 class Form(NamedTuple):
     """All that a plan may know about an array. Strides count elements."""
 
@@ -24,7 +36,22 @@ class Form(NamedTuple):
     dtype: DType
     device: int
     misalignment: int = 0  # The address of the first element, modulo VECTOR_BYTES.
-    is_weak: bool = False  # JAX's mark on an array that promotes like a Python number.
+    is_weak: bool = False
+
+    @property
+    def spec(self) -> Spec:
+        return Spec(self.shape, self.dtype, self.is_weak)
+
+    def step(self, axis: int, unused: int = 0) -> int:
+        """An axis's stride, or ``unused`` where it has one element and its stride means nothing."""
+        return self.strides[axis] if self.shape[axis] > 1 else unused
+
+    def widest_access(self, axis: int, most: int) -> int:
+        """How many neighbours on an axis one aligned access can take, in every row. It divides ``most``."""
+        if self.strides[axis] != 1:
+            return 1
+        others = (self.step(other) for other in range(len(self.shape)) if other != axis)
+        return math.gcd(most, self.misalignment // self.dtype.size, *others)
 
     @property
     def size(self) -> int:
@@ -101,11 +128,20 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
 
 
 def broadcast(shapes: Iterable[Sequence[int]]) -> tuple[int, ...]:
-    """NumPy's own stops at 32 axes. Raises ValueError if they don't match."""
-    axes = [set(extents) - {1} for extents in itertools.zip_longest(*(s[::-1] for s in shapes), fillvalue=1)]
-    if any(len(extents) > 1 for extents in axes):
-        raise ValueError("the shapes don't broadcast")
-    return tuple(max(extents, default=1) for extents in reversed(axes))
+    """NumPy's own stops at 32 axes, and takes no symbols. Raises ValueError if they don't match."""
+    result = []
+    for extents in itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1):
+        first, *others = [extent for extent in extents if extent != 1] or [1]
+        if any(extent != first for extent in others):
+            raise ValueError("the shapes don't broadcast")
+        result.append(first)
+    return tuple(reversed(result))
+
+
+def spread(form: Form, shape: tuple[int, ...]) -> Form:
+    """Broadcast to a shape."""
+    own = [0 if extent == 1 else stride for extent, stride in zip(form.shape, form.strides, strict=True)]
+    return form._replace(shape=shape, strides=(0,) * (len(shape) - len(own)) + tuple(own))
 
 
 def merge_axes(axes: Iterable[tuple[int, ...]]) -> list[tuple[int, ...]]:

@@ -2,18 +2,19 @@
 
 import contextlib
 import contextvars
-import operator
 import statistics
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.primitives.primitive import Forms, Primitive, Specs
 from halotile.runtime import cuda
-from halotile.runtime.device import EMULATOR, Device, Runner
-from halotile.runtime.dispatch import Procedure
+from halotile.runtime.device import EMULATOR
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
-from halotile.runtime.view import CPU, Form, device_name
+from halotile.runtime.integers import count
+from halotile.runtime.plans import Plan, Pointer
+from halotile.runtime.view import CPU, device_name
 from halotile.te import printing
 from halotile.te.executable import Executable
 from halotile.te.loops import Buffer, Program
@@ -30,6 +31,38 @@ def within_depth() -> Iterator[None]:
         raise ArgumentValueError("an expression is nested too deeply; use te.sum, or more stages") from None
 
 
+class _Kernels(Primitive[tuple[int, ...]]):
+    """A program's arrays are all the caller's, and its options are the sizes that no shape gives."""
+
+    results = ()
+
+    def __init__(self, program: Program) -> None:
+        super().__init__()
+        self.executable, self._program = Executable(program), program
+        names = [buffer.name for buffer in program.arrays]
+        self.inputs = [
+            name if names.count(name) == 1 and name != "out" else f"{name} (array {n})"
+            for n, name in enumerate(names)
+        ]
+        self.filled = [
+            name for name, buffer in zip(self.inputs, program.arrays, strict=True) if buffer.holds.body
+        ]
+
+    def shapes(self, options: tuple[int, ...], inputs: Specs) -> Specs:
+        return ()
+
+    def plan(self, plan: Plan, options: tuple[int, ...], inputs: Forms, results: Forms) -> None:
+        program, forms = self._program, [form for form in inputs if form]
+        if (program.target == "cuda") != bool(plan.gpu):
+            fix = "move them to the CPU" if plan.gpu else "move them to a GPU, or call it under ht.emulate()"
+            raise ArgumentValueError(
+                f"{program.name} is built for {program.target}, "
+                f"and the arrays are on {device_name(forms[0].device)}; {fix}"
+            )
+        with within_depth():
+            self.executable.add_to(plan, forms, options, list(map(Pointer, range(len(forms)))))
+
+
 class Function:
     """Call it with one array for each tensor of ``args``, outputs included, and an integer for each
     size there.
@@ -37,36 +70,13 @@ class Function:
 
     def __init__(self, program: Program) -> None:
         self.name, self.target = program.name, program.target
-        self._executable, self._program = Executable(program), program
-        names = [
-            b.name if [a.name for a in program.arrays].count(b.name) == 1 else f"{b.name} (array {n})"
-            for n, b in enumerate(program.arrays)
-        ]
-        written = [name for name, buffer in zip(names, program.arrays, strict=True) if buffer.holds.body]
-        self._procedure = Procedure(names, self._plan, written)
+        self._kernels, self._program = _Kernels(program), program
 
     @property
     def source(self) -> str:
         """The CUDA or LLVM text."""
         with within_depth():
-            return self._executable.source
-
-    def _plan(
-        self, scalars: tuple[int, ...], forms: Sequence[Form | None], device: Device | None
-    ) -> tuple[Runner, int]:
-        given = [form for form in forms if form]
-        if (self.target == "cuda" and device is None) or (self.target == "llvm" and given[0].device != CPU):
-            fix = (
-                "move them to a GPU, or call it under ht.emulate()"
-                if self.target == "cuda"
-                else "move them to the CPU"
-            )
-            raise ArgumentValueError(
-                f"{self.name} is built for {self.target}, "
-                f"and the arrays are on {device_name(given[0].device)}; {fix}"
-            )
-        with within_depth():
-            return self._executable.bind(given, scalars, device if self.target == "cuda" else None)
+            return self._kernels.executable.source
 
     def __call__(self, *args: Any) -> None:
         declared = self._program.arguments
@@ -76,17 +86,17 @@ class Function:
                 f"{self.name} takes {len(declared)} arguments ({names}), and got {len(args)}"
             )
         arrays = [given for given, own in zip(args, declared, strict=True) if isinstance(own, Buffer)]
-        scalars = [
-            _size(own.value.name, given)
+        sizes = [
+            count(own.value.name, given, 0, 2**60 - 1)
             for given, own in zip(args, declared, strict=True)
             if not isinstance(own, Buffer)
         ]
         if self.target == "llvm" and EMULATOR.get():
             context = contextvars.copy_context()
             context.run(EMULATOR.set, None)
-            context.run(self._procedure.call, arrays, tuple(scalars))
+            context.run(self._kernels.call, tuple(sizes), arrays)
         else:
-            self._procedure.call(arrays, tuple(scalars))
+            self._kernels.call(tuple(sizes), arrays)
 
     def time(self, *args: Any) -> float:
         """The median seconds a call, over about a fifth of a second of calls back to back."""
@@ -111,15 +121,6 @@ class Function:
 
     def __repr__(self) -> str:
         return f"<{self.target} function {self.name}>"
-
-
-def _size(name: str, given: Any) -> int:
-    try:
-        if 0 <= operator.index(given) < 2**60:
-            return operator.index(given)
-    except TypeError:
-        raise ArgumentTypeError(f"{name}={given!r} must be an integer") from None
-    raise ArgumentValueError(f"{name}={given} must be from 0 to 2**60")
 
 
 def _lowered(schedule: Schedule, args: Sequence[Any], target: str | None, name: str) -> Program:

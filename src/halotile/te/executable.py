@@ -11,10 +11,10 @@ import numpy as np
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import jit, threads
-from halotile.runtime.device import Device, Launch, Runner
+from halotile.runtime.device import Launch
 from halotile.runtime.gpus import KNOWN_GPUS
+from halotile.runtime.plans import SCRATCH, HostWork, Plan, Pointer
 from halotile.runtime.sources import KernelSource
-from halotile.runtime.steps import Pointer, Steps
 from halotile.runtime.view import Form
 from halotile.te import indices, loops, nodes, printing
 from halotile.te.loops import Program
@@ -104,13 +104,10 @@ class Executable:
                 )
         return sizes
 
-    def bind(
-        self, forms: Sequence[Form], scalars: Sequence[int], device: Device | None
-    ) -> tuple[Runner, int]:
-        """Checks the arrays.
-
-        Returns a runner, which takes their addresses, and the scratch bytes that it needs.
-        """
+    def add_to(
+        self, plan: Plan, forms: Sequence[Form], scalars: Sequence[int], pointers: Sequence[Pointer]
+    ) -> None:
+        """Checks the arrays, and adds the steps that work on them."""
         program, sizes = self.program, self.sizes_for(forms, scalars)
         extents = [
             indices.evaluate(e, sizes) for b in (*program.arrays, *program.temporaries) for e in b.shape
@@ -119,8 +116,9 @@ class Executable:
             self._prove_for(tuple(sizes[size] for size in program.sizes))
         bits = limits.index_bits(program, sizes, [high - low for low, high in (form.reach for form in forms)])
         packings = tuple(map(packing_of, forms))
-        if device:
-            return self._bind_cuda(forms, sizes, packings, bits, device)
+        if plan.gpu:
+            self._add_launches(plan, forms, sizes, packings, bits, list(pointers))
+            return
         functions, addressing = self._llvm(packings)
         words = [
             *(sizes[size] for size in program.sizes),
@@ -137,7 +135,12 @@ class Executable:
         temporaries = [limits.buffer_bytes(buffer, sizes) for buffer in program.temporaries]
         run = functools.partial(_run_on_cpu, kernels, temporaries, words)
         work = sum(_total(kernel.body, sizes, self._weigh) for kernel in program.kernels)
-        return (threads.stoppable(run) if work > _BRIEF_OPERATIONS else run), 0
+        plan.add(
+            HostWork(
+                f"te program {program.name}", threads.stoppable(run) if work > _BRIEF_OPERATIONS else run
+            ),
+            *pointers,
+        )
 
     def _print_cuda(
         self,
@@ -154,18 +157,21 @@ class Executable:
         names = [f"kernel{n}" for n in range(len(self.program.kernels))]
         return jit.load(llvm_source.print_program(self.program, addressing), names), addressing
 
-    def _bind_cuda(
-        self, forms: Sequence[Form], sizes: Sizes, packings: tuple[str, ...], bits: int, device: Device
-    ) -> tuple[Runner, int]:
+    def _add_launches(
+        self,
+        plan: Plan,
+        forms: Sequence[Form],
+        sizes: Sizes,
+        packings: tuple[str, ...],
+        bits: int,
+        pointers: list[Pointer],
+    ) -> None:
+        assert plan.gpu
         program, aligned = self.program, tuple(form.misalignment == 0 for form in forms)
         printed, addressing = self._cuda(
             packings, aligned, bits, tuple((size, sizes[size]) for size in self._sizing)
         )
-        steps = Steps(len(forms))
-        pointers = [*map(Pointer, range(len(forms)))]
-        pointers += [
-            steps.scratch.moved(steps.reserve(limits.buffer_bytes(b, sizes))) for b in program.temporaries
-        ]
+        pointers += [SCRATCH.moved(plan.reserve(limits.buffer_bytes(b, sizes))) for b in program.temporaries]
         values = [
             *(sizes[size] for size in program.sizes),
             *(forms[n].strides[axis] for n, axis in addressing.given),
@@ -174,16 +180,15 @@ class Executable:
         for kernel, entry, (dynamic, cells) in zip(
             program.kernels, printed.entries, printed.shared, strict=True
         ):
-            limits.launch_fits(kernel, sizes, device.gpu, cells)
+            limits.launch_fits(kernel, sizes, plan.gpu, cells)
             gx, gy, gz, bx, by, bz = (
                 indices.evaluate(e, sizes) for kind in ("block", "thread") for e in kernel.extents(kind)
             )
             if min(gx, gy, gz, bx, by, bz) > 0:
                 source = KernelSource("schedule.cu", printed.text, entry, unit=tuple(printed.entries))
-                steps.add(
+                plan.add(
                     Launch(source, (gx, gy, gz), (bx, by, bz), len(pointers), constants, dynamic), *pointers
                 )
-        return steps.bind(device), steps.reserved
 
 
 class _CpuKernel(NamedTuple):

@@ -30,6 +30,10 @@ class Rules:
         """One that stands alone."""
         return Expr(constant_of(given))
 
+    def constant(self, given: Any) -> "Expr":
+        """For te.const, whose type does not give way."""
+        return self.number(given)
+
     def as_float(self, given: "Expr") -> "Expr":
         return given if given._node.dtype.is_inexact else Expr(convert(given._node, FLOAT32))
 
@@ -176,7 +180,11 @@ class Expr:
 def _shifted(op: str, value: Expr, bits: Any) -> Expr:
     if value._node.dtype.is_inexact or not isinstance(bits, numbers.Integral) or not 0 <= int(bits) < 63:
         raise ArgumentValueError(f"{value} shifted by {bits!r}: shift an integer, by a constant from 0 to 62")
-    return binary(op, value, 1 << int(bits))
+    dtype, factor = value._node.dtype, 1 << int(bits)
+    if dtype in (INDEX, BOOL) or factor in limits(dtype):
+        return binary(op, value, factor)
+    shifted = binary(op, value.astype("int64"), factor)._node
+    return Expr(nodes.cast(shifted, dtype), value._strength)
 
 
 def expression(given: Operand) -> Expr:
@@ -223,7 +231,7 @@ def as_float(given: Operand) -> Expr:
 
 def binary(op: str, a: Operand, b: Operand) -> Expr:
     if op == "pow" and type(b) is int and b >= 0 and (b <= 8 or not node_of(a).dtype.is_inexact):
-        return _whole_power(expression(a), b)
+        return _whole_power(expression(a) * 1 if node_of(a).dtype is BOOL else expression(a), b)
     if op in nodes.COMPARISONS:
         return RULES.get().compare(op, a, b)
     left, right, strength = RULES.get().pair(op, a, b)

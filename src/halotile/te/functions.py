@@ -70,7 +70,7 @@ indexdiv, indexmod = floordiv, floormod
 
 def const(value: Operand, dtype: Any = None) -> Expr:
     if dtype is None:
-        return expression(value)
+        return value if isinstance(value, Expr) else RULES.get().constant(value)
     wanted = value_type(dtype)
     return Expr(nodes.cast(value._node if isinstance(value, Expr) else constant_of(value, wanted), wanted))
 

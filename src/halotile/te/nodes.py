@@ -31,24 +31,51 @@ class Symbol(NamedTuple):
     high: float = math.inf
 
 
-_MADE: "weakref.WeakValueDictionary[object, Node]" = weakref.WeakValueDictionary()
-_MAKING = threading.RLock()  # Or two threads could each make their own of one expression.
+class _Made:
+    """Every node that is alive, by its parts.
+
+    Dead ones are swept out now and then. A WeakValueDictionary would do that in callbacks, and Python drops a
+    Ctrl-C that lands in one.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: dict[object, weakref.ref[Node]] = {}
+        self.next_sweep = _LEAST_SWEEP
+        self.renew_lock()
+
+    def renew_lock(self) -> None:
+        self.lock = threading.RLock()  # Or two threads could each make their own of one expression.
+
+    def find(self, key: object) -> Node | None:
+        reference = self.nodes.get(key)
+        return reference() if reference else None
+
+    def add(self, key: object, node: Node) -> Node:
+        with self.lock:
+            if earlier := self.find(key):
+                return earlier
+            self.nodes[key] = weakref.ref(node)
+            if len(self.nodes) > self.next_sweep:
+                self._sweep()
+            return node
+
+    def _sweep(self) -> None:
+        """Latest first, since a dead node's key holds its operands."""
+        keys = list(self.nodes)
+        while keys:
+            if not self.find(key := keys.pop()):
+                del self.nodes[key]
+        self.next_sweep = max(2 * len(self.nodes), _LEAST_SWEEP)
 
 
-def _renew_lock() -> None:
-    global _MAKING
-    _MAKING = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_renew_lock)
+_LEAST_SWEEP = 4096
+_MADE = _Made()
+os.register_at_fork(after_in_child=_MADE.renew_lock)
 
 
 def make(op: str, dtype: DType, *args: Node, value: Any = None) -> Node:
     key = op, dtype, args, repr(value) if op == "const" else value  # 0.0 is not -0.0, and a NaN is itself.
-    if node := _MADE.get(key):
-        return node
-    with _MAKING:
-        return _MADE.setdefault(key, Node(op, dtype, args, value))
+    return _MADE.find(key) or _MADE.add(key, Node(op, dtype, args, value))
 
 
 def constant(value: float, dtype: DType = INDEX) -> Node:

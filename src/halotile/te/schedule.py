@@ -1,10 +1,10 @@
 """How to compute it. A stage only records what it is asked; lowering and the proof judge the whole."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.runtime.integers import count, integer
 from halotile.te import indices, nodes
 from halotile.te.expr import node_of
 from halotile.te.nodes import Node, constant, make
@@ -28,13 +28,7 @@ class Fuse(NamedTuple):
 
 
 def _positive(name: str, value: Any) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name}={value!r} must be a constant integer") from None
-    if not 1 <= count <= _MAX_FACTOR:
-        raise ArgumentValueError(f"{name}={count} must be from 1 to 2**40")
-    return count
+    return count(name, value, 1, _MAX_FACTOR)
 
 
 class Stage:
@@ -170,7 +164,7 @@ class Stage:
         found = [n for n, own in enumerate(self.op.axis) if own is axis]
         if not found or not 0 <= offset < _positive("factor", factor):
             raise ArgumentValueError(f"storage_align needs one of {self.op.axis}, and 0 <= offset < factor")
-        self._alignment = found[0], factor, operator.index(offset)
+        self._alignment = found[0], factor, integer("offset", offset)
 
     def set_store_predicate(self, predicate: Any) -> None:
         """Accepted for TVM's scripts. Which thread stores is inferred."""

@@ -8,9 +8,11 @@ if importlib.util.find_spec("torch") is None:
     raise UnavailableError("halotile.torch needs PyTorch: pip install torch")
 
 from halotile.torch._causal import causal_conv1d_fn, causal_conv1d_update, packed_causal_conv1d
+from halotile.torch._converting import convert, revert, survey
 from halotile.torch._counting import call_counts
 from halotile.torch._drop_in import install_as_causal_conv1d
-from halotile.torch._layer import DepthwiseConv1d, convert
+from halotile.torch._intercepting import intercept
+from halotile.torch._layer import DepthwiseConv1d
 
 __all__ = [
     "DepthwiseConv1d",
@@ -19,5 +21,8 @@ __all__ = [
     "causal_conv1d_update",
     "convert",
     "install_as_causal_conv1d",
+    "intercept",
     "packed_causal_conv1d",
+    "revert",
+    "survey",
 ]

@@ -6,12 +6,15 @@ import torch
 from torch import Tensor
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime.frameworks.torch import check_storage
-from halotile.torch import _eager, _library
-from halotile.torch._layout import from_canonical, to_canonical
+from halotile.ops.common.activations import ACTIVATIONS
+from halotile.ops.depthwise.decoding import UPDATE
+from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.primitives import CONVOLVE
+from halotile.primitives.torch_bridge import is_being_exported
+from halotile.runtime.frameworks.torch import check_storage, has_memory
+from halotile.torch._released import NoGradient
 
 _INDEX_TYPES = (torch.int32, torch.int64)
-_ACTIVATIONS = (None, "silu", "swish")
 
 
 def _fits(actual: tuple[Any, ...], shape: tuple[Any, ...]) -> bool:
@@ -33,7 +36,7 @@ def check(name: str, given: Any, x: Any, shape: tuple[Any, ...], is_index: bool 
         raise ArgumentValueError(
             f"{name} has shape {tuple(given.shape)}; it must be ({', '.join(map(str, shape))})"
         )
-    if not torch.compiler.is_compiling() and type(given) in (Tensor, torch.nn.Parameter):
+    if not torch.compiler.is_compiling() and not torch.jit.is_tracing() and has_memory(given):
         check_storage(given, name)
     if given.device != x.device:
         raise ArgumentValueError(
@@ -49,13 +52,19 @@ def checked_reach(
     check("weight", weight, x, (x.shape[1], "K"))
     if bias is not None:
         check("bias", bias, x, (x.shape[1],))
-    if activation not in _ACTIVATIONS:
-        raise ArgumentValueError(f"activation={activation!r} must be None, 'silu' or 'swish'")
-    if not isinstance(dilation, int) or dilation < 1 or weight.shape[1] < 1:
+    if weight.shape[1] < 1:
+        raise ArgumentValueError(f"weight has shape {tuple(weight.shape)}; K must be 1 or more")
+    return (weight.shape[1] - 1) * causal_options(activation, dilation).dilation  # type: ignore[no-any-return]
+
+
+def causal_options(activation: str | None, dilation: int, layout: str = "BDL") -> Options:
+    if not (activation is None or (isinstance(activation, str) and activation in ACTIVATIONS)):
         raise ArgumentValueError(
-            f"dilation={dilation!r} and K={weight.shape[1]} must be integers of 1 or more"
+            f"activation={activation!r} must be None, {', '.join(map(repr, ACTIVATIONS))}"
         )
-    return (weight.shape[1] - 1) * dilation  # type: ignore[no-any-return]
+    if not isinstance(dilation, int) or dilation < 1:
+        raise ArgumentValueError(f"dilation={dilation!r} must be an integer of 1 or more")
+    return Options(1, "causal", dilation, activation, layout)
 
 
 def checked_ids(seq_idx: Tensor | None, x: Tensor) -> Tensor | None:
@@ -91,19 +100,22 @@ def causal_conv1d_fn(
         initial_states: (B, D, R), oldest first, where R = (K - 1) * dilation. They have the first token's id.
         return_final_states: Also return the last R of [initial states or zeros, x].
         final_states_out: Where to write those.
-        activation: None, "silu" or "swish".
+        activation: As for ``ht.depthwise_conv1d``.
         dilation: The distance between taps.
     """
+    options = causal_options(activation, dilation)
+    is_plain = (
+        seq_idx is None and initial_states is None and final_states_out is None and not return_final_states
+    )
+    # The primitive's own checks cover the plain call, and a repeated one skips them.
+    if is_plain and isinstance(x, Tensor) and isinstance(weight, Tensor) and (x.ndim, weight.ndim) == (3, 2):
+        return CONVOLVE.call(options, (x, weight, bias, None, None, None), None, "causal_conv1d_fn")[0]
     reach = checked_reach(x, weight, bias, activation, dilation)
     for name, states in (("initial_states", initial_states), ("final_states_out", final_states_out)):
         if states is not None:
             check(name, states, x, (*x.shape[:2], reach))
-    seq_idx = checked_ids(seq_idx, x)
-    if seq_idx is None and initial_states is None:
-        y = _eager.convolve(x, weight, bias, (1, "causal", dilation, activation, "BDL"), "causal_conv1d_fn")
-    else:
-        settings = 1, reach, 0, dilation, activation is not None, "causal_conv1d_fn"
-        y = _library.convolve(x, weight, bias, seq_idx, initial_states, None, *settings)
+    inputs = x, weight, bias, checked_ids(seq_idx, x), initial_states, None
+    (y,) = CONVOLVE.call(options, inputs, None, "causal_conv1d_fn")
     if not return_final_states:
         return y
     dtype = _state_type(x, initial_states)
@@ -126,42 +138,25 @@ def causal_conv1d_update(
         conv_state: (B, D, S) with S >= (K - 1) * dilation. It becomes the last S of [state, x].
         weight: (D, K).
         bias: (D,).
-        activation: None, "silu" or "swish".
+        activation: As for ``ht.depthwise_conv1d``.
         cache_seqlens: (B,). Makes the state a ring, where token i goes to (n + i) mod S. It is not advanced.
         conv_state_indices: (B,) rows of a pool of states. One outside it gives zeros, and writes nothing.
         dilation: The distance between taps.
     """
-    arrays = x, weight, bias, cache_seqlens, conv_state_indices, conv_state
-    options = 1, "causal", dilation, "silu" if activation else None, "BDL"
-    can_repeat = type(dilation) is int and activation in _ACTIVATIONS and not torch.compiler.is_compiling()
-    if can_repeat and (y := _eager.repeat_update(arrays, options)) is not None:
-        return y
-    tokens = x[..., None] if isinstance(x, Tensor) and x.ndim == 2 else x
-    reach = checked_reach(tokens, weight, bias, activation, dilation)
-    check(
-        "conv_state", conv_state, x, (x.shape[0] if conv_state_indices is None else "rows", x.shape[1], "S")
+    if not isinstance(x, Tensor):
+        raise ArgumentTypeError(f"x is a {type(x).__name__}; pass a tensor")
+    options, inputs = (
+        causal_options(activation, dilation),
+        (x, weight, bias, cache_seqlens, conv_state_indices, conv_state),
     )
-    if conv_state.shape[2] < reach:
-        raise ArgumentValueError(f"conv_state holds {conv_state.shape[2]} tokens; the filter needs {reach}")
-    for name, given in (("cache_seqlens", cache_seqlens), ("conv_state_indices", conv_state_indices)):
-        if given is not None:
-            check(name, given, x, (x.shape[0],), is_index=True)
-    if (
-        cache_seqlens is not None
-        and conv_state_indices is not None
-        and cache_seqlens.dtype != conv_state_indices.dtype
-    ):
-        cache_seqlens, conv_state_indices = cache_seqlens.long(), conv_state_indices.long()
-    inputs = tokens, conv_state, weight, bias, cache_seqlens, conv_state_indices
-    if torch.is_grad_enabled() and (wanting := [t for t in inputs[:4] if t is not None and t.requires_grad]):
-        with torch.no_grad():
-            y = _library.update(*inputs, dilation, activation is not None)
-        y = _library.NoGradient.apply(y, *wanting)
-    else:
-        y = _library.update(*inputs, dilation, activation is not None)
-        if can_repeat and x.is_cuda:
-            _eager.learn_update(arrays, options, tokens, y)
-    return y if x.ndim == 3 else y[..., 0]
+    wanting = torch.is_grad_enabled() and [
+        t for t in (x, weight, bias, conv_state) if getattr(t, "requires_grad", False)
+    ]
+    if not wanting:
+        return UPDATE.call(options, inputs, None, "causal_conv1d_update")[0]
+    with torch.no_grad():
+        (y,) = UPDATE.call(options, inputs, None, "causal_conv1d_update")
+    return y if is_being_exported() else NoGradient.apply(y, *wanting)
 
 
 def last_tokens(x: Tensor, cu_seqlens: Tensor, count: int, earlier: Tensor | None = None) -> Tensor:
@@ -177,7 +172,7 @@ def last_tokens(x: Tensor, cu_seqlens: Tensor, count: int, earlier: Tensor | Non
 
 
 def _can_look_at(tensor: Tensor) -> bool:
-    return bool(tensor.is_cpu and not torch.compiler.is_compiling())
+    return bool(tensor.is_cpu and not torch.compiler.is_compiling() and has_memory(tensor))
 
 
 def packed_causal_conv1d(
@@ -195,7 +190,7 @@ def packed_causal_conv1d(
             empty. Tokens of no sequence give 0. On a GPU its values are not checked, since that would wait.
         initial_states: (S, D, (K - 1) * dilation), oldest first.
         return_final_states: Also return each sequence's final state, of that shape.
-        activation: None, "silu" or "swish".
+        activation: As for ``ht.depthwise_conv1d``.
         dilation: The distance between taps.
         layout: Names the axes of x and of the result.
     """
@@ -206,7 +201,8 @@ def packed_causal_conv1d(
         or x.ndim < 2
     ):
         raise ArgumentValueError("x must be a tensor of (D, T) or (1, D, T), or of (T, D) with layout='BLD'")
-    own = to_canonical(x, layout)
+    batched = x if x.ndim == 3 else x[None]
+    own = batched if layout == "BDL" else batched.transpose(1, 2)
     reach, length = checked_reach(own, weight, bias, activation, dilation), own.shape[2]
     check("cu_seqlens", cu_seqlens, x, ("S + 1",), is_index=True)
     assert cu_seqlens is not None
@@ -221,7 +217,7 @@ def packed_causal_conv1d(
     # Tokens before the first sequence and after the last both come to -1.
     ids = torch.searchsorted(starts, tokens, right=True, out_int32=True) % (count + 1) - 1
     owners = None if initial_states is None else starts.long()
-    settings = 1, reach, 0, dilation, activation is not None, "packed_causal_conv1d"
-    y = _library.convolve(own, weight, bias, ids[None], initial_states, owners, *settings)
-    y = from_canonical(y, layout, x.ndim)
+    inputs = batched, weight, bias, ids[None], initial_states, owners
+    (y,) = CONVOLVE.call(causal_options(activation, dilation, layout), inputs, None, "packed_causal_conv1d")
+    y = y if x.ndim == 3 else y[0]
     return (y, last_tokens(own[0], starts, reach, initial_states)) if return_final_states else y

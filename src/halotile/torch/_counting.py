@@ -1,14 +1,14 @@
-"""How often each entry point ran. Counting happens inside the operators, so compiled code counts too."""
+"""How often each entry point ran. Counting happens where plans start, so compiled code counts too."""
 
 import collections
 
-COUNTS: collections.Counter[str] = collections.Counter()
+from halotile.primitives.calls import COUNTS
 
 
 def call_counts(reset: bool = False) -> dict[str, int]:
     """Calls so far, by the name of the function or layer, and "backward".
 
-    A CUDA graph's replays don't count.
+    "fallback" counts the calls that were left to torch's own convolution. A CUDA graph's replays don't count.
     """
     counts = collections.Counter(COUNTS)
     if reset:

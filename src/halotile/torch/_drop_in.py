@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 from halotile.errors import UnavailableError
-from halotile.torch import _causal, _passes
+from halotile.ops.depthwise.primitives import BACKWARD, BACKWARD_CALLER
+from halotile.torch import _causal
 
 _NAME = "causal_conv1d"
 _VERSION = "1.7.0+halotile"  # The release whose interface this matches.
@@ -45,8 +46,10 @@ def causal_conv1d_bwd_function(
             if return_dinitial_states and initial_states is None
             else initial_states
         )
-        own, dweight, dbias, dstates = _passes.backward(
-            dout.to(x.dtype), x, weight, bias, ids, states, None, 1, reach, 0, 1, bool(silu_activation)
+        own, dweight, dbias, dstates = BACKWARD.call(
+            _causal.causal_options("silu" if silu_activation else None, 1),
+            (dout.to(x.dtype), x, weight, bias, ids, states, None),
+            caller=BACKWARD_CALLER,
         )
         if dfinal_states is not None:
             kept = min(x.shape[2], reach)
@@ -54,7 +57,7 @@ def causal_conv1d_bwd_function(
             if states is not None:
                 dstates[..., kept:] += dfinal_states[..., : reach - kept]
         own = own if dx is None else dx.copy_(own)
-    return own, dweight, None if bias is None else dbias, dstates if return_dinitial_states else None
+    return own, dweight, dbias, dstates if return_dinitial_states else None
 
 
 def causal_conv1d_update_function(

@@ -1,24 +1,70 @@
-"""A depthwise layer, and a converter for models."""
+"""A depthwise layer, and the hook that makes an ordinary layer one."""
 
-import warnings
-from typing import Any, TypeVar
+import sys
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.ops.depthwise.problem import padding_sides
-from halotile.torch import _eager
+from halotile.errors import ArgumentValueError
+from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.primitives import CONVOLVE
+from halotile.torch._standing_in import attempt, by_torch, is_for_halotile
 
-Model = TypeVar("Model")
+
+class TakenConvolution:
+    """Set on a converted layer in the place of ``_conv_forward``. Pickled models name this class.
+
+    The layer keeps its own class, since quantisation, fusion and adapters all go by that.
+    """
+
+    def __init__(self, layer: nn.Conv1d, is_contiguous: bool) -> None:
+        self.layer, self.is_contiguous, self.calls = layer, is_contiguous, 0
+
+    def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if not torch.compiler.is_compiling():
+            self.calls += 1
+        y = _on_halotile(self.layer, input, weight, bias)
+        if y is None:
+            return by_torch(nn.Conv1d._conv_forward, self.layer, input, weight, bias)
+        return y.contiguous() if self.is_contiguous else y
 
 
-class DepthwiseConv1d(nn.Conv1d):  # type: ignore[misc]
+def hook_of(layer: Any) -> TakenConvolution | None:
+    hook = getattr(layer, "__dict__", {}).get("_conv_forward")
+    return hook if isinstance(hook, TakenConvolution) else None
+
+
+def _on_halotile(layer: nn.Conv1d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+    if not is_for_halotile(x, weight):
+        return None
+    if x.ndim < 2 or x.shape[-2] != layer.groups:
+        if layer.groups != layer.in_channels:  # It has been pruned, or changed in some other way.
+            return None
+        raise ArgumentValueError(f"input has shape {tuple(x.shape)}; it must be (B, {layer.in_channels}, L)")
+    padding, mode = layer.padding, layer.padding_mode
+    if mode != "zeros" and padding != "causal":
+        padding = layer._reversed_padding_repeated_twice
+    if type(padding) is not str:
+        padding = (padding, padding) if type(padding) is int else (int(padding[0]), int(padding[-1]))
+    options = Options(int(layer.stride[0]), padding, int(layer.dilation[0]), None, "BDL", mode)
+    return attempt(CONVOLVE, options, (x, weight, bias, None, None, None), "DepthwiseConv1d")
+
+
+class _CountsConvertedLayers(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return super().__instancecheck__(instance) or (
+            cls is DepthwiseConv1d and hook_of(instance) is not None
+        )
+
+
+class DepthwiseConv1d(nn.Conv1d, metaclass=_CountsConvertedLayers):  # type: ignore[misc]
     """``nn.Conv1d`` with ``groups=in_channels``: the same arguments, initial values and state dict.
 
     ``DepthwiseConv1d(channels, kernel_size)`` has as many outputs as inputs. ``padding`` may be "causal".
-    The result keeps the input's memory order, where ``nn.Conv1d`` makes it contiguous.
+    The result keeps the input's memory order, where ``nn.Conv1d`` makes it contiguous. A layer that
+    ``convert`` has taken is an instance too.
     """
 
     def __init__(
@@ -28,71 +74,42 @@ class DepthwiseConv1d(nn.Conv1d):  # type: ignore[misc]
     ) -> None:  # fmt: skip
         if kernel_size is None:
             out_channels, kernel_size = None, out_channels
-        if groups not in (None, in_channels) or padding_mode != "zeros" or kernel_size is None:
+        if groups not in (None, in_channels) or kernel_size is None:
             raise ArgumentValueError(
-                f"groups={groups}, padding_mode={padding_mode!r} and kernel_size={kernel_size}: "
-                "a depthwise layer "
-                f"needs groups={in_channels}, 'zeros' and a size; use nn.Conv1d otherwise"
+                f"groups={groups} and kernel_size={kernel_size}: a depthwise layer needs "
+                f"groups={in_channels} and a size; use nn.Conv1d otherwise"
             )
-        settings = (
-            stride,
-            0 if padding == "causal" else padding,
-            dilation,
-            in_channels,
-            bias,
-            "zeros",
-            device,
-            dtype,
-        )
-        super().__init__(in_channels, out_channels or in_channels, kernel_size, *settings)
+        settings = stride, 0 if padding == "causal" else padding, dilation, in_channels, bias, padding_mode
+        super().__init__(in_channels, out_channels or in_channels, kernel_size, *settings, device, dtype)
         if padding == "causal":
             self.padding: Any = padding
 
     def forward(self, input: Tensor) -> Tensor:
         if torch.jit.is_scripting():
-            return self._conv_forward(input, self.weight, self.bias)
-        return self._convolve(input)
+            return self._by_torch(input)
+        return self._by_either(input)
 
     @torch.jit.unused  # type: ignore[untyped-decorator]
-    def _convolve(self, x: Tensor) -> Tensor:
-        stride, dilation, padding = int(self.stride[0]), int(self.dilation[0]), self.padding
-        if not isinstance(padding, str):
-            padding = int(padding[0]), int(padding[-1])
-        if not isinstance(x, Tensor) or torch._C._are_functorch_transforms_active():
-            # torch.fx and torch.func can't see into our kernels, and a converted model must keep working.
-            sides = padding_sides(padding, (self.kernel_size[0] - 1) * dilation + 1, stride)
-            return functional.conv1d(
-                functional.pad(x, sides), self.weight, self.bias, stride, 0, dilation, self.groups
-            )
-        if x.ndim < 2 or x.shape[-2] != self.in_channels:
-            raise ArgumentValueError(
-                f"input has shape {tuple(x.shape)}; it must be (B, {self.in_channels}, L)"
-            )
-        options = stride, padding, dilation, None, "BDL"
-        return _eager.depthwise((x, self.weight, self.bias), options, "DepthwiseConv1d")
+    def _by_either(self, x: Tensor) -> Tensor:
+        y = _on_halotile(self, x, self.weight, self.bias)
+        return by_torch(self._by_torch, x) if y is None else y
+
+    def _by_torch(self, x: Tensor) -> Tensor:
+        """TorchScript compiles this."""
+        if isinstance(self.padding, str):  # noqa: SIM102 (TorchScript settles this test alone at compile time)
+            if self.padding == "causal":
+                reach = (self.kernel_size[0] - 1) * self.dilation[0]
+                x = functional.pad(
+                    x, [reach, 0], "constant" if self.padding_mode == "zeros" else self.padding_mode
+                )
+                return functional.conv1d(
+                    x, self.weight, self.bias, self.stride, [0], self.dilation, self.groups
+                )
+        return self._conv_forward(x, self.weight, self.bias)
 
 
-def _is_eligible(layer: Any) -> bool:
-    """A subclass, a parametrisation or a patched ``forward`` could mean anything."""
-    if type(layer) is not nn.Conv1d or "forward" in vars(layer) or layer.padding_mode != "zeros":
-        return False
-    weight = layer._parameters.get("weight")
-    return type(weight) is nn.Parameter and weight.is_floating_point() and layer.groups == layer.in_channels
-
-
-def convert(model: Model) -> Model:
-    """Make every plain depthwise ``nn.Conv1d`` a ``DepthwiseConv1d``, in place, and return the model.
-
-    Each layer stays the same object, so its parameters, its hooks and an optimiser's references all hold.
-    """
-    modules: Any = model
-    if not isinstance(modules, nn.Module):
-        raise ArgumentTypeError(f"model is a {type(model).__name__}; pass an nn.Module")
-    layers = list(filter(_is_eligible, modules.modules()))
-    for layer in layers:
-        layer.__class__ = DepthwiseConv1d
-    if not layers:
-        warnings.warn(
-            "halotile.torch.convert found no plain depthwise nn.Conv1d, and changed nothing", stacklevel=2
-        )
-    return model
+def __getattr__(name: str) -> Any:
+    """A pickle of the function ``convert`` from version 0.1 looks for it here."""
+    if name == "convert":
+        return sys.modules["halotile.torch"].convert
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,5 +1,6 @@
 """Reading PTX. A function's body is only split up once a kernel needs it, since modules run to megabytes."""
 
+import codecs
 import math
 import re
 import struct
@@ -122,7 +123,7 @@ def _without_comments(text: str) -> str:
 
 
 def _unescape(path: str) -> str:
-    return path.encode().decode("unicode_escape").encode("latin-1").decode(errors="replace")
+    return codecs.unicode_escape_decode(path.encode())[0].encode("latin-1").decode(errors="replace")
 
 
 def _closing_brace(text: str, start: int) -> int:

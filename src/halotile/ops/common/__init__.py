@@ -1,1 +1,1 @@
-"""Device code, and its host-side twins, that the operations share."""
+"""What the operations share: windows, activations, index arithmetic and device code."""

@@ -1,8 +1,15 @@
 """The host's side of indexing.cuh."""
 
 import ctypes
+from typing import Any
 
-DIVISOR_LIMIT = 2**31  # Divisor is exact for numbers below this.
+from halotile.runtime.structs import Struct
+
+DIVISOR_LIMIT = 2**31  # A 32-bit divisor is exact for numbers below this.
+DIVISORS = {
+    32: Struct("ops/common/indexing.cuh", "DivisorOf", U=ctypes.c_uint32),
+    64: Struct("ops/common/indexing.cuh", "DivisorOf", U=ctypes.c_uint64),
+}
 
 
 def ceil_div(value: int, step: int) -> int:
@@ -13,28 +20,7 @@ def round_up(value: int, step: int) -> int:
     return ceil_div(value, step) * step
 
 
-def int64_fields(names: str) -> tuple[tuple[str, type[ctypes.c_int64]], ...]:
-    return tuple((name, ctypes.c_int64) for name in names.split())
-
-
-def _division_constants(value: int, bits: int) -> tuple[int, int, int]:
-    shift = (value - 1).bit_length()
-    return value, (2**shift - value) * 2**bits // value + 1, shift
-
-
-class Divisor(ctypes.Structure):
+def divisor(value: int, bits: int = 32) -> Any:
     """Constants that turn a division into a multiplication (Granlund and Montgomery, 1994)."""
-
-    _fields_ = (("value", ctypes.c_uint32), ("magic", ctypes.c_uint32), ("shift", ctypes.c_uint32))
-
-    def __init__(self, value: int) -> None:
-        super().__init__(*_division_constants(value, 32))
-
-
-class WideDivisor(ctypes.Structure):
-    """The same for numbers below 2**63."""
-
-    _fields_ = (("value", ctypes.c_uint64), ("magic", ctypes.c_uint64), ("shift", ctypes.c_uint64))
-
-    def __init__(self, value: int) -> None:
-        super().__init__(*_division_constants(value, 64))
+    shift = (value - 1).bit_length()
+    return DIVISORS[bits](value=value, magic=(2**shift - value) * 2**bits // value + 1, shift=shift)

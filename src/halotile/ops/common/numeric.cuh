@@ -43,6 +43,4 @@ HT_INLINE float sigmoid(float x) {
 
 HT_INLINE double sigmoid(double x) { return 1 / (1.0 + exp(-x)); }
 
-template <typename T> HT_INLINE T silu(T x) { return x * sigmoid(x); }
-
 }  // namespace halotile

@@ -1,16 +1,15 @@
-"""Depthwise 1-D convolution."""
+"""Depthwise 1-D convolution, and its transpose."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from halotile.errors import ArgumentTypeError
-from halotile.ops.depthwise import cpu_margins, cpu_small, gpu
-from halotile.ops.depthwise.problem import Options, Padding, Problem, describe
-from halotile.runtime import shelter
-from halotile.runtime.device import Device, Runner
-from halotile.runtime.dispatch import Operation, Plan, do_nothing
-from halotile.runtime.view import Form
+from halotile.ops.common.window import Padding
+from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.primitives import CONVOLVE, TRANSPOSE
+from halotile.runtime.integers import integer
+
+_NAME_OR_NONE = (str, type(None))
 
 
 def depthwise_conv1d(
@@ -21,7 +20,8 @@ def depthwise_conv1d(
     stride: int = 1,
     padding: int | Sequence[int] | Literal["same", "valid", "causal"] = 0,
     dilation: int = 1,
-    activation: Literal["silu", "swish"] | None = None,
+    padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
+    activation: Literal["silu", "swish", "gelu", "relu", "relu6"] | None = None,
     layout: Literal["BDL", "BLD"] = "BDL",
     out: Any = None,
 ) -> Any:
@@ -32,71 +32,82 @@ def depthwise_conv1d(
         weight: ``(D, K)``, or ``(D * m, 1, K)`` for ``m`` filters a channel, in either layout.
         bias: One value for each filter.
         stride: The distance between windows.
-        padding: Zeros on both sides, ``(left, right)``, ``"same"``, ``"valid"`` or ``"causal"``.
+        padding: Positions on both sides, ``(left, right)``, ``"same"``, ``"valid"`` or ``"causal"``.
         dilation: The distance between taps.
-        activation: ``"silu"`` (also called ``"swish"``) applies it before the result is rounded.
+        padding_mode: What the padding holds, as in ``torch.nn.Conv1d``.
+        activation: Applied before the result is rounded. ``"swish"`` is another name for ``"silu"``.
         layout: Names the axes of ``x`` and of the result: batch, channels (D) and length.
         out: Where to write: an array of the result's shape and dtype that overlaps no input.
 
     Returns:
-        ``out``, or a new array with the framework, device, dtype and memory order of ``x``. On torch tensors
-        it has gradients, follows autocast and compiles.
+        ``out``, or a new array with the framework, device, dtype and memory order of ``x``. In torch and JAX
+        it has gradients of any order, and compiles.
     """
     # Plans are found by equality, and 1.0 == 1, so other types are converted or refused first.
     if type(stride) is not int or type(dilation) is not int:
-        stride, dilation = _integer("stride", stride), _integer("dilation", dilation)
-    if type(layout) is not str or not (activation is None or type(activation) is str):
-        _check_names(activation, layout)
-    sides = padding if type(padding) is int or type(padding) is str else _sides(padding)
-    return OPERATION.call((x, weight, bias), (stride, sides, dilation, activation, layout), out)
+        stride, dilation = single("stride", stride), single("dilation", dilation)
+    if not (type(layout) is str and type(padding_mode) is str and type(activation) in _NAME_OR_NONE):
+        _check_names(layout=layout, padding_mode=padding_mode, activation=activation)
+    sides = padding if type(padding) is int or type(padding) is str else sides_of(padding)
+    options = Options(stride, sides, dilation, activation, layout, padding_mode)
+    return CONVOLVE.call(options, (x, weight, bias, None, None, None), out, "depthwise_conv1d", True)[0]
 
 
-def _integer(name: str, value: Any, expected: str = "an integer") -> int:
+def depthwise_conv_transpose1d(
+    x: Any,
+    weight: Any,
+    bias: Any = None,
+    *,
+    stride: int = 1,
+    padding: int | Sequence[int] = 0,
+    output_padding: int = 0,
+    dilation: int = 1,
+    layout: Literal["BDL", "BLD"] = "BDL",
+    out: Any = None,
+) -> Any:
+    """Spread each sample of ``x`` over its channel's taps, like ``conv_transpose1d(groups=D)`` in torch.
+
+    Args:
+        x: As for ``depthwise_conv1d``.
+        weight: ``(D, K)``, or ``(D, m, K)`` for ``m`` results a channel.
+        bias: One value for each channel of the result.
+        stride: The distance between the results of neighbouring samples.
+        padding: Positions cropped from both ends of the result, or ``(left, right)``.
+        output_padding: Positions added at its end: fewer than the stride or the dilation.
+        dilation: The distance between taps.
+        layout: Names the axes of ``x`` and of the result.
+        out: Where to write.
+
+    Returns:
+        ``out``, or a new array like ``x``, of length
+        ``(L - 1) * stride + (K - 1) * dilation + 1 - left - right + output_padding``.
+    """
+    _check_names(layout=layout)
+    options = Options(
+        stride=single("stride", stride),
+        padding=sides_of(padding),
+        dilation=single("dilation", dilation),
+        layout=layout,
+        output_padding=single("output_padding", output_padding),
+    )
+    arrays = x, None, weight, bias, None, None, None
+    return TRANSPOSE.call(options, arrays, out, "depthwise_conv_transpose1d", True)[0]
+
+
+def single(name: str, value: Any, expected: str = "an integer") -> int:
     # torch's modules keep their options as tuples of one.
-    single = value[0] if isinstance(value, tuple | list) and len(value) == 1 else value
-    try:
-        if not isinstance(single, bool):
-            return operator.index(single)
-    except TypeError:
-        pass
-    raise ArgumentTypeError(f"{name}={value!r} must be {expected}")
+    return integer(name, value[0] if isinstance(value, tuple | list) and len(value) == 1 else value, expected)
 
 
-def _sides(padding: Any) -> Padding:
+def sides_of(padding: Any) -> Padding:
     if isinstance(padding, str):
         return padding
     if isinstance(padding, tuple | list) and len(padding) == 2:
-        return _integer("padding[0]", padding[0]), _integer("padding[1]", padding[1])
-    return _integer("padding", padding, "an integer, (left, right), 'same', 'valid' or 'causal'")
+        return single("padding[0]", padding[0]), single("padding[1]", padding[1])
+    return single("padding", padding, "an integer, (left, right), 'same', 'valid' or 'causal'")
 
 
-def _check_names(activation: object, layout: object) -> None:
-    if not isinstance(layout, str):
-        raise ArgumentTypeError(f"layout={layout!r} must be the string 'BDL' or 'BLD'")
-    if not isinstance(activation, str | None):
-        raise ArgumentTypeError(f"activation={activation!r} must be None or the string 'silu'")
-
-
-def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, device: Device | None) -> Plan:
-    problem, result = describe(options, forms, out)
-    if result.size == 0:
-        return Plan(result, do_nothing)
-    if device:
-        return Plan(result, device.compile(gpu.choose_launch(problem, device.gpu)))
-    return Plan(result, cpu_margins.prepare(problem, _prepare_on_cpu))
-
-
-def _prepare_on_cpu(problem: Problem) -> Runner:
-    if cpu_small.suits(problem):
-        return cpu_small.prepare(problem)
-    # It brings the schedule compiler, which takes a moment to load.
-    return shelter.load("halotile.ops.depthwise.cpu").prepare(problem)  # type: ignore[no-any-return]
-
-
-def _recorded(arrays: Sequence[Any], options: Options) -> Any:
-    import halotile.torch._eager as eager
-
-    return eager.depthwise(arrays, options)
-
-
-OPERATION = Operation(("x", "weight", "bias"), _plan, optional=("bias",), recorded=_recorded)
+def _check_names(**options: object) -> None:
+    for name, value in options.items():
+        if not (isinstance(value, str) or (value is None and name == "activation")):
+            raise ArgumentTypeError(f"{name}={value!r} must be a string")

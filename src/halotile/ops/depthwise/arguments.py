@@ -1,50 +1,61 @@
-"""The host's side of kernels/conv.cuh: what every depthwise kernel is given."""
+"""What every depthwise kernel is given: the types and the structs of kernels/conv.cuh."""
 
 import ctypes
 import math
 
-from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, int64_fields
+from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, divisor
 from halotile.ops.depthwise.problem import POSITION, Problem
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.sources import KernelSource, packaged_kernel
+from halotile.runtime.structs import Struct
 
-POINTERS = 4  # x, weight, bias and y. Any sequence ids go before y.
-
-
-class Geometry(ctypes.Structure):
-    _fields_ = (
-        *int64_fields("batch channels length out_length taps multiplier stride dilation left"),
-        *int64_fields("x_batch x_channel x_step y_batch y_channel y_step w_channel w_tap bias_channel"),
-        *int64_fields("ids_batch x_low x_high"),
-    )
-
-    def __init__(self, p: Problem) -> None:
-        batch, channels, out_length = p.y.shape
-        sizes = (batch, channels, p.x.shape[POSITION], out_length, p.taps, p.multiplier)
-        strides = (*p.x.strides, *p.y.strides, *p.weight.strides, p.bias.strides[0] if p.bias else 0)
-        super().__init__(
-            *sizes, p.stride, p.dilation, p.left, *strides, p.ids.strides[0] if p.ids else 0, *p.x.reach
-        )
+FOLDER = "ops/depthwise/kernels"
+_GEOMETRY = Struct(f"{FOLDER}/conv.cuh", "Geometry")
+_TILING = Struct(f"{FOLDER}/conv.cuh", "Tiling", Divisor=DIVISORS[32])
 
 
-class Tiling(ctypes.Structure):
-    _fields_ = (
-        ("count", ctypes.c_uint32),
-        *((name, Divisor) for name in ("lanes", "phases", "tiles", "channels", "multiplier")),
+def strides_of(prefix: str, strides: tuple[int, ...]) -> dict[str, int]:
+    """As the members of a struct."""
+    return {
+        f"{prefix}_{axis}": stride for axis, stride in zip(("batch", "channel", "step"), strides, strict=True)
+    }
+
+
+def geometry(p: Problem) -> ctypes.Structure:
+    (batch, channels, out_length), (x_low, x_high) = p.y.shape, p.x.reach
+    return _GEOMETRY(
+        batch=batch,
+        channels=channels,
+        length=p.x.shape[POSITION],
+        out_length=out_length,
+        taps=p.taps,
+        multiplier=p.multiplier,
+        stride=p.stride,
+        dilation=p.dilation,
+        left=p.left,
+        **strides_of("x", p.x.strides),
+        **strides_of("y", p.y.strides),
+        w_channel=p.weight.strides[0],
+        w_tap=p.weight.strides[1],
+        bias_channel=p.bias.strides[0] if p.bias else 0,
+        ids_batch=p.ids.strides[0] if p.ids else 0,
+        x_low=x_low,
+        x_high=x_high,
     )
 
 
 def conv_type(p: Problem) -> str:
-    bias = p.bias or p.weight
-    return (
-        f"halotile::Conv<{p.x.dtype.cuda}, {p.weight.dtype.cuda}, {bias.dtype.cuda}, {str(p.silu).lower()}>"
-    )
+    types = (form.dtype.cuda for form in (p.x, p.weight, p.bias or p.weight))
+    activation = p.activation.functor if p.activation else "Identity"
+    return f"halotile::Conv<{', '.join(types)}, halotile::{activation}>"
 
 
 def kernel(name: str, p: Problem, *arguments: object) -> KernelSource:
-    file = f"ops/depthwise/kernels/{name}.cuh"
-    return packaged_kernel(file, name, conv_type(p), *arguments, *["int"] * bool(p.ids))
+    """A tuned forward kernel."""
+    return packaged_kernel(
+        f"{FOLDER}/{name}.cuh", name, conv_type(p), *arguments, *(["int"] if p.ids else [])
+    )
 
 
 def tiled_launch(
@@ -60,10 +71,12 @@ def tiled_launch(
     shared: int = 0,
 ) -> Launch | None:
     """A launch over lanes x phases x tiles x channels x batch pieces, or None if there are too many."""
-    axes = (lanes, phases, tiles, channels)
-    count = math.prod(axes) * p.y.shape[0]
+    axes = {"lanes": lanes, "phases": phases, "tiles": tiles, "channels": channels}
+    count = math.prod(axes.values()) * p.y.shape[0]
     if max(count, p.y.shape[1]) >= DIVISOR_LIMIT:
         return None
-    tiling = Tiling(count, *map(Divisor, (*axes, p.multiplier)))
+    tiling = _TILING(
+        count=count, multiplier=divisor(p.multiplier), **{name: divisor(n) for name, n in axes.items()}
+    )
     grid = grids.covering(count, pieces_per_block)
-    return Launch(source, grid, (threads, 1, 1), POINTERS + bool(p.ids), (Geometry(p), tiling), shared)
+    return Launch(source, grid, (threads, 1, 1), 5 if p.ids else 4, (geometry(p), tiling), shared)

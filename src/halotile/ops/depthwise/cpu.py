@@ -1,131 +1,84 @@
-"""Depthwise convolution on the CPU, as te programs.
+"""The depthwise primitives on the CPU: a te program where one is worth its compile, or else NumPy."""
 
-Sizes are given at the call, so new ones need no compile.
-"""
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import functools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from halotile.ops.depthwise import cpu_terms
+from halotile.ops.depthwise.problem import POSITION, Places, Problem, dense_like
+from halotile.ops.elementwise.primitive import add_copy, add_times_slope
+from halotile.runtime import shelter, threads
+from halotile.runtime.plans import NULL, SCRATCH, HostWork, Plan
 
-from halotile import te
-from halotile.ops.depthwise.problem import Problem
-from halotile.runtime import jit
-from halotile.runtime.device import Runner
-from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
-from halotile.te.executable import Executable
-from halotile.te.lowering import lower_program
-
-_MAX_STAGED_SPAN = {
-    False: 4096,
-    True: 256,
-}  # By whether channels are last. A wider halo would swamp its tile.
-_SUMS_IN_REGISTERS = 8  # Vectors: enough to hide the latency of a multiply-add.
+_PRODUCTS_WORTH_A_COMPILE, _MOSTLY_PADDING = 1 << 18, 64
 
 
-class _Kind(NamedTuple):
-    x: DType
-    weight: DType
-    bias: DType | None
-    taps: int
-    stride: int
-    dilation: int
-    multiplier: int
-    silu: bool
-    channels_last: bool
+def add_convolve(plan: Plan, p: Problem) -> None:
+    length, outputs = p.x.shape[POSITION], p.y.shape[POSITION]
+    inside, touching = p.window.outputs_inside(length, outputs), p.window.outputs_touching(length, outputs)
+    has_plain_padding = p.window.boundary == "zeros" and not p.states
+    if p.ids or _is_small(p):
+        _add_terms(plan, cpu_terms.convolve, p)
+        return
+    own = touching if has_plain_padding else inside
+    if middle := own and p.only_outputs(own).without_negative_padding():
+        # The program would multiply every zero, where a short input has only a few products.
+        if _is_small(middle) or _MOSTLY_PADDING * length < len(own):
+            _add_terms(plan, cpu_terms.convolve, middle.with_arrays(states=(None, NULL)))
+        else:
+            # It brings the schedule compiler, which takes a moment to load.
+            shelter.load("halotile.ops.depthwise.cpu_program").add_convolve(plan, middle)
+    for margin in filter(None, (range(own.start), range(own.stop, outputs))):
+        if has_plain_padding:
+            _add_constant(plan, p.only_outputs(margin))
+        else:
+            _add_terms(plan, cpu_terms.convolve, p.only_outputs(margin))
 
 
-def prepare(p: Problem) -> Runner:
-    types = p.x.dtype, p.weight.dtype, p.bias.dtype if p.bias else None
-    kind = _Kind(*types, p.taps, p.stride, p.dilation, p.multiplier, p.silu, p.channels_last)
-    order = (0, 2, 1) if p.channels_last else (0, 1, 2)
-    x, y = (
-        f._replace(shape=tuple(f.shape[a] for a in order), strides=tuple(f.strides[a] for a in order))
-        for f in (p.x, p.y)
+def _add_constant(plan: Plan, p: Problem) -> None:
+    """Outputs whose windows lie wholly in the padding are all alike, so one is worked out and copied."""
+    one = dense_like(p.y._replace(shape=(1, p.y.shape[1], 1)), p.y.dtype, channels_last=True)
+    at, nothing = (
+        SCRATCH.moved(plan.reserve(one.size * one.dtype.size)),
+        p.x._replace(shape=(1, p.x.shape[1], 0)),
     )
-    run, _ = _program(kind).bind([form for form in (x, p.weight, p.bias, y) if form], [p.left], None)
-
-    def run_without_bias(pointers: Sequence[int], stream: int) -> None:
-        run([*pointers[:2], pointers[3]], stream)
-
-    return run if p.bias else run_without_bias
+    _add_terms(plan, cpu_terms.convolve, p.with_arrays(x=(nothing, p.at.x), y=(one, at)))
+    add_copy(plan, one, at, p.y, p.at.y)
 
 
-@functools.cache
-def _program(kind: _Kind) -> Executable:
-    wide = FLOAT64 if kind.x is FLOAT64 else FLOAT32
-    lanes, span = jit.vector_bytes() // wide.size, (kind.taps - 1) * kind.dilation + 1
-    # Channels by positions: what a thread holds in registers, and what it stages at once.
-    if kind.channels_last and span < 8:
-        held, staged = (2 * lanes, _SUMS_IN_REGISTERS // 2), (1024, 8)  # Long runs, for the prefetcher.
-    elif kind.channels_last:
-        held, staged = (lanes, _SUMS_IN_REGISTERS), (64, 64 if span < 64 else 256)
+def add_transpose(plan: Plan, p: Problem) -> None:
+    forward = p.as_convolution()
+    if forward and p.window.boundary == "zeros" and not p.states and not _is_small(p):
+        add_convolve(plan, forward)
     else:
-        held, staged = (1, _SUMS_IN_REGISTERS * lanes), (1, 2048)
+        _add_terms(plan, cpu_terms.transpose, p)
 
-    def arranged(b: Any, c: Any, at: Any) -> tuple[Any, ...]:
-        """Between (batch, channel, position) and the order in memory, either way."""
-        return (b, at, c) if kind.channels_last else (b, c, at)
 
-    def compute(shape: tuple[Any, ...], element: Any, name: str) -> te.Tensor:
-        return te.compute(arranged(*shape), lambda b, i, j: element(*arranged(b, i, j)), name=name)
+def add_filter_gradient(plan: Plan, p: Problem) -> None:
+    _add_terms(plan, cpu_terms.filter_gradient, p)
 
-    batch, channels, length, outputs, left = map(te.var, ("batch", "channels", "length", "outputs", "left"))
-    filters = channels * kind.multiplier
-    x = te.placeholder(arranged(batch, channels, length), kind.x, "x")
-    weight = te.placeholder((filters, kind.taps), kind.weight, "weight")
-    bias = te.placeholder((filters,), kind.bias, "bias") if kind.bias else None
 
-    # The stages between are padded to whole tiles, so that the inner loop has no guard.
-    all_filters, all_outputs = (
-        (size + tile - 1) // tile * tile for size, tile in zip((filters, outputs), held, strict=True)
-    )
+def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
+    """As on a GPU, ``p`` holds the inputs and the output's gradient, and ``solved`` the other gradients."""
+    linear = replace(p, activation=None)
+    if p.activation and p.y.size:
+        inner = (
+            dense_like(p.y, p.sum_type, p.channels_last),
+            SCRATCH.moved(plan.reserve(p.y.size * p.sum_type.size)),
+        )
+        linear = linear.with_arrays(y=inner)
+        add_convolve(plan, linear)
+        add_times_slope(plan, p.activation, *inner, p.y, p.at.y)
+    to_inputs, to_filters = linear.gradient_problems(solved)
+    add_transpose(plan, to_inputs)
+    add_filter_gradient(plan, to_filters)
 
-    def sample(b: te.Expr, c: te.Expr, at: te.Expr) -> te.Expr:
-        inside = te.all(c < filters, at >= left, at < length + left)
-        return te.if_then_else(inside, x[arranged(b, c // kind.multiplier, at - left)].astype(wide), 0)
 
-    padded = compute((batch, all_filters, (all_outputs - 1) * kind.stride + span), sample, "padded")
-    taps = te.compute(
-        (kind.taps, all_filters),
-        lambda k, c: te.if_then_else(c < filters, weight[c, k].astype(wide), 0),
-        "taps",
-    )
-    k = te.reduce_axis((0, kind.taps), "k")
-    sums = compute(
-        (batch, all_filters, all_outputs),
-        lambda b, c, at: te.sum(
-            padded[arranged(b, c, at * kind.stride + k * kind.dilation)] * taps[k, c], axis=k
-        ),
-        "sums",
-    )
+def _is_small(p: Problem) -> bool:
+    return p.y.size * p.taps < _PRODUCTS_WORTH_A_COMPILE
 
-    def result(b: te.Expr, c: te.Expr, at: te.Expr) -> te.Expr:
-        total = sums[arranged(b, c, at)] + bias[c].astype(wide) if bias else sums[arranged(b, c, at)]
-        return (total / (1 + te.exp(-total)) if kind.silu else total).astype(kind.x)  # type: ignore[no-any-return]
 
-    y = compute((batch, filters, outputs), result, "y")
+def _add_terms(plan: Plan, work: Callable[[Problem, Places], None], p: Problem) -> None:
+    def run(addresses: Sequence[int], stream: int) -> None:
+        work(p, Places(*addresses))
 
-    s = te.create_schedule(y.op)
-    b, slow, fast = y.op.axis
-    chunk_slow, chunk_fast, slow, fast = s[y].tile(slow, fast, *arranged(0, *staged)[1:])
-    _, tile, *inner = s[y].tile(slow, fast, *arranged(0, *held)[1:])
-    for loop in (b, chunk_slow, chunk_fast):
-        s[y].parallel(loop)
-    s[sums].compute_at(s[y], tile)
-    s[sums].reorder(k, *sums.op.axis)
-    if kind.taps <= (32 if kind.channels_last else 4):
-        s[sums].unroll(k)
-    for stage, (slow, fast) in ((y, inner), (sums, sums.op.axis[1:])):
-        vectors, lane = s[stage].split(fast, lanes)
-        s[stage].unroll(slow)
-        s[stage].unroll(vectors)
-        s[stage].vectorize(lane)
-    if span * kind.stride <= _MAX_STAGED_SPAN[kind.channels_last]:
-        s[padded].compute_at(s[y], chunk_fast)
-        s[padded].vectorize(s[padded].split(padded.op.axis[2], lanes)[1])
-    else:
-        s[padded].compute_inline()
-    if not kind.channels_last:
-        s[taps].compute_at(s[y], chunk_slow)
-    arguments = [tensor for tensor in (x, weight, bias, y) if tensor]
-    return Executable(lower_program(s, [*arguments, left], "llvm", "depthwise_conv1d"))
+    plan.add(HostWork(f"NumPy: {work.__name__}", run if _is_small(p) else threads.stoppable(run)), *p.at)

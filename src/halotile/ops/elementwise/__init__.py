@@ -11,86 +11,74 @@ import numpy as np
 
 from halotile.errors import ArgumentTypeError, HalotileError
 from halotile.ops.elementwise.captured import Captured
+from halotile.ops.elementwise.primitive import Elementwise, Options, Recipe, primitive_for
+from halotile.primitives.primitive import promotion_of
 from halotile.runtime import shelter
-from halotile.runtime.device import Device
-from halotile.runtime.dispatch import Operation, Plan
-from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
-from halotile.runtime.promotion import Promotion
-from halotile.runtime.steps import plan_on
-from halotile.runtime.view import Form
 
 _MAX_OPERANDS = 16
-# For each operand: None for an array, or a number with its type and spelling, which tell 0.0 from 0 and -0.0.
-Numbers = tuple[tuple[Any, type, str] | None, ...]
-Options = tuple[Promotion, Numbers]
 
 
 class _Elementwise:
-    _captured: Captured | None = None  # From the first call on.
-
     def __init__(self, function: Callable[..., Any], names: Sequence[str] | None) -> None:
-        self._function, self._names = function, names
-        self._operations: dict[tuple[bool, ...], Operation[Options]] = {}
-        self._traces: dict[Any, Any] = {}
+        self.__setstate__({"_function": function, "_names": names})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_operations": {}, "_traces": {}, "_captured": None}
+        return {name: value for name, value in vars(self).items() if name not in ("_forms", "_captured")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._function: Callable[..., Any]
+        self._names: Sequence[str] | None
+        # By the operands' types: which of them are numbers, the primitive, and the function's traces.
+        self._forms: dict[tuple[type, ...], tuple[list[bool], Elementwise, Recipe]] = {}
+        self._captured: Captured | None = None
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
-        is_array = tuple([not isinstance(given, numbers.Number | np.bool_) for given in operands])
-        if operands and True not in is_array:
-            return self(np.asarray(operands[0]), *operands[1:], out=out)
         if self._captured and not self._captured.are_unchanged():
             self._forget_if_changed()
-        operation = self._operations.get(is_array) or self._new_operation(is_array)
-        arrays = [given for given, flag in zip(operands, is_array, strict=True) if flag]
+        kinds = tuple(map(type, operands))
+        are_numbers, primitive, recipe = self._forms.get(kinds) or self._new_form(kinds)
+        if True not in are_numbers:
+            return primitive.call(Options(recipe, promotion_of(operands[0])), operands, out)[0]
+        if False not in are_numbers:
+            return self(np.asarray(operands[0]), *operands[1:], out=out)
+        pairs = list(zip(operands, are_numbers))  # noqa: B905 (the keyword is slow)
+        arrays = [given for given, is_number in pairs if not is_number]
         given = tuple(
-            [None if flag else (n, type(n), repr(n)) for n, flag in zip(operands, is_array, strict=True)]
+            [(given, type(given), repr(given)) if is_number else None for given, is_number in pairs]
         )
-        return operation.call(arrays, (FRAMEWORK_OF_TYPE[type(arrays[0])].promotion(), given), out)
+        return primitive.call(Options(recipe, promotion_of(arrays[0]), given), arrays, out)[0]
+
+    def _new_form(self, kinds: tuple[type, ...]) -> tuple[list[bool], Elementwise, Recipe]:
+        try:
+            inspect.signature(self._function).bind(*kinds)
+        except TypeError as error:
+            raise ArgumentTypeError(f"the function can't take {len(kinds)} operands: {error}") from None
+        except ValueError:
+            pass  # A builtin with no signature.
+        if not 1 <= len(kinds) <= _MAX_OPERANDS:
+            raise ArgumentTypeError(
+                f"an elementwise function takes 1 to {_MAX_OPERANDS} operands, not {len(kinds)}"
+            )
+        self._captured = self._captured or Captured(self._function)
+        names = self._names or [f"operand {n}" for n in range(len(kinds))]
+        are_numbers = [issubclass(kind, numbers.Number | np.bool_) for kind in kinds]
+        arrays = tuple(name for name, is_number in zip(names, are_numbers, strict=True) if not is_number)
+        return self._forms.setdefault(
+            kinds, (are_numbers, primitive_for(arrays), Recipe(self._function, names))
+        )
 
     def _forget_if_changed(self) -> None:
         """A result must not depend on what the function did at an earlier call."""
         trace, captured = shelter.load("halotile.ops.elementwise.tracing").trace, Captured(self._function)
+        earlier = [pair for *_, recipe in list(self._forms.values()) for pair in list(recipe.traces.items())]
         try:
-            is_same = all(trace(self._function, *key) == old for key, old in list(self._traces.items()))
+            is_same = all(trace(self._function, *key) == old for key, old in earlier)
         except HalotileError:  # Perhaps only for the types of another call.
             is_same = False
         if not is_same:
-            self._operations, self._traces = {}, {}
+            self._forms = {}
         self._captured = captured
-
-    def _new_operation(self, is_array: tuple[bool, ...]) -> Operation[Options]:
-        try:
-            inspect.signature(self._function).bind(*is_array)
-        except TypeError as error:
-            raise ArgumentTypeError(f"the function can't take {len(is_array)} operands: {error}") from None
-        except ValueError:
-            pass  # A builtin with no signature.
-        if not 1 <= len(is_array) <= _MAX_OPERANDS:
-            raise ArgumentTypeError(
-                f"an elementwise function takes 1 to {_MAX_OPERANDS} operands, not {len(is_array)}"
-            )
-        names = self._names or [f"operand {n}" for n in range(len(is_array))]
-        arrays = [name for name, flag in zip(names, is_array, strict=True) if flag]
-        self._captured = self._captured or Captured(self._function)
-        planner = functools.partial(self._plan, names)
-        return self._operations.setdefault(is_array, Operation(arrays, planner, in_place=True))
-
-    def _plan(
-        self,
-        names: Sequence[str],
-        options: Options,
-        forms: Sequence[Form | None],
-        out: Form | None,
-        device: Device | None,
-    ) -> Plan:
-        # These bring the schedule compiler's expressions, which `import halotile` should not wait for.
-        cpu, gpu, problem = (shelter.load(f"{__name__}.{name}") for name in ("cpu", "gpu", "problem"))
-        arrays = iter(forms)
-        operands = [next(arrays) if number is None else number[0] for number in options[1]]
-        described, result = problem.describe(self._function, self._traces, options[0], names, operands, out)
-        return plan_on(device, described, result, gpu.choose_steps, cpu.prepare)
 
 
 def elementwise(function: Callable[..., Any]) -> Callable[..., Any]:

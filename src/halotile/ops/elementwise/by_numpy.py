@@ -21,7 +21,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
 _EXACT_CALLS = ("abs", "sqrt", "floor", "ceil", "trunc", "rint", "fmod")
 
 
-def matches_compiled_code(root: Node) -> bool:
+def matches_compiled_code(*roots: Node) -> bool:
     """Whether every step has one right answer. Libraries differ on the others, in the last bit or a sign."""
 
     def is_exact(node: Node) -> bool:
@@ -34,7 +34,7 @@ def matches_compiled_code(root: Node) -> bool:
             return not node.dtype.is_inexact
         return node.op != "call" or node.value in _EXACT_CALLS
 
-    return all(map(is_exact, nodes.walk(root)))
+    return all(map(is_exact, nodes.walk(*roots)))
 
 
 def held_type(dtype: DType) -> np.dtype[Any]:
@@ -61,6 +61,8 @@ def _step(node: Node, arguments: list[Array]) -> Any:
     if node.op == "call":
         library = shelter.load("scipy.special") if node.value == "erf" else np
         return getattr(library, node.value)(*arguments)
+    if node.dtype is INDEX and node.op in ("floordiv", "mod") and arguments[1][0] == 0:
+        return arguments[1]  # As on the devices. It may be the side of a choice that is not taken.
     return _OPERATIONS[node.op](*arguments)
 
 

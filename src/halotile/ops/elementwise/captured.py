@@ -8,8 +8,10 @@ from typing import Any
 
 import numpy as np
 
-_FIXED_TYPES = (int, float, str, type(None), np.generic, np.dtype)
-_FIXED_MODULES = ("halotile", "math", "operator", "_operator", "builtins")
+_FIXED_TYPES = (int, float, str, type(None), np.number, np.bool_, np.dtype, np.ufunc)
+_FIXED_MODULES = ("halotile", "math", "operator", "_operator", "builtins", "numpy")
+# With one of these names, a function may reach values that no variable shows.
+_LOOPHOLES = {"globals", "vars", "eval", "getattr", "random", "load", "loadtxt"}
 _UNSET = object()
 
 
@@ -39,7 +41,7 @@ class Captured:
             return all(map(self._watch, value))
         if isinstance(value, types.ModuleType | types.BuiltinFunctionType | types.FunctionType):
             home = value.__name__ if isinstance(value, types.ModuleType) else value.__module__ or ""
-            if home.partition(".")[0] in _FIXED_MODULES:
+            if home.partition(".")[0] in _FIXED_MODULES and "random" not in home:
                 return True
         return isinstance(value, types.FunctionType) and self._watch_function(value)
 
@@ -48,7 +50,11 @@ class Captured:
             return True
         self._seen.add(function)
         instructions = list(_instructions(function.__code__))
-        if vars(function) or function.__kwdefaults__ or any(i.opname == "IMPORT_NAME" for i in instructions):
+        has_loophole = any(
+            i.opname == "IMPORT_NAME" or (i.opcode in dis.hasname and i.argval in _LOOPHOLES)
+            for i in instructions
+        )
+        if vars(function) or function.__kwdefaults__ or has_loophole:
             return False
         names = {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"}
         readers: list[Callable[[], object]] = [lambda: function.__defaults__]

@@ -1,5 +1,6 @@
 """Elementwise functions on the CPU: a te program, blocked and threaded, or NumPy for a small input."""
 
+import ctypes
 import functools
 import math
 from collections.abc import Sequence
@@ -9,35 +10,40 @@ import numpy as np
 from halotile import te
 from halotile.ops.elementwise import by_numpy
 from halotile.ops.elementwise.problem import Operand, Problem, turning_axis
-from halotile.ops.elementwise.tracing import Formula
 from halotile.runtime import dtypes, jit
-from halotile.runtime.device import Runner
+from halotile.runtime.plans import SCRATCH, HostWork, Plan, Pointer
 from halotile.runtime.view import CPU, ArrayView, Form
 from halotile.te import expr, nodes
 from halotile.te.building import within_depth
 from halotile.te.executable import Executable
 from halotile.te.lowering import lower_program
+from halotile.te.nodes import Node
 
 _ELEMENTS_WORTH_A_COMPILE = 1 << 15
 _CHUNK, _SIDE = 1 << 14, 64
 
 
-def prepare(p: Problem) -> Runner:
-    is_small = math.prod(p.shape) < _ELEMENTS_WORTH_A_COMPILE
-    if is_small and by_numpy.matches_compiled_code(p.formula.result):
-        run: Runner = functools.partial(_by_numpy, p)
+def add_steps(plan: Plan, p: Problem) -> None:
+    """A number is read from memory, like an array of one element."""
+    pointers = []
+    for operand in (*p.inputs, *p.results):
+        pointers.append(operand.at if operand.number is None else _add_number(plan, operand.number))
+    if math.prod(p.shape) < _ELEMENTS_WORTH_A_COMPILE and by_numpy.matches_compiled_code(*p.formula.results):
+        plan.add(HostWork("NumPy: elementwise", functools.partial(_by_numpy, p)), *pointers)
     else:
-        run = _bind(p)
-    numbers = [operand.number for operand in p.inputs if operand.number is not None]
-
-    def run_with_numbers(pointers: Sequence[int], stream: int) -> None:
-        *arrays, result = pointers
-        run([*arrays, *(number.ctypes.data for number in numbers), result], stream)
-
-    return run_with_numbers
+        _add_program(plan, p, pointers)
 
 
-def _bind(p: Problem) -> Runner:
+def _add_number(plan: Plan, value: bytes) -> Pointer:
+    def store(addresses: Sequence[int], stream: int) -> None:
+        ctypes.memmove(addresses[0], value, len(value))
+
+    at = SCRATCH.moved(plan.reserve(len(value)))
+    plan.add(HostWork("store a number", store), at)
+    return at
+
+
+def _add_program(plan: Plan, p: Problem, pointers: Sequence[Pointer]) -> None:
     """An input is declared in its own order, and without the last axis if it does not move along it."""
     across, turned = turning_axis(p, 16)
     last = len(p.shape) - 1
@@ -54,56 +60,64 @@ def _bind(p: Problem) -> Runner:
         return Form(shape, strides, operand.dtype, CPU)
 
     with within_depth():
-        forms = [*map(form, p.inputs, own), form(p.result, range(last + 1))]
-        return _program(p.formula, len(p.shape), tuple(own), tuple(turned)).bind(forms, (), None)[0]
+        forms = [*map(form, p.inputs, own), *(form(result, range(last + 1)) for result in p.results)]
+        program = _program(p.formula.inputs, p.formula.results, len(p.shape), tuple(own), tuple(turned))
+        program.add_to(plan, forms, (), pointers)
 
 
 @functools.lru_cache(maxsize=256)
 def _program(
-    formula: Formula, rank: int, own_axes: tuple[tuple[int, ...], ...], turned: tuple[int, ...]
-) -> Executable:
+    loads: tuple[Node, ...], results: tuple[Node, ...], rank: int, own_axes: tuple[tuple[int, ...], ...],
+    turned: tuple[int, ...],
+) -> Executable:  # fmt: skip
     sizes = [te.var(f"n{axis}") for axis in range(rank)]
     inputs = [
         te.placeholder([sizes[a] for a in axes], load.dtype, load.value.name)
-        for load, axes in zip(formula.inputs, own_axes, strict=True)
+        for load, axes in zip(loads, own_axes, strict=True)
     ]
 
-    def element(*index: te.Expr) -> te.Expr:
-        loads = (
+    def element(result: Node, *index: te.Expr) -> te.Expr:
+        own = (
             expr.node_of(tensor(*(index[a] for a in axes)))
             for tensor, axes in zip(inputs, own_axes, strict=True)
         )
-        return te.Expr(nodes.substitute(formula.result, dict(zip(formula.inputs, loads, strict=True))))
+        return te.Expr(nodes.substitute(result, dict(zip(loads, own, strict=True))))
 
-    y = te.compute(sizes, element, "y")
-    s, lanes = te.create_schedule(y.op), jit.vector_bytes() // 4
+    outputs = [
+        te.compute(sizes, functools.partial(element, result), f"y{n}") for n, result in enumerate(results)
+    ]
+    s = te.create_schedule([y.op for y in outputs])
+    for y in outputs:
+        _schedule(s, y, [inputs[n] for n in turned])
+    return Executable(lower_program(s, [*inputs, *outputs], "llvm", "elementwise"))
+
+
+def _schedule(s: te.Schedule, y: te.Tensor, turned: Sequence[te.Tensor]) -> None:
+    lanes = jit.vector_bytes() // 4
     if turned:
         *tiles, _, inner = s[y].tile(y.op.axis[-2], y.op.axis[-1], _SIDE, _SIDE)
-        for source in (inputs[n] for n in turned if inputs[n] in y.op.input_tensors):
+        for source in (tensor for tensor in turned if tensor in y.op.input_tensors):
             tile = s.cache_read(source, "local", [y])
             s[tile].compute_at(s[y], tiles[1])
-            s[tile].storage_align(
-                tile.op.axis[-2], _SIDE, lanes
-            )  # So that a column does not fall in one cache set.
+            # So that a column does not fall in one cache set.
+            s[tile].storage_align(tile.op.axis[-2], _SIDE, lanes)
             s[tile].vectorize(s[tile].split(tile.op.axis[-1], lanes)[1])
     else:
         *tiles, inner = s[y].split(y.op.axis[-1], _CHUNK)
-    for loop in s[y].leaf_iter_vars[:rank]:
+    for loop in s[y].leaf_iter_vars[: y.ndim]:
         s[y].parallel(loop)
     s[y].vectorize(s[y].split(inner, lanes)[1])
-    return Executable(lower_program(s, [*inputs, y], "llvm", "elementwise"))
 
 
-def _by_numpy(p: Problem, pointers: Sequence[int], stream: int) -> None:
-    *inputs, result = (
-        ArrayView(
-            pointer, Form(p.shape, o.strides if o.number is None else (0,) * len(p.shape), o.dtype, CPU)
-        ).numpy()
-        for pointer, o in zip(pointers, (*p.inputs, p.result), strict=True)
-    )
+def _by_numpy(p: Problem, addresses: Sequence[int], stream: int) -> None:
+    operands = (*p.inputs, *p.results)
+    arrays = [
+        ArrayView(at, operand.form(p.shape)).numpy() for at, operand in zip(addresses, operands, strict=True)
+    ]
     loads = {
         load: dtypes.decode(stored, load.dtype).astype(by_numpy.held_type(load.dtype), copy=False)
-        for load, stored in zip(p.formula.inputs, inputs, strict=True)
+        for load, stored in zip(p.formula.inputs, arrays, strict=False)
     }
     with np.errstate(all="ignore"):
-        result[...] = dtypes.encode(by_numpy.evaluate(p.formula.result, loads), p.result.dtype)
+        for node, target in zip(p.formula.results, arrays[len(p.inputs) :], strict=True):
+            target[...] = dtypes.encode(by_numpy.evaluate(node, loads), node.dtype)

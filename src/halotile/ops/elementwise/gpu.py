@@ -7,18 +7,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from halotile.ops.common.indexing import DIVISOR_LIMIT, Divisor, WideDivisor, ceil_div
+from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor
 from halotile.ops.elementwise.problem import Operand, Problem, turning_axis
-from halotile.ops.elementwise.tracing import Formula
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import DEFAULT_SHARED_PER_BLOCK, Gpu
+from halotile.runtime.plans import Candidate, Plan
 from halotile.runtime.sources import packaged_kernel
-from halotile.runtime.steps import Pointer, Steps
-from halotile.runtime.view import VECTOR_BYTES, Form, dense_strides
+from halotile.runtime.structs import Struct
+from halotile.runtime.view import VECTOR_BYTES, dense_strides
+from halotile.te import nodes
 from halotile.te.building import within_depth
+from halotile.te.nodes import Node
 from halotile.te.targets.c_text import CText, Names, with_helpers
 
+_FOLDER = "ops/elementwise/kernels"
+_BYTES_PER_MICROSECOND, _UNCOALESCED = 3e6, 4
 _THREADS, _BYTES_IN_FLIGHT = 128, 32  # Of one operand, for each thread.
 _TILE_THREADS, _SIDES, _BAND = 512, {1: 64, 2: 64, 4: 64, 8: 32}, 4
 _SPARE_REGISTERS, _LEAST_REGISTERS, _MOST_REGISTERS = 24, 40, 128
@@ -26,29 +30,38 @@ _LEAST_SIDE = 16  # With a shorter one, L1 serves the strided operand as well as
 _ENOUGH_FOR_A_GROUP = 2048  # Elements, so that ragged tiles are few.
 
 
-def choose_steps(p: Problem, gpu: Gpu) -> Steps:
-    arrays = iter(range(len(p.inputs)))
-    pointers = [Pointer(next(arrays) if operand.number is None else 0) for operand in p.inputs]
-    result = next(arrays, len(p.inputs))
-    steps = Steps(result + 1)
-    steps.add(_tiled(p, gpu) or _linear(p), Pointer(result), *pointers)
-    return steps
+def add_steps(plan: Plan, p: Problem) -> None:
+    assert plan.gpu
+    operands = _operands(p)
+    copy = (
+        math.prod(p.shape) * sum(o.dtype.size for o in operands if o.number is None) / _BYTES_PER_MICROSECOND
+    )
+
+    def candidate(name: str, copies: float, launch: Launch) -> Candidate:
+        return Candidate(name, copy * copies, lambda: plan.add(launch, *(operand.at for operand in operands)))
+
+    tiled = _tiled(p, plan.gpu)
+    plan.choose(
+        [
+            candidate("linear", _UNCOALESCED if tiled else 1, _linear(p)),
+            candidate("tiled", 1, tiled) if tiled else None,
+        ]
+    )
 
 
 def _operands(p: Problem) -> tuple[Operand, ...]:
-    return p.result, *p.inputs
+    """In the kernels' order."""
+    return p.results[0], *p.inputs, *p.results[1:]
 
 
 def _is_narrow(p: Problem) -> bool:
     """Whether 32 bits hold every index and offset, with room for the last block's overshoot."""
-    reaches = [Form(p.shape, operand.strides, operand.dtype, 0).reach for operand in _operands(p)]
+    reaches = [operand.form(p.shape).reach for operand in _operands(p)]
     return max(math.prod(p.shape), *(high - low for low, high in reaches)) < DIVISOR_LIMIT - 2**16
 
 
-def _is_wide(operand: Operand, axis: int, lanes: int) -> bool:
-    others = [stride for n, stride in enumerate(operand.strides) if n != axis]
-    is_aligned = math.gcd(operand.misalignment // operand.dtype.size, lanes, *others) == lanes
-    return is_aligned and operand.strides[axis] == 1
+def _is_wide(p: Problem, operand: Operand, axis: int, lanes: int) -> bool:
+    return operand.strides[axis] == 1 and operand.form(p.shape).widest_access(axis, lanes) == lanes
 
 
 def _access(p: Problem, operand: Operand, lanes: int) -> str:
@@ -56,7 +69,11 @@ def _access(p: Problem, operand: Operand, lanes: int) -> str:
     if operand.number is not None:
         return "SCALAR"
     return (
-        "WIDE" if _is_wide(operand, len(p.shape) - 1, lanes) else "STEPPED" if operand.strides[-1] else "SAME"
+        "WIDE"
+        if _is_wide(p, operand, len(p.shape) - 1, lanes)
+        else "STEPPED"
+        if operand.strides[-1]
+        else "SAME"
     )
 
 
@@ -78,7 +95,7 @@ def _linear(p: Problem) -> Launch:
         return _access(p, operand, lanes) if in_rows else "EACH"
 
     # Narrow stores from a thread with a run of them would each touch many sectors.
-    lanes = lanes if access(p.result) in ("FLAT", "WIDE") else 1
+    lanes = lanes if access(p.results[0]) in ("FLAT", "WIDE") else 1
     unroll = min(max(_BYTES_IN_FLIGHT // (lanes * widest) // ceil_div(len(p.inputs), 4), 1), 8)
     axes = _axes(p, range(len(p.shape))[::-1])
     tuning = len(p.shape), lanes, unroll, _THREADS
@@ -103,9 +120,9 @@ def _tiled(p: Problem, gpu: Gpu) -> Launch | None:
     widest = max(operand.dtype.size for operand in _operands(p) if operand.number is None)
     side, lanes = _SIDES[widest], VECTOR_BYTES // max(widest, 2)  # Bytes are turned one to a register.
     staged = staged[: (DEFAULT_SHARED_PER_BLOCK - 1024) // (side * side * widest)]
-    wide = [(p.result, along[0]), *((p.inputs[n], first) for n in staged)]
+    wide = [(p.results[0], along[0]), *((p.inputs[n], first) for n in staged)]
     while (
-        not all(p.shape[axis] % lanes == 0 and _is_wide(operand, axis, lanes) for operand, axis in wide)
+        not all(p.shape[axis] % lanes == 0 and _is_wide(p, operand, axis, lanes) for operand, axis in wide)
         and lanes > 1
     ):
         lanes //= 2
@@ -114,8 +131,10 @@ def _tiled(p: Problem, gpu: Gpu) -> Launch | None:
     tiles_along, tiles_across = (ceil_div(count, side) for count in counts)
     bands = ceil_div(tiles_across, _BAND)
     order = [ceil_div(tiles_across, bands), tiles_along, bands]
-    parts = [*(_axes(p, group) for group in (along, across, rest)), *map(Divisor, order)]
-    tiles = _structure(tuple(map(type, parts)))(*parts)
+    groups = {"along": _axes(p, along), "across": _axes(p, across), "rest": _axes(p, rest)}
+    tiles = Struct(
+        f"{_FOLDER}/tiled.cuh", "Tiles", Divisor=DIVISORS[32], **{n: type(a) for n, a in groups.items()}
+    )(**groups, band=divisor(order[0]), tiles_along=divisor(order[1]), bands=divisor(order[2]))
     accesses = [
         "STAGED" if n - 1 in staged else _access(p, operand, lanes) for n, operand in enumerate(_operands(p))
     ]
@@ -153,20 +172,14 @@ def _groups(p: Problem, staged: Operand, first: int) -> tuple[list[int], list[in
         groups[shorter].append(queues[shorter].pop(0))
 
 
-@functools.cache
-def _structure(members: tuple[Any, ...]) -> Any:
-    return type(
-        "Members", (ctypes.Structure,), {"_fields_": [(f"member{n}", kind) for n, kind in enumerate(members)]}
-    )
-
-
 def _axes(p: Problem, axes: Sequence[int]) -> Any:
-    """Axes of kernels/operands.cuh."""
-    index, divisor = (ctypes.c_int32, Divisor) if _is_narrow(p) else (ctypes.c_int64, WideDivisor)
+    index, bits = (ctypes.c_int32, 32) if _is_narrow(p) else (ctypes.c_int64, 64)
     extents = [p.shape[axis] for axis in axes] or [1]
-    strides = [tuple(operand.strides[axis] for operand in _operands(p)) for axis in axes]
-    kind = _structure((divisor * len(extents), index * len(_operands(p)) * len(extents), index))
-    return kind(tuple(map(divisor, extents)), tuple(strides), math.prod(extents))
+    strides = tuple(tuple(operand.strides[axis] for operand in _operands(p)) for axis in axes)
+    sizes = {"RANK": len(extents), "OPERANDS": len(_operands(p))}
+    return Struct(f"{_FOLDER}/operands.cuh", "Axes", Index=index, extent=DIVISORS[bits], **sizes)(
+        extent=tuple(divisor(extent, bits) for extent in extents), stride=strides, count=math.prod(extents)
+    )
 
 
 def _launch(
@@ -174,25 +187,28 @@ def _launch(
 ) -> Launch:
     operands = _operands(p)
     types = [
-        f"halotile::Operand<{o.dtype.cuda}, {n}, halotile::{a}>"
+        f"halotile::Operand<{o.dtype.cuda}, {n}, halotile::{a}{', true' if n > len(p.inputs) else ''}>"
         for n, (o, a) in enumerate(zip(operands, accesses, strict=True))
     ]
     index = "int" if _is_narrow(p) else "long long"
-    source = packaged_kernel(f"ops/elementwise/kernels/{name}.cuh", name, "Function", index, *tuning, *types)
+    source = packaged_kernel(f"{_FOLDER}/{name}.cuh", name, "Function", index, *tuning, *types)
+    text = source.text + _function_text(p.formula.inputs, p.formula.results)
     # Each product is rounded, as in NumPy. Fused, a * a - a * a would not be 0.
-    source = dataclasses.replace(
-        source, text=source.text + _function_text(p.formula), options=("--fmad=false",)
-    )
-    bits = tuple(0 if o.number is None else int.from_bytes(o.number.tobytes(), "little") for o in operands)
-    scalars = _structure((ctypes.c_uint64 * len(bits),))(bits)
+    source = dataclasses.replace(source, text=text, options=("--fmad=false",))
+    bits = tuple(int.from_bytes(operand.number or b"", "little") for operand in operands)
+    scalars = Struct(f"{_FOLDER}/operands.cuh", "Scalars", OPERANDS=len(bits))(bits=bits)
     return Launch(source, grid, (tuning[-1], 1, 1), len(operands), (geometry, scalars))
 
 
 @functools.lru_cache(maxsize=256)
-def _function_text(formula: Formula) -> str:
-    c = CText(lambda load: str(load.value.name), Names())
-    parameters = ", ".join(f"{load.dtype.cuda} {load.value.name}" for load in formula.inputs)
+def _function_text(inputs: tuple[Node, ...], results: tuple[Node, ...]) -> str:
+    """It returns the first result, and puts any others in its last parameters."""
+    c, (first, *others) = CText(lambda load: str(load.value.name), Names()), results
+    parameters = [f"{load.dtype.cuda} {load.value.name}" for load in inputs]
+    parameters += [f"{node.dtype.cuda}& result{n}" for n, node in enumerate(others)]
     with within_depth():
-        body = [*c.shared_parts(formula.result), f"return {c.stored(formula.result, formula.result.dtype)};"]
-    head = f"struct Function {{\n  static HT_INLINE {formula.result.dtype.cuda} apply({parameters}) {{"
+        body = list(c.shared_parts(nodes.make("all", first.dtype, *results) if others else first))
+        body += [f"result{n} = {c.stored(node, node.dtype)};" for n, node in enumerate(others)]
+        body.append(f"return {c.stored(first, first.dtype)};")
+    head = f"struct Function {{\n  static HT_INLINE {first.dtype.cuda} apply({', '.join(parameters)}) {{"
     return "\n" + with_helpers("\n    ".join([head, *body]) + "\n  }\n};\n")

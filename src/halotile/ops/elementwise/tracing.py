@@ -16,7 +16,8 @@ from halotile.errors import ArgumentTypeError, ArgumentValueError, HalotileError
 from halotile.ops.elementwise import by_numpy
 from halotile.runtime import dtypes
 from halotile.runtime.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
-from halotile.runtime.promotion import UINT64, Promotion, Strength, Type, limits
+from halotile.runtime.promotion import RULES, UINT64, Promotion, Strength, Type, limits
+from halotile.runtime.view import Spec
 from halotile.te import expr, nodes
 from halotile.te.expr import Expr, Pair
 from halotile.te.nodes import INDEX, Node, constant, make
@@ -35,7 +36,13 @@ class Formula(NamedTuple):
     """What a kernel computes."""
 
     inputs: tuple[Node, ...]  # A load for each array, then one for each number that the host works out.
-    result: Node
+    results: tuple[Node, ...]
+    numbers: tuple[bytes, ...] = ()  # The values of those.
+    is_weak: bool = False  # Whether the results are weakly typed.
+
+    @property
+    def arrays(self) -> tuple[Node, ...]:
+        return self.inputs[: len(self.inputs) - len(self.numbers)]
 
 
 class Limit(NamedTuple):
@@ -44,14 +51,14 @@ class Limit(NamedTuple):
     number: Node
     allowed: range
     dtype: DType
+    is_divisor: bool
 
 
 class Trace(NamedTuple):
-    formula: Formula
+    formula: Formula  # With no numbers yet.
     operands: tuple[Node, ...]  # The loads that the function was given.
     numbers: tuple[Node, ...]  # For the formula's later inputs, in terms of those.
     limits: tuple[Limit, ...]
-    is_weak: bool
 
 
 def given_number(number: Any, promotion: Promotion) -> Given:
@@ -88,8 +95,14 @@ class _FrameworkRules(expr.Rules):
 
     def number(self, given: Any) -> Expr:
         expr.check_number(given)
+        # Such as np.sqrt(2). It is written for its value, and would otherwise make all the work float64.
+        given = given.item() if isinstance(given, np.float64 | np.integer) else given
         stored, seen, _ = given_number(given, self._promotion)
         return Expr(constant(plain_value(given, stored), stored), seen.strength)
+
+    def constant(self, given: Any) -> Expr:
+        value = self.number(given)
+        return value.astype("int32") if value._node.dtype is INDEX else self.as_array(value)
 
     def as_float(self, given: Expr) -> Expr:
         return Expr(self._converted(given, self._promotion.as_float(_type_of(given)), ""), given._strength)
@@ -101,6 +114,8 @@ class _FrameworkRules(expr.Rules):
     def pair(self, op: str, a: Any, b: Any) -> Pair:
         a, b = map(expr.expression, (a, b))
         common = self._promotion.common(_type_of(a), _type_of(b))
+        if common == (BOOL, Strength.NUMBER) and op in ("add", "sub", "mul", "floordiv", "mod"):
+            common = Type(INT64, Strength.NUMBER)  # In Python, True + True is 2.
         common = self._promotion.as_float(common) if op in ("div", "pow") else common
         return Pair(self._converted(a, common, op), self._converted(b, common, op), common.strength)
 
@@ -123,9 +138,13 @@ class _FrameworkRules(expr.Rules):
         if node.dtype is dtype:
             return node
         if node.dtype is INDEX and _is_integer(dtype):
-            self.limits.append(Limit(node, self._promotion.allowed_numbers(dtype, op), dtype))
+            self.limits.append(
+                Limit(node, self._promotion.allowed_numbers(dtype, op), dtype, op in ("floordiv", "mod"))
+            )
         is_weaker = given._strength < wanted.strength
-        if dtype.is_half and is_weaker and (node.op == "const" or not self._promotion.rounds_numbers):
+        # A constant keeps its precision, as the steps between do, unless a remainder would differ wholly.
+        is_kept = not self._promotion.rounds_numbers or (node.op == "const" and op not in ("floordiv", "mod"))
+        if dtype.is_half and is_weaker and is_kept:
             return make("unrounded", dtype, nodes.cast(node, FLOAT32))
         return nodes.cast(node, dtype)
 
@@ -147,13 +166,13 @@ def _by_value(op: str, a: Node, b: Node) -> Node | None:
 
 
 @functools.cache
-def _load(name: str, dtype: DType) -> Node:
+def load_named(name: str, dtype: DType) -> Node:
     """The same node every time, so that equal traces compare equal."""
     return expr.node_of(Tensor(name, (), dtype)())
 
 
 def trace(function: Callable[..., Any], given: Sequence[Given], promotion: Promotion) -> Trace:
-    loads = tuple(_load(f"x{n}", operand.stored) for n, operand in enumerate(given))
+    loads = tuple(load_named(f"x{n}", operand.stored) for n, operand in enumerate(given))
     values = [
         Expr(nodes.cast(load, _node_type(operand.seen)), operand.seen.strength)
         for load, operand in zip(loads, given, strict=True)
@@ -176,9 +195,50 @@ def trace(function: Callable[..., Any], given: Sequence[Given], promotion: Promo
     arrays = [load for load, operand in zip(loads, given, strict=True) if operand.is_array]
     root, hoisted = _without_numbers(root, arrays)
     is_weak = promotion.has_weak_arrays and result._strength is Strength.WEAK and root.dtype is not BOOL
-    return Trace(
-        Formula((*arrays, *hoisted.values()), root), loads, tuple(hoisted), tuple(rules.limits), is_weak
+    formula = Formula((*arrays, *hoisted.values()), (root,), is_weak=is_weak)
+    return Trace(formula, loads, tuple(hoisted), tuple(rules.limits))
+
+
+def formula_for(recipe: Any, rules: str, operands: Sequence[Any]) -> Formula:
+    """From a Recipe. Each operand is a Spec or a number."""
+    promotion, given = RULES[rules], []
+    for name, operand in zip(recipe.names, operands, strict=True):
+        is_array = isinstance(operand, Spec)
+        if operand.dtype.is_complex if is_array else not isinstance(operand, numbers.Real | np.bool_):
+            raise ArgumentTypeError(f"{name} is complex, or no plain number; pass floats or integers")
+        if is_array:
+            given.append(
+                Given(
+                    operand.dtype,
+                    promotion.of_array(operand.dtype, len(operand.shape), operand.is_weak),
+                    True,
+                )
+            )
+        else:
+            given.append(given_number(operand, promotion))
+    key = tuple(given), promotion
+    found: Trace = recipe.traces.get(key) or recipe.traces.setdefault(key, trace(recipe.function, *key))
+    values, names = (dict(zip(found.operands, own, strict=True)) for own in (operands, recipe.names))
+    for number, allowed, dtype, is_divisor in found.limits:
+        value = int(work_out(number, values)[0])
+        if value not in allowed or (is_divisor and value and value % 256**dtype.size == 0):
+            name = f"{names[number]}={value}" if number in names else f"the number {value}"
+            raise ArgumentValueError(f"{name} does not fit {dtype}; convert the array to a wider type")
+    return found.formula._replace(
+        numbers=tuple(work_out(number, values).tobytes() for number in found.numbers)
     )
+
+
+def apply_in_numpy(function: Callable[..., Any], values: by_numpy.Array) -> by_numpy.Array:
+    """A function of one float32 or float64 array."""
+    formula = _formula_of_one(function, values.dtype)
+    return by_numpy.evaluate(formula.results[0], {formula.inputs[0]: values})
+
+
+@functools.cache
+def _formula_of_one(function: Callable[..., Any], stored: np.dtype[Any]) -> Formula:
+    dtype = dtypes.named(stored)
+    return trace(function, [Given(dtype, Type(dtype), is_array=True)], RULES["numpy"]).formula
 
 
 def _without_numbers(root: Node, arrays: Sequence[Node]) -> tuple[Node, dict[Node, Node]]:
@@ -188,7 +248,7 @@ def _without_numbers(root: Node, arrays: Sequence[Node]) -> tuple[Node, dict[Nod
     def from_host(part: Node) -> Node:
         dtype = FLOAT32 if part.dtype.is_half else part.dtype
         if nodes.loads_in(part):
-            known = hoisted.setdefault(part, _load(f"n{len(hoisted)}", dtype))
+            known = hoisted.setdefault(part, load_named(f"n{len(hoisted)}", dtype))
         else:
             known = constant(work_out(part, {})[0], dtype)
         return make("unrounded", part.dtype, known) if part.dtype.is_half else known
@@ -209,5 +269,5 @@ def work_out(number: Node, operands: dict[Node, Any]) -> by_numpy.Array:
             for load in nodes.loads_in(number)
         }
         return by_numpy.evaluate(number, loads)
-    except (OverflowError, ZeroDivisionError) as error:
+    except OverflowError as error:
         raise ArgumentValueError(f"a Python number can't be used: {error}") from None

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -11,13 +12,12 @@ from numpy.typing import NDArray
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.ops.random_conv import cpu, gpu, philox, problem
 from halotile.ops.random_conv.problem import Layer, Options, Rectifiers
-from halotile.plan.inputs import count
-from halotile.runtime.device import Device
-from halotile.runtime.dispatch import Operation, Plan
+from halotile.primitives.primitive import Forms, Primitive, Specs
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, to_host
+from halotile.runtime.integers import count
+from halotile.runtime.plans import HostWork, Plan, Pointer
 from halotile.runtime.progress import Progress
-from halotile.runtime.steps import plan_on
-from halotile.runtime.view import CPU, Form
+from halotile.runtime.view import CPU
 
 Pool = Sequence[int] | Literal["global"] | None
 Convention = Literal["symmetric", "torchgeo"]
@@ -137,7 +137,7 @@ class RandomConv2d:
         )
         forms = {name: FRAMEWORK_OF_TYPE[type(given)].view(given, name).form for name, given in sets.items()}
         pooled = {
-            problem.pooling(problem.map_shape(self._layer, form, name), rectifiers.pool)[1]
+            problem.pooling(problem.map_shape(self._layer, form.spec, name), rectifiers.pool)[1]
             for name, form in forms.items()
         }
         if len(pooled) > 1:
@@ -165,26 +165,28 @@ class RandomConv2d:
         return total / float(self.width)  # type: ignore[operator]
 
     def _run(self, images: Any, filters: range, rectifiers: Rectifiers | None, out: Any) -> Any:
-        given, framework = None, FRAMEWORK_OF_TYPE[type(images)]
-        if self._given is not None:
-            place = framework.name, framework.view(images, "images").form.device
-            if place not in self._copies:
-                self._copies[place] = (
-                    self._given if place[1] == CPU else framework.from_host(self._given, images, place[1])
-                )
-            given = self._copies[place]
+        options = Options(self._layer, filters, rectifiers)
         try:
-            return _OPERATION.call((images, given), Options(self._layer, filters, rectifiers), out)
+            return _BANK.call(options, (images, self._weights_beside(images)), out)[0]
         except (MemoryError, RuntimeError) as error:
             if not (
-                isinstance(error, MemoryError) or "out of memory" in str(error).lower().replace("_", " ")
+                isinstance(error, MemoryError) or re.search("(out.of|allocate).memory", str(error).lower())
             ):
                 raise
-            options = Options(self._layer, filters, rectifiers)
-            shape = problem.describe(
-                options, framework.view(images, "images").form, True, None, 2**200
-            ).result.shape
-            raise problem.too_large(shape) from error
+            spec = FRAMEWORK_OF_TYPE[type(images)].view(images, "images").form.spec
+            raise problem.too_large(problem.result_of(options, spec).shape) from error
+
+    def _weights_beside(self, images: Any) -> Any:
+        """Explicit filters, copied once to each GPU."""
+        if self._given is None:
+            return None
+        framework = FRAMEWORK_OF_TYPE[type(images)]
+        place = framework.name, framework.device_of(images, "images")
+        if place not in self._copies:
+            self._copies[place] = (
+                self._given if place[1] == CPU else framework.from_host(self._given, images, place[1])
+            )
+        return self._copies[place]
 
 
 def _finite(name: str, value: Any) -> float:
@@ -209,12 +211,24 @@ def _rectifiers(bias: float, pool: Pool, convention: str) -> Rectifiers:
     return Rectifiers(-bias if convention == "torchgeo" else bias, bias, window)
 
 
-def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, device: Device | None) -> Plan:
-    images, given = forms
-    assert images
-    memory = device.gpu.memory if device and images.device != CPU else problem.host_memory()
-    p = problem.describe(options, images, given is None, out, memory)
-    return plan_on(device, p, p.result, gpu.choose_steps, cpu.prepare)
+class _Bank(Primitive[Options]):
+    name, inputs, optional = "random_conv2d", ("images", "weights"), ("weights",)
+
+    def shapes(self, options: Options, inputs: Specs) -> Specs:
+        assert inputs[0]
+        return [problem.result_of(options, inputs[0])]
+
+    def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
+        (images, given), (result,) = inputs, results
+        assert images
+        assert result
+        if plan.gpu and images.device != CPU and 4 * result.size > plan.gpu.memory:
+            raise problem.too_large(result.shape)
+        p = problem.describe(options, images, given is None, result)
+        if plan.gpu:
+            gpu.add_steps(plan, p)
+        else:
+            plan.add(HostWork("patches times filters, in blocks", cpu.prepare(p)), *map(Pointer, range(3)))
 
 
-_OPERATION = Operation(("images", "weights"), _plan, optional=("weights",))
+_BANK = _Bank()

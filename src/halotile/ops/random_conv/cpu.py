@@ -75,17 +75,26 @@ def _tiled(weights: Array) -> Array:
 
 
 def _map(p: Problem, images: Array, rows: range, weights: Array) -> Any:
+    """A wide row goes in parts, since its patches are many times its size."""
+    columns, step = range(p.map_shape[1]), max(_BLOCK_ELEMENTS // p.layer.taps, _TILE_PIXELS)
+    parts = [
+        _part_of_map(p, images, rows, columns[start : start + step], weights) for start in columns[::step]
+    ]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+
+
+def _part_of_map(p: Problem, images: Array, rows: range, columns: range, weights: Array) -> Any:
     size, stride, padding = p.layer.size, p.layer.stride, p.layer.padding
-    down, across = (
-        np.add.outer(np.array(at) * stride - padding, np.arange(size)) for at in (rows, range(p.map_shape[1]))
-    )
-    chosen = images[:, :, down.clip(0, images.shape[2] - 1)][..., across.clip(0, images.shape[3] - 1)]
+    down, across = (np.add.outer(np.array(at) * stride - padding, np.arange(size)) for at in (rows, columns))
+    chosen = images[
+        :, :, down.clip(0, images.shape[2] - 1)[..., None, None], across.clip(0, images.shape[3] - 1)
+    ]
     chosen = decode(chosen, p.images.dtype).astype(np.float32) * np.float32(p.scale)
     threads.stop_if_asked()
     chosen[:, :, (down < 0) | (down >= images.shape[2])] = 0
     chosen[..., (across < 0) | (across >= images.shape[3])] = 0
     patches = chosen.transpose(0, 2, 4, 1, 3, 5).reshape(-1, p.layer.taps)
-    return _product(patches, weights).reshape(len(images), len(rows), p.map_shape[1], -1)
+    return _product(patches, weights).reshape(len(images), len(rows), len(columns), -1)
 
 
 def _product(patches: Array, weights: Array) -> Any:

@@ -5,11 +5,11 @@ import os
 from typing import NamedTuple
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime.dispatch import check_destination
+from halotile.ops.common.window import Window
 from halotile.runtime.dtypes import FLOAT32, FLOATS, UINT8
-from halotile.runtime.view import Form, dense_strides
+from halotile.runtime.view import Form, Spec
 
-_MOST_PADDING_PIXELS = 1 << 24
+_MOST_PADDING_PIXELS, _MOST_BYTES = 1 << 24, 1 << 44
 
 
 class Layer(NamedTuple):
@@ -23,6 +23,11 @@ class Layer(NamedTuple):
     @property
     def taps(self) -> int:
         return self.channels * self.size**2
+
+    @property
+    def window(self) -> Window:
+        """The same down and across."""
+        return Window(self.size, self.stride, left=self.padding, right=self.padding)
 
 
 class Rectifiers(NamedTuple):
@@ -55,7 +60,7 @@ class Problem(NamedTuple):
         return self.layer.scale / (255 if self.images.dtype is UINT8 else 1)
 
 
-def map_shape(layer: Layer, images: Form, name: str = "images") -> tuple[int, int]:
+def map_shape(layer: Layer, images: Spec, name: str = "images") -> tuple[int, int]:
     """Raises if the layer can't take the images."""
     if images.dtype not in (UINT8, *FLOATS):
         raise ArgumentTypeError(f"{name} has dtype {images.dtype}; convert it to uint8 or a float type")
@@ -66,7 +71,7 @@ def map_shape(layer: Layer, images: Form, name: str = "images") -> tuple[int, in
         raise ArgumentValueError(
             f"{name} has shape {images.shape}; it must be (N, {layer.channels}, H, W){fix}"
         )
-    height, width = ((side + 2 * layer.padding - layer.size) // layer.stride + 1 for side in images.shape[2:])
+    height, width = map(layer.window.outputs, images.shape[2:])
     if min(height, width, *images.shape[2:]) < 1:
         raise ArgumentValueError(
             f"{name} are {images.shape[2]} x {images.shape[3]}, too small for kernel_size={layer.size} "
@@ -101,7 +106,7 @@ def too_large(
     )
 
 
-def _check_padding(layer: Layer, images: Form, shape: tuple[int, int], pooled: tuple[int, int]) -> None:
+def _check_padding(layer: Layer, images: Spec, shape: tuple[int, int], pooled: tuple[int, int]) -> None:
     """Pooling hides the map, so nothing else would stop one that is endless and nearly all padding."""
     touching = math.prod(-(-(side + layer.size - 1) // layer.stride) for side in images.shape[2:])
     if math.prod(shape) > max(_MOST_PADDING_PIXELS, 16 * (touching + math.prod(pooled))):
@@ -111,16 +116,21 @@ def _check_padding(layer: Layer, images: Form, shape: tuple[int, int], pooled: t
         )
 
 
-def describe(options: Options, images: Form, is_seeded: bool, out: Form | None, memory: int) -> Problem:
+def result_of(options: Options, images: Spec) -> Spec:
+    """Raises on any bad argument."""
     layer, filters, rectifiers = options
     shape = map_shape(layer, images)
-    window, pooled = pooling(shape, rectifiers.pool if rectifiers else (1, 1))
+    _, pooled = pooling(shape, rectifiers.pool if rectifiers else (1, 1))
     if rectifiers:
         _check_padding(layer, images, shape, pooled)
     whole = (images.shape[0], *pooled, len(filters) * (2 if rectifiers else 1))
-    result = Form(whole, dense_strides(whole), FLOAT32, images.device)
-    if out:
-        check_destination(out, result)
-    elif 4 * result.size > memory:
+    if 4 * math.prod(whole) > _MOST_BYTES:
         raise too_large(whole)
-    return Problem(layer, filters, rectifiers, images, is_seeded, shape, window, out or result)
+    return Spec(whole, FLOAT32)
+
+
+def describe(options: Options, images: Form, is_seeded: bool, result: Form) -> Problem:
+    layer, filters, rectifiers = options
+    shape = map_shape(layer, images.spec)
+    window, _ = pooling(shape, rectifiers.pool if rectifiers else (1, 1))
+    return Problem(layer, filters, rectifiers, images, is_seeded, shape, window, result)

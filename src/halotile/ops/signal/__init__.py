@@ -1,6 +1,5 @@
 """1-D correlation and convolution."""
 
-import operator
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -8,14 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.ops.signal import cpu, gpu
-from halotile.ops.signal.problem import MAX_LAG, Options, describe, lag_range
+from halotile.ops.signal.primitive import CORRELATE
+from halotile.ops.signal.problem import MAX_LAG, Options, lag_range
+from halotile.primitives.primitive import promotion_of
 from halotile.runtime import dtypes
-from halotile.runtime.device import Device
-from halotile.runtime.dispatch import Operation, Plan
-from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
-from halotile.runtime.steps import plan_on
-from halotile.runtime.view import Form
+from halotile.runtime.integers import integer
 
 Mode = Literal["full", "same", "valid"]
 Method = Literal["auto", "direct", "fft"]
@@ -48,14 +44,15 @@ def correlate(
         out: Where to write: an array of the result's shape and dtype that overlaps no input.
 
     Returns:
-        ``out``, or a new array with the framework and device of ``in1``.
+        ``out``, or a new array with the framework and device of ``in1``. In torch and JAX it has gradients
+        of any order, unless it is normalized.
     """
     if lags is not None:
         lags = lags.tolist() if isinstance(lags, np.ndarray) else lags
         if not isinstance(lags, tuple | list) or len(lags) != 2:
             raise ArgumentTypeError(f"lags={lags!r} must be a pair (lo, hi)")
-        lags = _integer("lags[0]", lags[0]), _integer("lags[1]", lags[1])
-    if not isinstance(normalize, bool | np.bool_):
+        lags = integer("lags[0]", lags[0]), integer("lags[1]", lags[1])
+    if normalize is not False and not isinstance(normalize, (bool, np.bool_)):
         raise ArgumentTypeError(f"normalize={normalize!r} must be True or False")
     return _call(in1, in2, False, mode, method, axis, lags, bool(normalize), dtype, out)
 
@@ -76,18 +73,11 @@ def convolve(
 
 def correlation_lags(in1_len: int, in2_len: int, mode: Mode = "full") -> NDArray[np.int64]:
     """The lag of each output of ``correlate``."""
-    lengths = _integer("in1_len", in1_len), _integer("in2_len", in2_len)
+    lengths = integer("in1_len", in1_len), integer("in2_len", in2_len)
     if not all(0 < length <= MAX_LAG for length in lengths):
         raise ArgumentValueError(f"the lengths {lengths} must each be from 1 to 2**48")
     first, count = lag_range(*lengths, mode)
     return np.arange(first, first + count, dtype=np.int64)
-
-
-def _integer(name: str, value: Any) -> int:
-    try:
-        return operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name}={value!r} must be an integer") from None
 
 
 def _call(
@@ -96,19 +86,7 @@ def _call(
 ) -> Any:  # fmt: skip
     if not (isinstance(mode, str) and isinstance(method, str)):
         raise ArgumentTypeError(f"mode={mode!r} and method={method!r} must be strings")
-    axis = None if axis is None else _integer("axis", axis)
-    chosen = None if dtype is None else dtypes.named(dtype)
-    options = Options(
-        flips, mode, method, axis, lags, normalize, chosen, FRAMEWORK_OF_TYPE[type(in1)].promotion()
-    )
-    return _OPERATION.call((in1, in2), options, out)
-
-
-def _plan(options: Options, forms: Sequence[Form | None], out: Form | None, device: Device | None) -> Plan:
-    assert forms[0]
-    assert forms[1]
-    problem, result = describe(options, forms[0], forms[1], out)
-    return plan_on(device, problem, result, gpu.choose_steps, cpu.prepare)
-
-
-_OPERATION = Operation(("in1", "in2"), _plan)
+    axis = None if axis is None else integer("axis", axis)
+    chosen = None if dtype is None else dtypes.named(dtype).name
+    options = Options(flips, mode, method, axis, lags, normalize, chosen, promotion_of(in1))
+    return CORRELATE.call(options, (in1, in2), out)[0]

@@ -3,32 +3,26 @@
 import ctypes
 from dataclasses import dataclass
 
-from halotile.ops.common.indexing import int64_fields
-from halotile.ops.signal.problem import MAX_BATCH_AXES, Problem
+from halotile.ops.signal.problem import Problem
 from halotile.runtime import dtypes
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import Gpu
+from halotile.runtime.plans import SCRATCH, Plan, Pointer
 from halotile.runtime.sources import KernelSource, packaged_kernels
-from halotile.runtime.steps import Pointer, Steps
+from halotile.runtime.structs import Struct
 
-
-class Lags(ctypes.Structure):
-    _fields_ = (
-        *int64_fields("length taps first count x_start x_step x_conjugated h_start h_step h_conjugated"),
-        *int64_fields("y_start y_step first_row rows rows_per_filter"),
-        ("exact_limit", ctypes.c_double),
-        ("axes", ctypes.c_int64),
-        ("axis", ctypes.c_int64 * 4 * MAX_BATCH_AXES),
-    )
+FOLDER = "ops/signal/kernels"
+_BATCH_AXIS = Struct(f"{FOLDER}/correlation.cuh", "BatchAxis")
+_LAGS = Struct(f"{FOLDER}/correlation.cuh", "Lags", BatchAxis=_BATCH_AXIS)
 
 
 @dataclass(frozen=True)
 class Job:
-    """A problem, where its arrays are, and the steps that are being planned for it."""
+    """A problem, where its arrays are, and the plan that is being made for it."""
 
     problem: Problem
     gpu: Gpu
-    steps: Steps
+    plan: Plan
     pointers: tuple[Pointer, Pointer, Pointer]  # x, h and y.
     exact_limit: float = 0
 
@@ -39,7 +33,7 @@ class Job:
         unit = str(p.x.step == p.y.step == 1).lower()
         types = f"halotile::Types<{p.x.dtype.cuda}, {p.h.dtype.cuda}, {p.y.dtype.cuda}, {total}, {unit}>"
         instances = [(name, types, *arguments) for name, *arguments in templates]
-        return packaged_kernels(f"ops/signal/kernels/{file}.cuh", *instances)
+        return packaged_kernels(f"{FOLDER}/{file}.cuh", *instances)
 
     def launch(
         self,
@@ -52,17 +46,21 @@ class Job:
     ) -> None:
         p = self.problem
         rows = rows or range(p.rows)
-        lags = Lags(p.x.length, p.h.length, p.first, p.y.length, p.x.start, p.x.step, p.x.conjugated)
-        lags.h_start, lags.h_step, lags.h_conjugated = p.h.start, p.h.step, p.h.conjugated
-        lags.y_start, lags.y_step, lags.exact_limit = p.y.start, p.y.step, self.exact_limit
-        lags.first_row, lags.rows, lags.rows_per_filter = rows.start, len(rows), p.rows // p.filters
-        lags.axes, lags.axis[: len(p.axes)] = len(p.axes), [tuple(axis) for axis in reversed(p.axes)]
+        lags = _LAGS(
+            length=p.x.length, taps=p.h.length, first=p.first, count=p.y.length,
+            x_start=p.x.start, x_step=p.x.step, x_conjugated=p.x.conjugated,
+            h_start=p.h.start, h_step=p.h.step, h_conjugated=p.h.conjugated,
+            y_start=p.y.start, y_step=p.y.step,
+            first_row=rows.start, rows=len(rows), rows_per_filter=p.rows // p.filters,
+            exact_limit=self.exact_limit,
+            axes=len(p.axes), axis=tuple(_BATCH_AXIS(**axis._asdict()) for axis in reversed(p.axes)),
+        )  # fmt: skip
         typed = (ctypes.c_int64(value) if isinstance(value, int) else value for value in constants)
         launch = Launch(kernel, grid, (threads, 1, 1), 4, (lags, *typed), shared)
-        self.steps.add(launch, *self.pointers, self.steps.scratch)
+        self.plan.add(launch, *self.pointers, SCRATCH)
 
     @property
     def scratch_budget(self) -> int:
         p = self.problem
         is_small = p.rows == 1 and p.h.length < 2048
-        return max(0 if is_small else 4 * p.input_bytes, 1_000_000) - self.steps.reserved
+        return max(0 if is_small else 4 * p.input_bytes, 1_000_000) - self.plan.scratch

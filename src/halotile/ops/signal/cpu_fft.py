@@ -76,7 +76,9 @@ class Filter:
 
     def _convolve(self, segments: Array, filters: Any) -> Any:
         """Overwrites the segments."""
+        stop_if_asked()
         spectrum, own = self._forward(segments, overwrite_x=True), self._spectrum[filters]
+        stop_if_asked()
         if segments.dtype.kind == "c":
             spectrum *= own
         else:

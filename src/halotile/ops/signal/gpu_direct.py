@@ -1,19 +1,19 @@
 """The direct sums: their launches, and their times as measured on an H100."""
 
-import ctypes
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import ceil_div, int64_fields, round_up
-from halotile.ops.signal.arguments import Job
+from halotile.ops.common.indexing import ceil_div, round_up
+from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.plan import grids
 from halotile.runtime import dtypes
 from halotile.runtime.gpus import WARP
+from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES
 
 LAUNCH_MICROSECONDS = 2.5
 _WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS = 12, 2, 128
 _RUNS, _LAGS, _WARPS, _ADDING_THREADS = 5, 8, 4, 256
-_REGISTERS = 64
+_REGISTERS, _BYTES_PER_MICROSECOND = 64, 3e6
 _PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 3.5e6}
 # Against float32's.
 _PRODUCT_COST = {
@@ -25,8 +25,7 @@ _PRODUCT_COST = {
 }
 
 
-class _Split(ctypes.Structure):
-    _fields_ = int64_fields("tiles parts taps_per_part offset")
+_SPLIT = Struct(f"{FOLDER}/direct.cuh", "Split")
 
 
 class Direct(NamedTuple):
@@ -44,23 +43,32 @@ class Direct(NamedTuple):
         main = (self.kernel, _RUNS if self.kernel == "sliding" else _LAGS, _WARPS)
         kernel, add_parts = job.kernels("direct", main, ("add_parts", _ADDING_THREADS))
         parts, outputs = ceil_div(p.h.length, self.taps_per_part), p.rows * p.y.length
-        offset = job.steps.reserve(parts * outputs * p.sum.size) if parts > 1 else 0
-        split = _Split(self.tiles, parts, self.taps_per_part, offset)
+        offset = job.plan.reserve(parts * outputs * p.sum.size) if parts > 1 else 0
+        split = _SPLIT(tiles=self.tiles, parts=parts, taps_per_part=self.taps_per_part, offset=offset)
         job.launch(kernel, grids.covering(p.rows * self.tiles * parts, _WARPS), _WARPS * WARP, split)
         if parts > 1:
             per_block = 1 if parts > outputs // 16 and parts > WARP else _ADDING_THREADS
-            split = _Split(per_block, parts, 0, offset)
+            split = _SPLIT(tiles=per_block, parts=parts, taps_per_part=0, offset=offset)
             job.launch(add_parts, grids.covering(outputs, per_block), _ADDING_THREADS, split)
 
 
-def quickest(job: Job) -> Direct:
+def candidates(job: Job) -> list[Direct]:
     p, vector = job.problem, VECTOR_BYTES // job.problem.sum.size
+    found = [_split(job, "sliding", WARP * _RUNS * vector, 128), _split(job, "dot", _LAGS, 256)]
     is_plain = p.x.dtype is p.y.dtype is p.sum and p.sum in dtypes.FLOATS and p.x.step == p.y.step == 1
     if is_plain and p.h.length <= _WINDOW_DEPTH - vector + 1:
-        return Direct(
-            0, "window", ceil_div(p.y.length + vector - 1, _WINDOW_UNROLL * _WINDOW_THREADS * vector)
+        # With so few taps it is never the slower, and where it fills its blocks it is as quick as a copy.
+        time = min(
+            p.rows * p.y.length * 2 * p.sum.size / _BYTES_PER_MICROSECOND + LAUNCH_MICROSECONDS,
+            min(found).microseconds,
         )
-    return min(_split(job, "sliding", WARP * _RUNS * vector, 128), _split(job, "dot", _LAGS, 256))
+        found.insert(
+            0,
+            Direct(
+                time, "window", ceil_div(p.y.length + vector - 1, _WINDOW_UNROLL * _WINDOW_THREADS * vector)
+            ),
+        )
+    return found
 
 
 def _split(job: Job, kernel: str, tile: int, grain: int) -> Direct:

@@ -1,14 +1,14 @@
 """The FFT kernels: their launches, and their times as measured on an H100."""
 
-import ctypes
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import ceil_div, int64_fields
-from halotile.ops.signal.arguments import Job
+from halotile.ops.common.indexing import ceil_div
+from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
 from halotile.ops.signal.problem import MAX_GUARDED_TAPS, Problem
 from halotile.plan import grids
+from halotile.runtime.structs import Struct
 
 _POINTS = 16  # A thread's.
 _ROW, _COLUMN_TILE = 4096, 8192
@@ -17,7 +17,7 @@ _FUSED_BLOCKS = {12: 3, 13: 2}  # Resident ones, in float32, by the bits of the 
 _ROW_BLOCKS, _COLUMN_BLOCKS = 2, 2
 _FUSED_POINTS_PER_MICROSECOND = {12: 2.7e5, 13: 1.7e5}
 _LONG_POINTS_PER_MICROSECOND = 5.7e4
-_STRIDING_THREADS = 256
+_STRIDING_THREADS, _MOST_LISTED = 256, 4
 
 
 def _point_bytes(p: Problem) -> int:
@@ -46,6 +46,10 @@ class Fused(NamedTuple):
     tiles: int
     partitions: int = 1
 
+    @property
+    def name(self) -> str:
+        return f"overlap_save {self.size}"
+
     def unguarded_outputs(self, p: Problem) -> int:
         return 0
 
@@ -57,7 +61,7 @@ class Fused(NamedTuple):
         each, sharing = self.size * _point_bytes(p) + 32, p.rows // p.filters
         held = min(max(job.scratch_budget // each, 1), p.filters)
         offset, threads, shared = (
-            job.steps.reserve(held * each),
+            job.plan.reserve(held * each),
             self.size // _POINTS,
             _exchange_bytes(self.size),
         )
@@ -78,11 +82,7 @@ def _fused(job: Job, bits: int) -> Fused:
     return Fused(points / _FUSED_POINTS_PER_MICROSECOND[bits] + 5 * LAUNCH_MICROSECONDS * rounds, size, tiles)
 
 
-class _Round(ctypes.Structure):
-    _fields_ = (
-        *int64_fields("height_bits step first_transform transforms filters first_tap taps is_first is_last"),
-        *int64_fields("per_block signals_at filters_at carried_at marks_at mark_words"),
-    )
+_ROUND = Struct(f"{FOLDER}/long.cuh", "Round")
 
 
 class Long(NamedTuple):
@@ -94,6 +94,12 @@ class Long(NamedTuple):
     transforms: int  # For one row.
     rows: int
     together: int
+
+    @property
+    def name(self) -> str:
+        return f"three-pass FFT {self.size}" + (
+            f" in {self.partitions} partitions" if self.partitions > 1 else ""
+        )
 
     def unguarded_outputs(self, p: Problem) -> int:
         """Those of one transform, whose errors all follow its loudest sample."""
@@ -123,9 +129,15 @@ class Long(NamedTuple):
             ("apply_marks",),
         )
         *sizes, words = self.areas(p)
-        offsets = [job.steps.reserve(size) for size in (*sizes, _mark_bytes(words))]
+        names = "signals_at", "filters_at", "carried_at", "marks_at"
+        areas = {
+            name: job.plan.reserve(size)
+            for name, size in zip(names, (*sizes, _mark_bytes(words)), strict=True)
+        }
         taps = ceil_div(p.h.length, self.partitions)
-        marks = _Round(marks_at=offsets[-1], mark_words=words)
+        marks = _ROUND.type(
+            marks_at=areas["marks_at"], mark_words=words
+        )  # The kernels for marks read no more.
         column_shared = _exchange_bytes(_COLUMN_TILE)
         row_shared = _ROW * _point_bytes(p) + _exchange_bytes(_ROW)
 
@@ -134,9 +146,13 @@ class Long(NamedTuple):
             filters = 0 if transforms.start else (rows.stop - 1) // sharing - rows.start // sharing + 1
             # A block transforms the filter's row anew, so it takes as many segments as leave the GPU full.
             per_block = ceil_div(count, min(max(job.gpu.sms * in_rows // height, 1), count))
-            ends = partition.start == 0, partition.stop == p.h.length
-            shape = height.bit_length() - 1, self.size - taps + 1, transforms.start, len(transforms), filters
-            this = _Round(*shape, partition.start, len(partition), *ends, per_block, *offsets, words)
+            this = _ROUND(
+                height_bits=height.bit_length() - 1, step=self.size - taps + 1,
+                first_transform=transforms.start, transforms=len(transforms), filters=filters,
+                first_tap=partition.start, taps=len(partition),
+                is_first=partition.start == 0, is_last=partition.stop == p.h.length,
+                per_block=per_block, mark_words=words, **areas,
+            )  # fmt: skip
             for kernel, blocks, threads, shared in (
                 (forward, (count + filters) * height // 2, _COLUMN_TILE // _POINTS, column_shared),
                 (multiply, ceil_div(count, per_block) * height, _ROW // _POINTS, row_shared),
@@ -190,10 +206,5 @@ def candidates(job: Job) -> list[Fused | Long]:
         # Partitions that fill the transform, that leave half of it, and that leave room for all outputs.
         room = (1, size // 4, size // 2, min(ceil_div(p.y.length, _segments_per_transform(p)), size // 2))
         found += [_long(job, bits, n) for n in {ceil_div(p.h.length, size - step + 1) for step in room}]
-    return [plan for plan in found if plan.scratch(p) <= job.scratch_budget] or [
-        min(found, key=lambda plan: (plan.size, plan.microseconds))
-    ]
-
-
-def quickest(job: Job) -> Fused | Long:
-    return min(candidates(job), key=lambda plan: plan.microseconds)
+    affordable = sorted(way for way in found if way.scratch(p) <= job.scratch_budget)
+    return [*affordable[:_MOST_LISTED]] or [min(found, key=lambda way: (way.size, way.microseconds))]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.primitives.binding import check_size
 from halotile.runtime import dtypes
-from halotile.runtime.dispatch import check_destination, check_size
 from halotile.runtime.dtypes import DType
-from halotile.runtime.promotion import Promotion
-from halotile.runtime.view import Form, broadcast, dense_strides, merge_axes
+from halotile.runtime.promotion import RULES
+from halotile.runtime.view import Form, Spec, broadcast, merge_axes
 
 MAX_LAG = 2**48
 MAX_BATCH_AXES = 8
@@ -23,8 +23,8 @@ class Options(NamedTuple):
     axis: int | None
     lags: tuple[int, int] | None
     normalize: bool
-    dtype: DType | None
-    promotion: Promotion
+    dtype: str | None
+    promotion: str
 
 
 class Operand(NamedTuple):
@@ -105,32 +105,37 @@ def lag_range(first_length: int, second_length: int, mode: str) -> tuple[int, in
     raise ArgumentValueError(f"mode={mode!r} must be 'full', 'same' or 'valid'")
 
 
-def describe(options: Options, in1: Form, in2: Form, out: Form | None) -> tuple[Problem, Form]:
-    """The problem, and the form of its result. Raises on any bad argument."""
+def first_lag(options: Options, first_length: int, second_length: int) -> int:
+    return options.lags[0] if options.lags else lag_range(first_length, second_length, options.mode)[0]
+
+
+def result_of(options: Options, in1: Spec, in2: Spec) -> Spec:
+    """Raises on any bad argument."""
     if options.method not in ("auto", "direct", "fft"):
         raise ArgumentValueError(f"method={options.method!r} must be 'auto', 'direct' or 'fft'")
-    axis, (a, b) = _align(options.axis, in1, in2)
-    first, count = lag_range(a.shape[axis], b.shape[axis], options.mode)
+    axis, (a, b) = aligned_shapes(options.axis, in1, in2)
+    count = lag_range(a[axis], b[axis], options.mode)[1]
     if options.lags:
         first, last = options.lags
         if not -MAX_LAG <= first <= last <= MAX_LAG:
             raise ArgumentValueError(f"lags={options.lags} must be (lo, hi) with lo <= hi, within 2**48 of 0")
         count = last - first + 1
     try:
-        shape = broadcast((*f.shape[:axis], 1, *f.shape[axis + 1 :]) for f in (a, b))
+        shape = broadcast((*own[:axis], 1, *own[axis + 1 :]) for own in (a, b))
     except ValueError:
         raise ArgumentValueError(
             f"in1 has shape {in1.shape} and in2 {in2.shape}; "
             f"apart from axis {options.axis} they must broadcast"
         ) from None
-    shape = (*shape[:axis], count, *shape[axis + 1 :])
-    order = (a if len(in1.shape) == len(shape) else b).memory_order
-    result = Form(shape, dense_strides(shape, order), _result_type(options, a, b), a.device)
+    result = Spec((*shape[:axis], count, *shape[axis + 1 :]), _result_type(options, in1, in2))
     check_size(result, "check lags and axis")
-    if out:
-        check_destination(out, result)
-        result = out
+    return result
 
+
+def describe(options: Options, in1: Form, in2: Form, result: Form) -> Problem:
+    axis, shapes = aligned_shapes(options.axis, in1.spec, in2.spec)
+    a, b = (_with_shape(form, shape, axis) for form, shape in zip((in1, in2), shapes, strict=True))
+    first, count = first_lag(options, a.shape[axis], b.shape[axis]), result.shape[axis]
     x, h, y = (Operand(form.dtype, form.shape[axis], form.strides[axis]) for form in (a, b, result))
     is_swapped = h.length > x.length
     if not options.flips:
@@ -142,52 +147,52 @@ def describe(options: Options, in1: Form, in2: Form, out: Form | None) -> tuple[
     total = dtypes.COMPLEX128 if result.dtype.is_complex else dtypes.FLOAT64
     total = total if options.normalize else dtypes.FLOAT32 if result.dtype.size == 2 else result.dtype
     axes = _batch_axes(axis, a, b, result)
-    return Problem(x, h, y, first, axes, is_swapped, options.method, options.normalize, total), result
+    return Problem(x, h, y, first, axes, is_swapped, options.method, options.normalize, total)
 
 
-def _align(axis: int | None, *forms: Form) -> tuple[int, list[Form]]:
-    """The axis, and both inputs at one rank."""
-    rank = max(len(form.shape) for form in forms)
-    for name, form in zip(("in1", "in2"), forms, strict=True):
-        if not form.shape:
+def aligned_shapes(axis: int | None, *inputs: Spec) -> tuple[int, list[tuple[int, ...]]]:
+    """The axis, and both inputs' shapes at one rank."""
+    rank = max(len(spec.shape) for spec in inputs)
+    for name, spec in zip(("in1", "in2"), inputs, strict=True):
+        if not spec.shape:
             raise ArgumentValueError(f"{name} is a scalar; pass a 1-D array, such as [{name}]")
-        if axis is None and len(form.shape) > 1:
+        if axis is None and len(spec.shape) > 1:
             raise ArgumentValueError(
-                f"{name} has shape {form.shape}; give axis= to treat it as a batch of 1-D signals "
+                f"{name} has shape {spec.shape}; give axis= to treat it as a batch of 1-D signals "
                 "(there is no N-d correlation here)"
             )
     if not -rank <= (axis or 0) < rank:
         raise ArgumentValueError(f"axis={axis} is out of range for {rank} axes")
-    axis, aligned = (axis or 0) % rank, []
-    for name, form in zip(("in1", "in2"), forms, strict=True):
-        before = axis if len(form.shape) == 1 else rank - len(form.shape)
-        after = rank - before - len(form.shape)
-        shape, strides = (
-            (1,) * before + form.shape + (1,) * after,
-            (0,) * before + form.strides + (0,) * after,
-        )
-        if shape[axis] == 0:
-            raise ArgumentValueError(f"{name} has shape {form.shape}; it needs at least one sample")
-        strides = tuple(
-            s if n > 1 else int(i == axis) for i, (n, s) in enumerate(zip(shape, strides, strict=True))
-        )
-        aligned.append(form._replace(shape=shape, strides=strides))
-    return axis, aligned
+    axis, shapes = (axis or 0) % rank, []
+    for name, spec in zip(("in1", "in2"), inputs, strict=True):
+        before = axis if len(spec.shape) == 1 else rank - len(spec.shape)
+        shapes.append((1,) * before + spec.shape + (1,) * (rank - before - len(spec.shape)))
+        if shapes[-1][axis] == 0:
+            raise ArgumentValueError(f"{name} has shape {spec.shape}; it needs at least one sample")
+    return axis, shapes
 
 
-def _result_type(options: Options, in1: Form, in2: Form) -> DType:
-    a, b, rules = in1.dtype, in2.dtype, options.promotion
+def _with_shape(form: Form, shape: tuple[int, ...], axis: int) -> Form:
+    """One that differs only by axes of one element."""
+    own = (stride for extent, stride in zip(form.shape, form.strides, strict=True) if extent > 1)
+    strides = tuple(next(own) if extent > 1 else int(n == axis) for n, extent in enumerate(shape))
+    return form._replace(shape=shape, strides=strides)
+
+
+def _result_type(options: Options, in1: Spec, in2: Spec) -> DType:
+    a, b, rules = in1.dtype, in2.dtype, RULES[options.promotion]
     is_exact = not (a.is_inexact or b.is_inexact)
     if options.dtype is None and is_exact:
         return dtypes.FLOAT64 if options.normalize else dtypes.INT64
     if options.dtype is None:
         return rules.common(*(rules.of_array(f.dtype, len(f.shape), f.is_weak) for f in (in1, in2))).dtype
-    if options.dtype.is_complex or (options.dtype.is_inexact and not (a.is_complex or b.is_complex)):
-        return options.dtype
-    if options.dtype is dtypes.INT64 and is_exact and not options.normalize:
-        return options.dtype
+    wanted = dtypes.BY_NAME[options.dtype]
+    if wanted.is_complex or (wanted.is_inexact and not (a.is_complex or b.is_complex)):
+        return wanted
+    if wanted is dtypes.INT64 and is_exact and not options.normalize:
+        return wanted
     raise ArgumentTypeError(
-        f"dtype={options.dtype} can't hold the result for {a} and {b}; choose a complex type, "
+        f"dtype={wanted} can't hold the result for {a} and {b}; choose a complex type, "
         "a float type for real inputs, or int64 for integers that are not normalized"
     )
 

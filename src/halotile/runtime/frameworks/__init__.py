@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from halotile.runtime import cuda, dtypes, shelter
-from halotile.runtime.frameworks.base import Framework
-from halotile.runtime.frameworks.cupy import CuPy
-from halotile.runtime.frameworks.jax import Jax
+from halotile.runtime import cuda, dlpack, dtypes, shelter
+from halotile.runtime.frameworks.base import Finished, Framework
 from halotile.runtime.frameworks.numpy import Foreign, NumPy
-from halotile.runtime.frameworks.torch import Torch
 from halotile.runtime.view import CPU, ArrayView
 
 __all__ = ["FRAMEWORK_OF_TYPE", "Framework", "to_host"]
@@ -30,15 +27,17 @@ class _FrameworkTable(dict[type, Framework]):
 def _adapter_for(kind: type) -> type[Framework]:
     """Another thread may be halfway through importing a framework, which then has no arrays yet."""
     for module, name, adapter in (
-        ("torch", "Tensor", Torch),
-        ("cupy", "ndarray", CuPy),
-        ("jax", "Array", Jax),
-        ("jax.core", "Tracer", Jax),
+        ("torch", "Tensor", "Torch"),
+        ("cupy", "ndarray", "CuPy"),
+        ("jax", "Array", "Jax"),
+        ("jax.core", "Tracer", "Jax"),
     ):
         if (base := shelter.loaded(module, name)) and issubclass(kind, base):
-            return adapter
+            return getattr(shelter.load(f"{__name__}.{adapter.lower()}"), adapter)  # type: ignore[no-any-return]
     if issubclass(kind, np.ndarray | np.generic | list | tuple):
         return NumPy
+    if kind is dlpack.ExportedArray:
+        return Finished
     return Framework if hasattr(kind, "__dlpack__") else Foreign
 
 
@@ -48,7 +47,7 @@ FRAMEWORK_OF_TYPE = _FrameworkTable()
 def to_host(array: Any, name: str) -> Any:
     """The values of any array, in NumPy."""
     framework = FRAMEWORK_OF_TYPE[type(array)]
-    view = framework.view(array.detach() if isinstance(framework, Torch) else array, name)
+    view = framework.view(array, name)
     form, (low, high) = view.form, view.form.reach
     if form.device != CPU and form.size:
         device = cuda.get_device(form.device)

@@ -1,27 +1,30 @@
 """What an adapter does, and the adapter for any DLPack producer."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime import cuda, dlpack, dtypes, shelter, torch_guards
+from halotile.runtime import cuda, dlpack, dtypes
 from halotile.runtime.dtypes import DType
-from halotile.runtime.promotion import Promotion
-from halotile.runtime.view import CPU, ArrayView, Form, view_of
+from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, view_of
 
-_NUMPY_RULES = Promotion()
+_PRODUCTS_AT_ONCE = 1 << 32
+
+Matcher = Callable[[Sequence[Any]], list[int] | None]
+Allocator = Callable[[Any], tuple[Any, int]]
 
 
 class Framework:
     """The defaults serve any DLPack producer."""
 
     name = "DLPack"
-    # True where the framework has a stream that orders later uses of a result after our kernels.
-    asynchronous = False
-    immutable = False
+    asynchronous = False  # Whether it has a stream that orders later uses of a result after our kernels.
+    graphs_keep_memory = False  # Whether what it allocates during a capture stays the graph's.
+    immutable = is_always_ready = False
+    bridge = ""  # The one that has a say in any call with one of its arrays.
 
     def view(self, array: Any, name: str) -> ArrayView:
         return dlpack.read(array, name)[0]
@@ -33,53 +36,48 @@ class Framework:
             raise read_only(name)
         return view
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
-        """A new array and its view. The view's form differs from the one asked for where it has to."""
-        if form.device == CPU:
-            array = allocate_in_order(np, form, form.dtype.storage)
-            view = ArrayView(array.ctypes.data, form, array)
-            return (dlpack.ExportedArray(view) if form.dtype is dtypes.BFLOAT16 else array), view
-        memory = cuda.get_device(form.device).allocate(form.size * form.dtype.size)
-        view = ArrayView(memory.pointer, form, memory)
-        return dlpack.ExportedArray(view), view
+    def allocator(self, form: Form, like: Any) -> Allocator:
+        """Given an array such as ``like``, it makes a new one of this gapless form, and gives its address."""
 
-    def promotion(self) -> Promotion:
-        """Its rules for mixing types, under its settings of the moment."""
-        return _NUMPY_RULES
+        def allocate(like: Any) -> tuple[Any, int]:
+            if form.device == CPU:
+                array = allocate_in_order(np, form, form.dtype.storage)
+                view = ArrayView(array.ctypes.data, form, array)
+                return dlpack.ExportedArray(view) if form.dtype is dtypes.BFLOAT16 else array, view.pointer
+            memory = cuda.get_device(form.device).allocate(form.size * form.dtype.size)
+            return dlpack.ExportedArray(ArrayView(memory.pointer, form, memory)), memory.pointer
 
-    def is_watched(self) -> bool:
-        """Whether a tracer, a dispatch mode or forward-mode differentiation may be recording."""
-        return False
+        return allocate
 
-    def must_record(self, arrays: Sequence[Any]) -> bool:
-        """Whether the framework needs to see this call: for gradients, autocast or tracing."""
-        return False
+    def promotion(self) -> str:
+        """The name of its rules for mixing types, under its settings of the moment."""
+        return "numpy"
 
-    def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
-        """The arrays' addresses, read without any check, or None where the framework has no such shortcut.
+    def refuse_if_recorded(self, array: Any, name: str) -> None:
+        """For a call that will not be shown to the framework, though a gradient or a trace may need it."""
 
-        Extends ``key`` with everything that ``view`` looks at, so that equal keys get equal verdicts.
+    def matcher(self, arrays: Sequence[Any], views: Sequence[ArrayView]) -> Matcher | None:
+        """A quick test of whether later arrays of the same types would get these views and verdicts.
+
+        It gives their addresses if so. None where there is no such test.
         """
         return None
 
-    def matcher(self, arrays: Sequence[Any]) -> torch_guards.Matcher | None:
-        """A quicker ``glance``, for one key: it gives the addresses of arrays with the key of these."""
-        return None
+    @staticmethod
+    def is_watching() -> bool:
+        """Whether its bridge must see a call, whatever a matcher says."""
+        return False
 
-    def allocator(self, form: Form, like: Any) -> Callable[[Any], tuple[Any, int]] | None:
-        """For the same shortcut: given an array like ``like``, makes one of this form, with its address."""
-        return None
-
-    def stream(self, device: int) -> int:
+    @staticmethod
+    def stream(device: int) -> int:
         """The one on which its arrays are ready, once they have been viewed."""
         return 0
 
-    def is_writable(self, array: Any) -> bool:
-        """For the same shortcut: what ``destination`` checks and ``glance`` leaves out."""
-        return True
-
     def mark_written(self, array: Any) -> None:
         pass
+
+    def device_of(self, array: Any, name: str) -> int:
+        return self.view(array, name).form.device
 
     def from_host(self, values: Any, like: Any, device: int) -> Any:
         """A NumPy array's copy on the GPU of ``like``."""
@@ -87,10 +85,25 @@ class Framework:
 
     def add_product(self, total: Any, a: Any, b: Any) -> Any:
         """total + a @ b.T at full precision, where a total of None is 0."""
-        product = shelter.run(lambda: a @ b.T)  # On the CPU, one call into BLAS can take minutes.
-        if total is not None:
-            product += total
-        return product
+        total = np.zeros((len(a), len(b)), a.dtype) if total is None else total
+        for rows in row_blocks(len(a), b.size):
+            total[rows] += a[rows] @ b.T
+        return total
+
+
+def row_blocks(rows: int, products_a_row: int) -> list[slice]:
+    """For a matrix product on the CPU, where Ctrl-C has to wait for each call into BLAS."""
+    step = max(_PRODUCTS_AT_ONCE // max(products_a_row, 1), 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+class Finished(Framework):
+    """halotile's own arrays, on which no work is pending."""
+
+    is_always_ready = True
+
+    def view(self, array: Any, name: str) -> ArrayView:
+        return array._view  # type: ignore[no-any-return]
 
 
 @functools.lru_cache(maxsize=64)
@@ -114,6 +127,22 @@ def strided_view(array: Any, pointer: int, dtype: DType, device: int) -> ArrayVi
     return view_of(
         array, pointer, array.shape, [stride // dtype.size for stride in array.strides], dtype, device
     )
+
+
+def strided_matcher(arrays: Sequence[Any], look: Callable[[Any], tuple[int, object]]) -> Matcher:
+    """For NumPy and CuPy. ``look`` gives an array's address, and anything else that must stay the same."""
+    expected = [(a.shape, a.strides, a.dtype, look(a)[0] % VECTOR_BYTES, look(a)[1]) for a in arrays]
+
+    def match(given: Sequence[Any]) -> list[int] | None:
+        addresses = []
+        for array, traits in zip(given, expected):  # noqa: B905 (the keyword is slow)
+            address, rest = look(array)
+            if (array.shape, array.strides, array.dtype, address % VECTOR_BYTES, rest) != traits:
+                return None
+            addresses.append(address)
+        return addresses
+
+    return match
 
 
 def allocate_in_order(library: Any, form: Form, dtype: np.dtype[Any]) -> Any:

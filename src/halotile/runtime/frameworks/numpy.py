@@ -1,5 +1,6 @@
 """NumPy's arrays, and whatever can be read as one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,14 @@ import numpy as np
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import cuda_interface, shelter
 from halotile.runtime.frameworks.base import (
+    Allocator,
     Framework,
+    Matcher,
     allocate_in_order,
     dtype_of,
     numpy_dtype,
     read_only,
+    strided_matcher,
     strided_view,
 )
 from halotile.runtime.view import CPU, ArrayView, Form
@@ -42,9 +46,19 @@ class NumPy(Framework):
             )
         return self.view(array, name)
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
-        array = allocate_in_order(np, form, numpy_dtype(form.dtype))
-        return array, ArrayView(array.ctypes.data, form, array)
+    def allocator(self, form: Form, like: Any) -> Allocator:
+        dtype = numpy_dtype(form.dtype)
+
+        def allocate(like: Any) -> tuple[Any, int]:
+            array = allocate_in_order(np, form, dtype)
+            return array, array.ctypes.data
+
+        return allocate
+
+    def matcher(self, arrays: Sequence[Any], views: Sequence[ArrayView]) -> Matcher | None:
+        if any(array is not view.owner for array, view in zip(arrays, views, strict=True)):
+            return None  # It had to be converted.
+        return strided_matcher(arrays, lambda array: (array.ctypes.data, array.flags.writeable))
 
     @staticmethod
     def _convert(array: Any, name: str) -> Any:
@@ -75,8 +89,11 @@ class Foreign(NumPy):
             raise read_only(name)
         return view
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
-        return super().empty(form, like) if form.device == CPU else Framework.empty(self, form, like)
+    def allocator(self, form: Form, like: Any) -> Allocator:
+        return super().allocator(form, like) if form.device == CPU else Framework.allocator(self, form, like)
+
+    def matcher(self, arrays: Sequence[Any], views: Sequence[ArrayView]) -> Matcher | None:
+        return None
 
 
 def _is_masked(array: Any, depth: int = 8) -> bool:

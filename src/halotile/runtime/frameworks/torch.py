@@ -1,192 +1,160 @@
 """torch's tensors."""
 
-from collections.abc import Callable, Hashable, Sequence
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
+import torch
+
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.runtime import dtypes, pages, torch_guards
-from halotile.runtime.frameworks.base import Framework, unsupported
-from halotile.runtime.promotion import Promotion, TorchPromotion
+from halotile.runtime import dtypes, pages, shelter
+from halotile.runtime.dtypes import DType
+from halotile.runtime.frameworks import torch_private
+from halotile.runtime.frameworks.base import Allocator, Framework, Matcher, row_blocks, unsupported
 from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, view_of
 
-_PRODUCTS_AT_ONCE = 1 << 32  # On the CPU, where Ctrl-C has to wait for them.
+PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
+_OUR_DTYPES = {theirs: ours for ours, theirs in TORCH_DTYPES.items()}
 
 
 class Torch(Framework):
-    name = "torch"
-    asynchronous = True
-
-    def __init__(self) -> None:
-        import torch
-
-        self._torch = torch
-        self._forward = torch.autograd.forward_ad
-        self._has_autocast = torch._C._is_any_autocast_enabled
-        self._plain_types = (torch.Tensor, torch.nn.Parameter)
-        self._dtypes = {getattr(torch, name, None): dtype for name, dtype in dtypes.BY_NAME.items()}
-        self._torch_dtypes = {ours: theirs for theirs, ours in self._dtypes.items()}
-        self._promotions = {self._torch_dtypes[dtype]: TorchPromotion(dtype) for dtype in dtypes.FLOATS}
-        # The public call builds a Stream object, which costs as much as the launch.
-        self._raw_stream = getattr(
-            torch._C,
-            "_cuda_getCurrentRawStream",
-            lambda device: torch.cuda.current_stream(device).cuda_stream,
-        )
+    name = bridge = "torch"
+    asynchronous = graphs_keep_memory = True
+    stream = staticmethod(torch_private.current_stream)  # type: ignore[assignment]
+    is_watching = staticmethod(torch_private.has_state_beyond_guards)
 
     def view(self, array: Any, name: str) -> ArrayView:
-        if array.requires_grad and self._torch.is_grad_enabled():
-            raise ArgumentValueError(
-                f"{name} requires a gradient, which this operation does not compute; "
-                f"pass {name}.detach() or call it under torch.no_grad()"
-            )
-        if self.is_watched():
-            self._refuse_tracing(array, name)
         if not (array.is_cuda or array.is_cpu):
             raise ArgumentValueError(f"{name} is on the device {array.device}; move it to the CPU or CUDA")
+        dtype = dtype_of(array, name)
+        if not has_memory(array):
+            raise ArgumentTypeError(
+                f"{name} has no strided memory of its own (it is sparse, nested, fake or inside a torch.func "
+                "transform); pass a plain dense tensor"
+            )
+        check_storage(array, name)
         if array.is_neg() or array.is_conj():
             array = array.resolve_neg().resolve_conj()
-        if array.dtype not in self._dtypes:
-            raise unsupported(name, array.dtype)
-        try:
-            dtype = self._dtypes[array.dtype]
-            view = view_of(array, array.data_ptr(), array.shape, array.stride(), dtype, array.get_device())
-        except RuntimeError as error:
-            raise _no_memory(name) from error
-        check_storage(array, name)
-        if not view.pointer and array.numel():
-            raise _no_memory(name)
-        return view
-
-    def promotion(self) -> Promotion:
-        return self._promotions[self._torch.get_default_dtype()]
-
-    def must_record(self, arrays: Sequence[Any]) -> bool:
-        torch = self._torch
-        wants_gradient = torch.is_grad_enabled() and any(getattr(a, "requires_grad", False) for a in arrays)
-        return bool(wants_gradient or self._has_autocast() or self.is_watched())
-
-    def is_watched(self) -> bool:
-        core = self._torch._C
-        return bool(
-            core._is_tracing() or core._len_torch_dispatch_stack() or self._forward._current_level >= 0
-        )
-
-    def _refuse_tracing(self, array: Any, name: str) -> None:
-        from torch.fx.experimental.proxy_tensor import get_proxy_mode
-
-        # A trace would hold the result's allocation and not the kernel that fills it.
-        if self._torch.jit.is_tracing() or get_proxy_mode() is not None:
-            raise ArgumentValueError(
-                f"{name} is being traced, and this call can't be recorded; use torch.compile"
-            )
-        if self._forward.unpack_dual(array).tangent is not None:
-            raise ArgumentValueError(
-                f"{name} has a forward-mode gradient, which would be lost; pass its primal"
-            )
-
-    def glance(self, arrays: Sequence[Any], key: list[Hashable]) -> list[int] | None:
-        if self.is_watched():
-            return None
-        pointers = []
-        key += self._torch.is_grad_enabled(), self._has_autocast()
-        try:
-            for a in arrays:
-                if a is None:
-                    pointer = 0
-                    key.append(None)
-                elif (
-                    type(a) in self._plain_types
-                    and (pointer := a.data_ptr())
-                    and not (a.is_neg() or a.is_conj())
-                ):
-                    key += (
-                        a.shape,
-                        a.stride(),
-                        a.dtype,
-                        a.get_device(),
-                        a.is_cuda,
-                        a.requires_grad,
-                        pointer % VECTOR_BYTES,
-                        a.untyped_storage().nbytes() - a.storage_offset() * a.itemsize,
-                    )
-                else:
-                    return None
-                pointers.append(pointer)
-        except RuntimeError:
-            return None
-        return pointers
-
-    def matcher(self, arrays: Sequence[Any]) -> torch_guards.Matcher | None:
-        return torch_guards.matcher(arrays, self.is_watched)
-
-    def allocator(self, form: Form, like: Any) -> Callable[[Any], tuple[Any, int]] | None:
-        shape, strides, dtype = form.shape, form.strides, self._torch_dtypes[form.dtype]
-        alike = (shape, strides, dtype) == (like.shape, like.stride(), like.dtype)
-        empty_like = self._torch.empty_like
-
-        def allocate(like: Any) -> tuple[Any, int]:
-            array = empty_like(like) if alike else like.new_empty_strided(shape, strides, dtype=dtype)
-            return array, array.data_ptr()
-
-        def allocate_large(like: Any) -> tuple[Any, int]:
-            array, view = self.empty(form, like)
-            return array, view.pointer
-
-        return allocate_large if _is_large_on_cpu(form) else allocate
+        return view_of(array, array.data_ptr(), array.shape, array.stride(), dtype, array.get_device())
 
     def destination(self, array: Any, name: str) -> ArrayView:
         if array.is_neg() or array.is_conj():
             raise ArgumentValueError(f"{name} is a lazily negated or conjugated view; pass {name}.clone()")
-        if not self.is_writable(array):
+        if array.is_inference() and not torch.is_inference_mode_enabled():
             raise ArgumentValueError(f"{name} was made in inference mode and is read-only; pass a clone")
         return self.view(array, name)
 
-    def empty(self, form: Form, like: Any) -> tuple[Any, ArrayView]:
-        array = like.new_empty_strided(form.shape, form.strides, dtype=self._torch_dtypes[form.dtype])
-        if _is_large_on_cpu(form):
-            pages.ask_for_huge_pages(array.data_ptr(), array.nbytes)
-        return array, ArrayView(array.data_ptr(), form, array)
+    def promotion(self) -> str:
+        return _PROMOTIONS[torch.get_default_dtype()]
 
-    def stream(self, device: int) -> int:
-        return self._raw_stream(device)  # type: ignore[no-any-return]
+    def refuse_if_recorded(self, array: Any, name: str) -> None:
+        if array.requires_grad and torch.is_grad_enabled():
+            raise ArgumentValueError(
+                f"{name} requires a gradient, which this call does not compute; "
+                f"pass {name}.detach() or call it under torch.no_grad()"
+            )
+        if torch.jit.is_tracing() or (torch_private.is_observed() and _is_making_a_graph()):
+            raise not_traceable(name)
+        if (
+            torch_private.is_transformed()
+            and torch.autograd.forward_ad.unpack_dual(array).tangent is not None
+        ):
+            raise ArgumentValueError(
+                f"{name} has a forward-mode gradient, which would be lost; pass its primal"
+            )
 
-    def is_writable(self, array: Any) -> bool:
-        return not array.is_inference() or bool(self._torch.is_inference_mode_enabled())
+    def matcher(self, arrays: Sequence[Any], views: Sequence[ArrayView]) -> Matcher | None:
+        """torch.compile's guards take a tenth of the time that Python needs to compare all the attributes."""
+        if not torch_private.TensorGuards or any(
+            a is not v.owner for a, v in zip(arrays, views, strict=True)
+        ):
+            return None
+        check = torch_private.TensorGuards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
+        has_gradients, had_gradients = torch.is_grad_enabled, torch.is_grad_enabled()
+        expected = [
+            (tensor.data_ptr() % VECTOR_BYTES, tensor.untyped_storage().nbytes()) for tensor in arrays
+        ]
+
+        def match(tensors: Sequence[Any]) -> list[int] | None:
+            for tensor in tensors:
+                if getattr(tensor, "is_nested", True):  # The guards would abort the process on one.
+                    return None
+            if not check(*tensors) or has_gradients() != had_gradients:
+                return None
+            addresses = []
+            for tensor, (phase, held) in zip(tensors, expected):  # noqa: B905 (the keyword is slow)
+                address = tensor.data_ptr()
+                if address % VECTOR_BYTES != phase:
+                    return None
+                if tensor.untyped_storage().nbytes() != held and _is_freed(tensor):
+                    return None
+                addresses.append(address)
+            return addresses
+
+        return match
+
+    def allocator(self, form: Form, like: Any) -> Allocator:
+        shape, strides, dtype = form.shape, form.strides, TORCH_DTYPES[form.dtype]
+        is_alike = (shape, strides, dtype) == (like.shape, like.stride(), like.dtype)
+        is_large_on_cpu = form.device == CPU and form.size * form.dtype.size >= pages.LARGE
+        empty_like = torch.empty_like
+
+        def allocate(like: Any) -> tuple[Any, int]:
+            array = empty_like(like) if is_alike else like.new_empty_strided(shape, strides, dtype=dtype)
+            if is_large_on_cpu:
+                pages.ask_for_huge_pages(array.data_ptr(), array.nbytes)
+            return array, array.data_ptr()
+
+        return allocate
 
     def mark_written(self, array: Any) -> None:
-        if not array.is_inference():
-            self._torch.autograd.graph.increment_version(array)
-
-    def from_host(self, values: Any, like: Any, device: int) -> Any:
-        return self._torch.from_numpy(values).to(like.device)
+        torch.autograd.graph.increment_version(array)  # It passes over tensors of inference mode.
 
     def add_product(self, total: Any, a: Any, b: Any) -> Any:
         total = a.new_zeros(len(a), len(b)) if total is None else total
-        rows = max(len(a) if a.is_cuda else _PRODUCTS_AT_ONCE // max(b.numel(), 1), 1)
-        for part, own in zip(total.split(rows), a.split(rows), strict=True):
-            part.addmm_(own, b.T)  # Autocast leaves it alone.
+        for rows in [slice(None)] if a.is_cuda else row_blocks(len(a), b.numel()):
+            total[rows].addmm_(a[rows], b.T)  # Autocast leaves it alone.
         return total
+
+
+_PROMOTIONS = {TORCH_DTYPES[dtype]: f"torch.{dtype}" for dtype in dtypes.FLOATS}
+
+
+def _is_making_a_graph() -> bool:
+    return shelter.load("torch.fx.experimental.proxy_tensor").get_proxy_mode() is not None
+
+
+def not_traceable(name: str) -> ArgumentValueError:
+    """A trace would hold the result's allocation, and not the kernel that fills it."""
+    return ArgumentValueError(f"{name} is being traced, and this call can't be recorded; use torch.compile")
+
+
+def dtype_of(tensor: Any, name: str) -> DType:
+    if tensor.dtype not in _OUR_DTYPES:
+        raise unsupported(name, tensor.dtype)
+    return _OUR_DTYPES[tensor.dtype]
+
+
+def has_memory(tensor: Any) -> bool:
+    """False for a stand-in, or a wrapper round other tensors."""
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__ or tensor.is_meta:
+        return False
+    with contextlib.suppress(RuntimeError):
+        return not tensor.is_nested and tensor.untyped_storage().data_ptr() >= 0
+    return False
+
+
+def _is_freed(tensor: Any) -> bool:
+    spans = ((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    end = (tensor.storage_offset() + sum(spans) + 1) * tensor.itemsize
+    return bool(tensor.numel() and tensor.untyped_storage().nbytes() < end)
 
 
 def check_storage(tensor: Any, name: str) -> None:
     """Sharding and offloading free a tensor's memory by resizing its storage, and leave it its shape."""
-    try:
-        held = tensor.untyped_storage().nbytes()
-    except RuntimeError:
-        return  # It is not a dense tensor, which its view will say.
-    if tensor.numel() and held < (needed := torch_guards.bytes_reached(tensor)):
+    if _is_freed(tensor):
         raise ArgumentValueError(
-            f"{name} reaches {needed:,} bytes into a storage of {held:,}, so its memory was freed; "
-            "gather or reload it first"
+            f"{name} reaches past the {tensor.untyped_storage().nbytes():,} bytes of its storage, so its "
+            "memory was freed; gather or reload it first"
         )
-
-
-def _is_large_on_cpu(form: Form) -> bool:
-    return form.device == CPU and form.size * form.dtype.size >= pages.LARGE
-
-
-def _no_memory(name: str) -> ArgumentTypeError:
-    return ArgumentTypeError(
-        f"{name} has no strided memory of its own (it is sparse, nested, fake or inside a torch.func "
-        "transform); pass a plain dense tensor"
-    )

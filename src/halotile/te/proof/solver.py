@@ -7,7 +7,7 @@ would have to wait for minutes behind a hard question.
 import contextvars
 import ctypes
 import functools
-import weakref
+import threading
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
@@ -60,9 +60,19 @@ class _Context:
 
     def __init__(self) -> None:
         self.handle = _isl("ctx_alloc")
-        weakref.finalize(self, _functions()["ctx_free"], self.handle).atexit = False
+        self._lock = threading.Lock()
         _isl("options_set_on_error", self.handle, _CONTINUE_ON_ERROR)
         _isl("ctx_set_max_operations", self.handle, _MAX_OPERATIONS)
+
+    def abort(self) -> None:
+        with self._lock:
+            if self.handle:
+                _isl("ctx_abort", self.handle)
+
+    def free(self) -> None:
+        with self._lock:
+            self.handle, handle = None, self.handle
+        _isl("ctx_free", handle)
 
 
 _CURRENT: contextvars.ContextVar[_Context] = contextvars.ContextVar("isl")
@@ -77,12 +87,15 @@ def stoppable(function: Callable[Parameters, Result]) -> Callable[Parameters, Re
 
         def work() -> Result:
             _CURRENT.set(context)
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            finally:
+                context.free()
 
         try:
             return shelter.run(work)
         finally:
-            _isl("ctx_abort", context.handle)
+            context.abort()
 
     return run
 

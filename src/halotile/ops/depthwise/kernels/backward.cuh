@@ -10,11 +10,11 @@
 
 namespace halotile {
 
-// Geometry's y is the output's gradient. The twin is in gpu_backward.py.
+// Geometry's y is the output's gradient.
 struct Backward {
   i64 dx_batch, dx_channel, dx_step, dy_low, dy_high;
   i64 first, steps, run, pieces, parts;  // A row's steps go from `first` up to `steps`, in `pieces`.
-  i64 partial_at, inner_at;              // Offsets in the scratch memory.
+  i64 partial_at;                        // An offset in the scratch memory.
 };
 
 #define HT_BACKWARD_PARAMETERS \
@@ -22,11 +22,6 @@ struct Backward {
       const int *__restrict__ ids, const typename C::Element *__restrict__ dy, typename C::Element *__restrict__ dx, \
       typename C::Weight *__restrict__ dw, typename C::Bias *__restrict__ dbias, char *__restrict__ scratch, \
       const __grid_constant__ Geometry g, const __grid_constant__ Backward b
-
-template <typename Sum> HT_INLINE Sum silu_slope(Sum z) {
-  const Sum s = sigmoid(z);
-  return s + z * s * (1 - s);
-}
 
 template <typename Sum> HT_INLINE Sum& partial_sum(char* scratch, const Geometry& g, const Backward& b, i64 part, i64 tap, i64 filter) {
   return reinterpret_cast<Sum*>(scratch + b.partial_at)[(part * (g.taps + 1) + tap) * g.channels + filter];

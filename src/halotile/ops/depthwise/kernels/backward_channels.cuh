@@ -15,7 +15,7 @@ template <typename C, int K, int V, int TILE, bool HAS_IDS, int WARPS, int BLOCK
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_channels(HT_BACKWARD_PARAMETERS) {
   using Sum = typename C::Sum;
   using Channels = Pack<typename C::Element, V>;
-  constexpr int HALO = K - 1, LEAD = C::HAS_SILU ? HALO : 0;  // The activation needs all of an output's inputs.
+  constexpr int HALO = K - 1, LEAD = C::HAS_ACTIVATION ? HALO : 0;  // The activation needs all of an output's inputs.
   __shared__ Sum of_warp[WARPS][K + 1][V * WARP];
   const int warp = threadIdx.x / WARP, lane = threadIdx.x % WARP;
   i64 part = blockIdx.x;
@@ -69,11 +69,11 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_channels(
         Sum results[V] = {};
 #pragma unroll
         for (int v = 0; v < V; v++) {
-          if constexpr (C::HAS_SILU) {
+          if constexpr (C::HAS_ACTIVATION) {
             Sum z = biases[v];
 #pragma unroll
             for (int k = 0; k < K; k++) z = tokens.joins(i + k, i + HALO) ? z + inputs[i + k][v] * taps[k][v] : z;
-            window[HALO + i][v] *= silu_slope(z);
+            window[HALO + i][v] *= C::slope(z);
           }
           if (at >= 0) sums[K][v] += window[HALO + i][v];
 #pragma unroll

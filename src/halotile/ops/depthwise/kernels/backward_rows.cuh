@@ -12,7 +12,7 @@ template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WAR
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_BACKWARD_PARAMETERS) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
-  constexpr int V = VECTOR<T>, HALO = K - 1, LEAD = C::HAS_SILU ? HALO : 0, FAR = 1 << 30;
+  constexpr int V = VECTOR<T>, HALO = K - 1, LEAD = C::HAS_ACTIVATION ? HALO : 0, FAR = 1 << 30;
   const int lane = threadIdx.x % WARP;
   i64 batch = i64(blockIdx.x) * WARPS + threadIdx.x / WARP;
   const i64 piece = pop(batch, b.pieces), channel = pop(batch, g.channels);
@@ -32,7 +32,7 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
   // Shifting windows takes registers, and so leaves too few warps to hide a load. Those are fetched a step ahead.
   constexpr bool AHEAD = !ALIGNED;
   // With much arithmetic for each byte, too few warps are waiting on loads to keep the memory busy.
-  constexpr bool PREFETCHES = sizeof(T) == 2 && (C::HAS_SILU || K > 4);
+  constexpr bool PREFETCHES = sizeof(T) == 2 && (C::HAS_ACTIVATION || K > 4);
   RowWindow<T, V + 2 * LEAD, !ALIGNED> next_x;
   RowWindow<T, V + HALO, !ALIGNED> next_dy;
   const auto fetch = [&](int at, bool exact) {
@@ -57,11 +57,11 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
     tokens.template load_wide<-HALO & 3>(ids + batch * g.ids_batch + start + at - HALO, x_from + HALO - LEAD - at, x_to + HALO - LEAD - at);
 #pragma unroll
     for (int i = 0; i < V + HALO; i++) {
-      if constexpr (C::HAS_SILU) {
+      if constexpr (C::HAS_ACTIVATION) {
         Sum z = offset;
 #pragma unroll
         for (int k = 0; k < K; k++) z = tokens.joins(i + k, i + HALO) ? z + inputs[i + k] * taps[k] : z;
-        window[i] *= silu_slope(z);
+        window[i] *= C::slope(z);
       }
       if (!tokens.is_token(i + HALO)) window[i] = 0;
     }

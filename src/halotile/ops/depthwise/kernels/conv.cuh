@@ -1,20 +1,22 @@
 // What every depthwise kernel shares: its arguments, and the formula that it must agree with.
 #pragma once
+#include "ops/common/activations.cuh"
 #include "ops/common/pack.cuh"
 
 namespace halotile {
 
-template <typename Element_, typename Weight_, typename Bias_, bool SILU> struct Conv {
+template <typename Element_, typename Weight_, typename Bias_, typename Activation> struct Conv {
   using Element = Element_;
   using Weight = Weight_;
   using Bias = Bias_;
   using Sum = sum_t<Element>;
-  static constexpr bool HAS_SILU = SILU;
+  static constexpr bool HAS_ACTIVATION = !is_same<Activation, Identity>;
 
-  static HT_INLINE Sum activate(Sum sum) { return SILU ? silu(sum) : sum; }
+  static HT_INLINE Sum activate(Sum sum) { return Activation::apply(sum); }
+  static HT_INLINE Sum slope(Sum sum) { return Activation::slope(sum); }
 };
 
-// Strides count elements, and channels are the result's. The twin is in arguments.py.
+// Strides count elements, and channels are the result's.
 struct Geometry {
   i64 batch, channels, length, out_length, taps, multiplier, stride, dilation, left;
   i64 x_batch, x_channel, x_step;

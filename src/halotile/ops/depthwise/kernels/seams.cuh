@@ -4,7 +4,7 @@
 
 namespace halotile {
 
-// The twin is in streaming.py. With `starts`, each id has its own state; without, each batch's first id has one.
+// With `starts`, each id has its own state; without, each batch's first id has one.
 struct Seams {
   i64 states, state_batch, state_channel, state_step, tiles;
   i64 heads_only;  // The ids are already dealt with, so a tile is the first few positions of one sequence.

@@ -53,13 +53,4 @@ template <int N> struct IdWindow<N, false> {
   HT_INLINE bool joins(int, int) const { return true; }
 };
 
-// The same rule for any two positions of a row. With no ids, every tap counts.
-struct Sequences {
-  const int* ids;
-  i64 length;
-
-  HT_INLINE Sequences(const int* all, const Geometry& g, i64 batch) : ids(all ? all + batch * g.ids_batch : nullptr), length(g.length) {}
-  HT_INLINE bool joins(i64 input, i64 last) const { return !ids || (input >= 0 && last < length && ids[last] >= 0 && ids[input] == ids[last]); }
-};
-
 }  // namespace halotile

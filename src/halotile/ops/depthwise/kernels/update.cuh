@@ -4,18 +4,17 @@
 
 namespace halotile {
 
-// The twin is in streaming.py.
 struct Pool {
   i64 rows, length, row_step, channel_step, step, counts_step, indices_step;
 };
 
 #define HT_UPDATE_PARAMETERS \
   const typename C::Element *__restrict__ x, const typename C::Weight *__restrict__ w, const typename C::Bias *__restrict__ bias, \
-      const Index *__restrict__ counts, const Index *__restrict__ indices, State *__restrict__ state, typename C::Element *__restrict__ y, \
+      const Count *__restrict__ counts, const Index *__restrict__ indices, State *__restrict__ state, typename C::Element *__restrict__ y, \
       const __grid_constant__ Geometry g, const __grid_constant__ Pool pool
 
 // Any number of tokens, strides and dilation; with `counts`, the state is a ring. One thread a channel.
-template <typename C, typename State, typename Index> __global__ void update(HT_UPDATE_PARAMETERS) {
+template <typename C, typename State, typename Count, typename Index> __global__ void update(HT_UPDATE_PARAMETERS) {
   using Sum = typename C::Sum;
   i64 batch = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   const i64 channel = pop(batch, g.channels);
@@ -53,7 +52,7 @@ template <typename T, int N> struct alignas(access_bytes(N * sizeof(T))) Run { T
 
 // One token and a short state, with V channels a thread in wide accesses. Weights and channels have no gaps; the
 // state has none either, or else it has adjacent channels.
-template <typename C, typename State, typename Index, int K, int S, int V, bool CHANNELS_LAST> __global__ void step(HT_UPDATE_PARAMETERS) {
+template <typename C, typename State, typename Count, typename Index, int K, int S, int V, bool CHANNELS_LAST> __global__ void step(HT_UPDATE_PARAMETERS) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
   using Slice = Run<State, CHANNELS_LAST ? V : V * S>;

@@ -4,7 +4,7 @@
 
 namespace halotile {
 
-template <typename O> using OneByOne = Operand<typename O::T, O::NUMBER, O::ACCESS == SCALAR ? SCALAR : EACH>;
+template <typename O> using OneByOne = Operand<typename O::T, O::NUMBER, O::ACCESS == SCALAR ? SCALAR : EACH, O::IS_RESULT>;
 
 template <typename F, typename Index, int RANK, int V, int U, int THREADS, typename Y, typename... X>
 __global__ void __launch_bounds__(THREADS)
@@ -17,12 +17,18 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll
     for (int u = 0; u < U; u++) ((held.template of<X>(u) = load<X, V>(x, axes, first + u * THREADS * V, scalars)), ...);
 #pragma unroll
-    for (int u = 0; u < U; u++) store<Y, V>(y, axes, first + u * THREADS * V, held.template apply<F, typename Y::T>(u));
+    for (int u = 0; u < U; u++) {
+      store<Y, V>(y, axes, first + u * THREADS * V, held.template apply<F, typename Y::T>(u));
+      (store_if_result<X, V>(x, axes, first + u * THREADS * V, held.template of<X>(u)), ...);
+    }
     return;
   }
 #pragma unroll 4
   for (Index i = start + threadIdx.x; i < axes.count; i += THREADS) {
-    store<OneByOne<Y>, 1>(y, axes, i, {F::apply(load<OneByOne<X>, 1>(x, axes, i, scalars).at[0]...)});
+    AllHeld<1, 1, X...> held;
+    ((held.template of<X>(0) = load<OneByOne<X>, 1>(x, axes, i, scalars)), ...);
+    store<OneByOne<Y>, 1>(y, axes, i, held.template apply<F, typename Y::T>(0));
+    (store_if_result<OneByOne<X>, 1>(x, axes, i, held.template of<X>(0)), ...);
   }
 }
 

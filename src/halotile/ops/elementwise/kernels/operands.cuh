@@ -4,7 +4,7 @@
 
 namespace halotile {
 
-// How the V consecutive elements that a thread takes lie in an operand. The twin is in gpu.py.
+// How the V consecutive elements that a thread takes lie in an operand.
 enum Access {
   FLAT,     // At the flat index itself, and aligned.
   WIDE,     // Adjacent and aligned.
@@ -15,10 +15,12 @@ enum Access {
   SCALAR,   // A number in the launch's arguments.
 };
 
-template <typename T_, int NUMBER_, Access ACCESS_> struct Operand {
+// Results after the first come among the inputs, marked IS_RESULT. The function fills them in.
+template <typename T_, int NUMBER_, Access ACCESS_, bool IS_RESULT_ = false> struct Operand {
   using T = T_;
   static constexpr int NUMBER = NUMBER_;
   static constexpr Access ACCESS = ACCESS_;
+  static constexpr bool IS_RESULT = IS_RESULT_;
 };
 
 template <typename T, int V> struct alignas(sizeof(T) * V) Lanes { T at[V]; };
@@ -45,7 +47,9 @@ template <typename O, int V, typename A, typename Index, int OPERANDS>
 HT_INLINE Lanes<typename O::T, V> load(const typename O::T* base, const A& axes, Index index, const Scalars<OPERANDS>& scalars) {
   using T = typename O::T;
   Lanes<T, V> lanes{};
-  if constexpr (O::ACCESS == FLAT || O::ACCESS == WIDE) {
+  if constexpr (O::IS_RESULT) {
+    // There is nothing to read.
+  } else if constexpr (O::ACCESS == FLAT || O::ACCESS == WIDE) {
     lanes = *reinterpret_cast<const Lanes<T, V>*>(base + (O::ACCESS == FLAT ? index : axes.offset(index, O::NUMBER)));
   } else {
 #pragma unroll
@@ -68,6 +72,11 @@ HT_INLINE void store(typename O::T* base, const A& axes, Index index, const Lane
       base[O::ACCESS == EACH ? axes.offset(index + v, O::NUMBER) : axes.offset(index, O::NUMBER) + v * axes.stride[0][O::NUMBER]] = lanes.at[v];
     }
   }
+}
+
+template <typename O, int V, typename A, typename Index>
+HT_INLINE void store_if_result(const typename O::T* base, const A& axes, Index index, const Lanes<typename O::T, V>& lanes) {
+  if constexpr (O::IS_RESULT) store<O, V>(const_cast<typename O::T*>(base), axes, index, lanes);
 }
 
 // What a thread holds of one operand. A struct that derives from one for each operand is a tuple.

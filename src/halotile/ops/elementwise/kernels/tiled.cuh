@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   const auto fetch = [&](auto operand, const auto* base) {
     using O = decltype(operand);
     if constexpr (O::ACCESS == STAGED) fetch_rows(operand, Operand<typename O::T, O::NUMBER, WIDE>{}, base, g.along, along, g.across, across);
-    else fetch_rows(operand, operand, base, g.across, across, g.along, along);
+    else if constexpr (!O::IS_RESULT) fetch_rows(operand, operand, base, g.across, across, g.along, along);
   };
   const auto turn = [&](auto operand, bool is_in) {
     using O = decltype(operand);
@@ -76,13 +76,17 @@ __global__ void __launch_bounds__(THREADS, BLOCKS_PER_SM)
   __syncthreads();
   (turn(X{}, false), ...);
 
+  const auto* const origin = y;
   y += g.rest.offset(index, Y::NUMBER) + g.along.offset(min(along + column, g.along.count - V), Y::NUMBER);
   const auto offset_of = row_offsets(g.across, across, Y::NUMBER);
   const Index rows_left = along + column < g.along.count ? g.across.count - across - row : 0;
 #pragma unroll
   for (int pass = 0; pass < PASSES; pass++) {
     auto* target = reinterpret_cast<Lanes<typename Y::T, V>*>(y + offset_of(pass));
-    if (pass * ROWS < rows_left) *target = held.template apply<F, typename Y::T>(pass);
+    if (pass * ROWS >= rows_left) continue;
+    *target = held.template apply<F, typename Y::T>(pass);
+    // All results have the same strides.
+    (store_if_result<Operand<typename X::T, 0, FLAT, X::IS_RESULT>, V>(x, g.along, target->at - origin, held.template of<X>(pass)), ...);
   }
 }
 

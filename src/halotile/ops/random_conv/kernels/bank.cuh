@@ -5,7 +5,7 @@
 
 namespace halotile {
 
-// The twin is in gpu.py. Strides count elements.
+// Strides count elements.
 struct Geometry {
   i64 height, width, out_height, out_width, stride, padding;
   i64 x_image, x_channel, x_row, x_column;

@@ -21,14 +21,18 @@ template <typename X_, typename H_, typename Y_, typename Sum_, bool UNIT_> stru
 
 constexpr int MAX_BATCH_AXES = 8;
 
-// The twin is in arguments.py. Steps count elements.
+struct BatchAxis {
+  i64 extent, x, h, y;
+};
+
+// Steps count elements.
 struct Lags {
   i64 length, taps, first, count;
   i64 x_start, x_step, x_conjugated, h_start, h_step, h_conjugated, y_start, y_step;
   i64 first_row, rows, rows_per_filter;  // This launch's rows. Those that share a filter are consecutive.
   double exact_limit;  // If not 0: the largest max|x| max|h| for which an FFT of integers is exact.
   i64 axes;
-  struct { i64 extent, x, h, y; } axis[MAX_BATCH_AXES];  // Fastest first.
+  BatchAxis axis[MAX_BATCH_AXES];  // Fastest first.
 };
 
 #define HT_CORRELATION_PARAMETERS \

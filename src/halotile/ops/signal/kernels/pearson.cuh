@@ -11,19 +11,23 @@ constexpr int RUN = 16;           // Consecutive results, which share the common
 constexpr int TRUSTED_BITS = 22;  // A sum is good to 2^-46 of the loudest sample, so a coefficient is good to 2^-24.
 constexpr int CANCELLED_BITS = 10;
 
-// Sizes, and offsets in the scratch memory. The twin is in gpu_pearson.py.
+// Sizes, and offsets in the scratch memory.
 struct Table {
   i64 chunk, x_chunks, h_chunks, filters;  // Long windows use the moments of each `chunk` samples.
   i64 group, groups;                       // The outputs of one long transform, and how many a row has. Or 0.
   i64 x_moments_at, h_moments_at, chunk_loudness_at, group_loudness_at, centred_at, sums_at, doubts_at;
 };
 
-template <typename T> HT_INLINE T* area(char* scratch, i64 offset) { return reinterpret_cast<T*>(scratch + offset); }
+template <typename T>
+HT_INLINE T* area(char* scratch, i64 offset) {
+  return reinterpret_cast<T*>(scratch + offset);
+}
 HT_INLINE i64 warp_in_grid() { return i64(blockIdx.x) * (blockDim.x / WARP) + threadIdx.x / WARP; }
 HT_INLINE int run_length(const Lags& g) { return min(g.taps, i64(RUN)); }
 
 // A warp for each chunk of x.
-template <typename C> __global__ void measure_signal(HT_CORRELATION_PARAMETERS, const Table table) {
+template <typename C>
+__global__ void measure_signal(HT_CORRELATION_PARAMETERS, const Table table) {
   using Sum = typename C::Sum;
   i64 index = warp_in_grid();
   const i64 start = pop(index, table.x_chunks) * table.chunk;
@@ -44,11 +48,13 @@ template <typename C> __global__ void measure_signal(HT_CORRELATION_PARAMETERS, 
 }
 
 // A warp for each group of outputs.
-template <typename C> __global__ void measure_groups(HT_CORRELATION_PARAMETERS, const Table table) {
+template <typename C>
+__global__ void measure_groups(HT_CORRELATION_PARAMETERS, const Table table) {
   i64 row = warp_in_grid();
   const i64 lag = g.first + pop(row, table.groups) * table.group;
   if (row >= g.rows) return;
-  const i64 first = max(lag, 0ll) / table.chunk, end = min(ceil_div(max(lag + table.group + g.taps, 0ll), table.chunk), table.x_chunks);
+  const i64 first = max(lag, 0ll) / table.chunk,
+            end = min(ceil_div(max(lag + table.group + g.taps, 0ll), table.chunk), table.x_chunks);
   int loudness = SILENT;
   for (i64 i = first + threadIdx.x % WARP; i < end; i += WARP) {
     loudness = max(loudness, area<int>(scratch, table.chunk_loudness_at)[row * table.x_chunks + i]);
@@ -58,16 +64,19 @@ template <typename C> __global__ void measure_groups(HT_CORRELATION_PARAMETERS, 
 }
 
 // A warp for each chunk of a filter, in this kernel and the next.
-template <typename C> __global__ void measure_filter(HT_CORRELATION_PARAMETERS, const Table table) {
+template <typename C>
+__global__ void measure_filter(HT_CORRELATION_PARAMETERS, const Table table) {
   using Sum = typename C::Sum;
   i64 filter = warp_in_grid();
   const i64 start = pop(filter, table.h_chunks) * table.chunk;
   if (filter >= table.filters) return;
-  const auto moments = tamed_moments<Sum>(Row<C>(x, h, y, g, filter * g.rows_per_filter).h, start, min(start + table.chunk, g.taps));
+  const auto moments =
+      tamed_moments<Sum>(Row<C>(x, h, y, g, filter * g.rows_per_filter).h, start, min(start + table.chunk, g.taps));
   if (threadIdx.x % WARP == 0) area<Moments<Sum>>(scratch, table.h_moments_at)[warp_in_grid()] = moments;
 }
 
-template <typename C> __global__ void centre_filter(HT_CORRELATION_PARAMETERS, const Table table) {
+template <typename C>
+__global__ void centre_filter(HT_CORRELATION_PARAMETERS, const Table table) {
   using Sum = typename C::Sum;
   const int lane = threadIdx.x % WARP;
   i64 filter = warp_in_grid();
@@ -77,7 +86,9 @@ template <typename C> __global__ void centre_filter(HT_CORRELATION_PARAMETERS, c
   int loudness = SILENT;
   for (i64 i = lane; i < table.h_chunks; i += WARP) loudness = max(loudness, chunks[i].loudness);
   const int exponent = taming_exponent(__reduce_max_sync(ALL_LANES, loudness));
-  const auto rescaled = [&](i64 i) { return chunks[i].times(power_of_two(exponent - taming_exponent(chunks[i].loudness))); };
+  const auto rescaled = [&](i64 i) {
+    return chunks[i].times(power_of_two(exponent - taming_exponent(chunks[i].loudness)));
+  };
   Moments<Sum> whole{rescaled(0).pivot};
   for (i64 i = lane; i < table.h_chunks; i += WARP) whole.add(rescaled(i), min(table.chunk, g.taps - i * table.chunk));
   whole.gather();
@@ -103,23 +114,28 @@ HT_INLINE Moments<Sum> moments_of(const Samples& samples, i64 from, i64 to, cons
   return moments;
 }
 
-template <typename Sum> HT_INLINE Sum coefficient(Sum sum, double norm) {
+template <typename Sum>
+HT_INLINE Sum coefficient(Sum sum, double norm) {
   const double size = sqrt(inner(sum, sum));
   return norm == 0 ? Sum{} : sum * (1 / (size > norm ? size : norm));
 }
 
 // `nearby` is the loudness of the samples outside the window that met its sum.
-template <typename C> HT_INLINE bool is_trusted(const Moments<typename C::Sum>& window, int nearby, double taps) {
+template <typename C>
+HT_INLINE bool is_trusted(const Moments<typename C::Sum>& window, int nearby, double taps) {
   // Squares must stay within float64, and the sum within the type that it was kept in.
   constexpr int RANGE = is_same<real_t<typename C::Y>, double> ? 400 : 80;
   if (window.loudness == SILENT || window.loudness == NOT_FINITE) return true;
   if (window.squares == 0) return window.loudness > -400;
-  const double norm = window.norm(taps), noise = power_of_two(max(window.loudness, nearby)) + sqrt(taps) * magnitude(window.pivot);
-  return abs(window.loudness) < RANGE && norm > noise * power_of_two(-TRUSTED_BITS) && norm * norm > window.squares * power_of_two(-CANCELLED_BITS);
+  const double norm = window.norm(taps),
+               noise = power_of_two(max(window.loudness, nearby)) + sqrt(taps) * magnitude(window.pivot);
+  return abs(window.loudness) < RANGE && norm > noise * power_of_two(-TRUSTED_BITS) &&
+         norm * norm > window.squares * power_of_two(-CANCELLED_BITS);
 }
 
 // A thread for each run. The sums are in y, unless that is too narrow to hold them.
-template <typename C> __global__ void divide_by_norms(HT_CORRELATION_PARAMETERS, const Table table) {
+template <typename C>
+__global__ void divide_by_norms(HT_CORRELATION_PARAMETERS, const Table table) {
   using Sum = typename C::Sum;
   const int run = run_length(g);
   const i64 own = i64(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -133,7 +149,8 @@ template <typename C> __global__ void divide_by_norms(HT_CORRELATION_PARAMETERS,
     nearby = max(groups[first_out / table.group], groups[(min(first_out + run, g.count) - 1) / table.group]);
   }
 
-  auto right = moments_of(row.x, lag + run - 1, lag + g.taps, area<Moments<Sum>>(scratch, table.x_moments_at) + index * table.x_chunks, table.chunk);
+  auto right = moments_of(row.x, lag + run - 1, lag + g.taps,
+                          area<Moments<Sum>>(scratch, table.x_moments_at) + index * table.x_chunks, table.chunk);
   Moments<Sum> left[RUN], gathered{right.pivot};
 #pragma unroll
   for (int i = RUN - 1; i >= 0; i--) {
@@ -145,10 +162,13 @@ template <typename C> __global__ void divide_by_norms(HT_CORRELATION_PARAMETERS,
   for (int i = 0; i < RUN; i++) {
     if (i >= run || first_out + i >= g.count) break;
     if (i) right.add(row.x.padded(lag + g.taps - 1 + i));
-    const Moments<Sum> window{right.pivot, left[i].sum + right.sum, left[i].squares + right.squares, max(left[i].loudness, right.loudness)};
+    const Moments<Sum> window{right.pivot, left[i].sum + right.sum, left[i].squares + right.squares,
+                              max(left[i].loudness, right.loudness)};
     Sum sum;
-    if constexpr (is_16_bit_float<typename C::Y>) sum = area<float>(scratch, table.sums_at)[index * g.count + first_out + i];
-    else sum = convert<Sum>(row.y[(first_out + i) * row.y_step]);
+    if constexpr (is_16_bit_float<typename C::Y>)
+      sum = area<float>(scratch, table.sums_at)[index * g.count + first_out + i];
+    else
+      sum = convert<Sum>(row.y[(first_out + i) * row.y_step]);
     row.put(first_out + i, coefficient(sum, window.norm(g.taps)));
     is_doubtful |= !is_trusted<C>(window, nearby, g.taps);
   }
@@ -156,7 +176,8 @@ template <typename C> __global__ void divide_by_norms(HT_CORRELATION_PARAMETERS,
 }
 
 // The warp sums the samples that all windows of the run hold. Then each of its first lanes finishes one window.
-template <typename C> HT_INLINE void redo_run(const Row<C>& row, const typename C::Sum* taps, const Lags& g, i64 first_out) {
+template <typename C>
+HT_INLINE void redo_run(const Row<C>& row, const typename C::Sum* taps, const Lags& g, i64 first_out) {
   using Sum = typename C::Sum;
   const int lane = threadIdx.x % WARP, run = run_length(g);
   const i64 lag = g.first + first_out;
@@ -193,11 +214,14 @@ template <typename C> HT_INLINE void redo_run(const Row<C>& row, const typename 
 }
 
 // Doubtful runs lie together, so neighbouring ones go to different warps.
-template <typename C> __global__ void redo_doubtful(HT_CORRELATION_PARAMETERS, const Table table) {
-  const i64 warps = i64(gridDim.x) * (blockDim.x / WARP), per_row = ceil_div(g.count, run_length(g)), runs = g.rows * per_row;
+template <typename C>
+__global__ void redo_doubtful(HT_CORRELATION_PARAMETERS, const Table table) {
+  const i64 warps = i64(gridDim.x) * (blockDim.x / WARP), per_row = ceil_div(g.count, run_length(g)),
+            runs = g.rows * per_row;
   for (i64 first = warp_in_grid(); first < runs; first += warps * WARP) {
     const i64 own = first + threadIdx.x % WARP * warps;
-    for (unsigned due = __ballot_sync(ALL_LANES, own < runs && area<bool>(scratch, table.doubts_at)[own]); due; due &= due - 1) {
+    for (unsigned due = __ballot_sync(ALL_LANES, own < runs && area<bool>(scratch, table.doubts_at)[own]); due;
+         due &= due - 1) {
       i64 index = first + (__ffs(due) - 1) * warps;
       const i64 first_out = pop(index, per_row) * run_length(g);
       const auto* taps = area<typename C::Sum>(scratch, table.centred_at) + index / g.rows_per_filter * g.taps;

@@ -1,0 +1,222 @@
+"""Convolve, transpose and filter gradient. The derivative of each is made of the three.
+
+A fourth, backward, gives all of a convolution's gradients at once, and is only a quicker way to those.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from halotile.ops.common.activations import ACTIVATIONS
+from halotile.ops.depthwise import batching, planning
+from halotile.ops.depthwise.options import Options, check_float, convolved, transposed
+from halotile.ops.elementwise.primitive import times_slope
+from halotile.primitives.arrays import Arrays, total
+from halotile.primitives.primitive import Forms, Primitive, Specs, Values
+from halotile.runtime.plans import Plan
+from halotile.runtime.view import Spec
+
+BACKWARD_CALLER = "backward"
+
+
+class Operands(NamedTuple):
+    """A convolution's inputs, or their specs, forms or tangents."""
+
+    x: Any
+    weight: Any
+    bias: Any = None
+    ids: Any = None
+    states: Any = None
+    starts: Any = None
+
+
+class _Depthwise(Primitive[Options]):
+    optional: Sequence[str] = ("bias", "ids", "states", "starts")
+    plain_options = Options
+
+    def is_differentiable(self, options: Options) -> bool:
+        return True
+
+    def batch(
+        self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str
+    ) -> Values:
+        folded = batching.fold(self, xp, options, inputs, mapped, count, caller)
+        return folded or super().batch(xp, options, inputs, mapped, count, caller)
+
+
+class Convolve(_Depthwise):
+    name, inputs = "convolve", Operands._fields
+    standard_module = "halotile.ops.depthwise.standard"
+
+    def shapes(self, options: Options, inputs: Specs) -> Specs:
+        given = Operands(*inputs)
+        check_float("initial_states", given.states)
+        return [convolved(options, given.x, given.weight, given.bias)]
+
+    def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
+        return [Operands(*inputs).x.memory_order]
+
+    def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
+        planning.convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
+
+    def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
+        given, linear = Operands(*inputs), options._replace(activation=None)
+        tangent = _change(xp, linear, given, Operands(*tangents))
+        if options.activation:
+            tangent = times_slope(ACTIVATIONS[options.activation], self.call(linear, given)[0], tangent)
+        return [tangent]
+
+    def vjp(
+        self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
+    ) -> Values:
+        (dy,), needs = cotangents, Operands(*wanted)
+        if options.activation or needs.weight or needs.bias:
+            dx, dweight, dbias, dstates = BACKWARD.call(options, (dy, *inputs), None, BACKWARD_CALLER)
+            return Operands(dx, dweight, dbias, states=dstates)
+        dx, dstates = _transpose(options, dy, Operands(*inputs), BACKWARD_CALLER)
+        return Operands(dx, None, states=dstates)
+
+
+class Transpose(_Depthwise):
+    """From y back to x and its states. With no template for x, each channel has weight.shape[1] filters."""
+
+    name, inputs, results = "transpose", ("y", *Operands._fields), ("out", "out_states")
+    optional, templates = (*_Depthwise.optional, "x"), ("x", "states")
+    standard_module = Convolve.standard_module
+
+    def shapes(self, options: Options, inputs: Specs) -> Specs:
+        y, given = inputs[0], Operands(*inputs[1:])
+        assert y
+        return [_strong(given.x) or transposed(options, y, given.weight, given.bias), _strong(given.states)]
+
+    def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
+        like = Operands(*inputs[1:]).x or inputs[0]
+        assert like
+        return [like.memory_order, None]
+
+    def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
+        arrays = planning.located((*self.inputs, "x", "states"), (*inputs, *results))
+        planning.transpose(plan, options, arrays)
+
+    def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
+        y, given, dy, changes = inputs[0], Operands(*inputs[1:]), tangents[0], Operands(*tangents[1:])
+        terms = []
+        if dy is not None:
+            terms.append(self.call(options, (dy, *given._replace(bias=None))))
+        if changes.weight is not None or changes.bias is not None:
+            weight = _or_zeros(xp, changes.weight, given.weight)
+            terms.append(self.call(options, (y, *given._replace(weight=weight, bias=changes.bias))))
+        return [total(parts) for parts in zip(*terms, strict=True)]
+
+    def vjp(
+        self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
+    ) -> Values:
+        y, given, needs = inputs[0], Operands(*inputs[1:]), Operands(*wanted[1:])
+        x, states = _or_zeros(xp, cotangents[0], given.x), cotangents[1]
+        # Each of a channel's m filters counts as the one filter of a channel of its own.
+        spread = given.weight.shape[1] if given.weight.ndim == 3 else 1
+        weight = given.weight.reshape((given.weight.shape[0] * spread, 1, given.weight.shape[-1]))
+        forward = given._replace(x=x, weight=weight, bias=None, states=states)
+        dy = dweight = dbias = None
+        if wanted[0]:
+            dy = _cropped(options, CONVOLVE.call(options, forward)[0], y)
+            dy = batching.sum_neighbours(options, dy, spread)
+        if needs.weight:
+            repeated = batching.repeat_channels(xp, options, y, spread)
+            dweight = FILTER_GRADIENT.call(options, (repeated, *forward))[0].reshape(given.weight.shape)
+        if needs.bias:
+            others = tuple(axis for axis in range(x.ndim) if axis != options.channel_axis % x.ndim)
+            dbias = xp.cast(x.sum(others), xp.spec(given.bias).dtype)
+        return dy, *Operands(None, dweight, dbias)
+
+
+class FilterGradient(_Depthwise):
+    """From x and y to the weight and the bias."""
+
+    name, inputs, results = "filter_gradient", ("y", *Operands._fields), ("out", "out_bias")
+    templates = ("weight", "bias")
+
+    def shapes(self, options: Options, inputs: Specs) -> Specs:
+        given = Operands(*inputs[1:])
+        return [_strong(given.weight), _strong(given.bias)]
+
+    def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
+        arrays = planning.located((*self.inputs, "weight", "bias"), (*inputs, *results))
+        planning.filter_gradient(plan, options, arrays)
+
+    def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
+        y, given, dy, changes = inputs[0], Operands(*inputs[1:]), tangents[0], Operands(*tangents[1:])
+        terms = []
+        if dy is not None:
+            terms.append(self.call(options, (dy, *given)))
+        if changes.x is not None or changes.states is not None:
+            changed = given._replace(x=_or_zeros(xp, changes.x, given.x), bias=None, states=changes.states)
+            terms.append(self.call(options, (y, *changed)))
+        return [total(parts) for parts in zip(*terms, strict=True)]
+
+    def vjp(
+        self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
+    ) -> Values:
+        y, given, needs = inputs[0], Operands(*inputs[1:]), Operands(*wanted[1:])
+        forward = given._replace(weight=_or_zeros(xp, cotangents[0], given.weight), bias=cotangents[1])
+        dy = _cropped(options, CONVOLVE.call(options, forward)[0], y) if wanted[0] else None
+        dx, dstates = _transpose(options, y, forward) if needs.x or needs.states else (None, None)
+        return dy, *Operands(dx, None, states=dstates)
+
+
+class Backward(_Depthwise):
+    name, inputs, results = (
+        "convolve_backward",
+        ("y", *Operands._fields),
+        ("dx", "dweight", "dbias", "dstates"),
+    )
+    is_fused = True
+
+    def shapes(self, options: Options, inputs: Specs) -> Specs:
+        given = Operands(*inputs[1:])
+        return list(map(_strong, (given.x, given.weight, given.bias, given.states)))
+
+    def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
+        return [Operands(*inputs[1:]).x.memory_order, None, None, None]
+
+    def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
+        planning.backward(plan, options, planning.located((*self.inputs, *self.results), (*inputs, *results)))
+
+    def composed(self, xp: Arrays, options: Options, inputs: Values, caller: str) -> Values:
+        dy, given, linear = inputs[0], Operands(*inputs[1:]), options._replace(activation=None)
+        if options.activation:
+            dy = times_slope(ACTIVATIONS[options.activation], CONVOLVE.call(linear, given)[0], dy)
+        dx, dstates = _transpose(linear, dy, given, caller)
+        return dx, *FILTER_GRADIENT.call(linear, (dy, *given)), dstates
+
+
+CONVOLVE, TRANSPOSE, FILTER_GRADIENT, BACKWARD = Convolve(), Transpose(), FilterGradient(), Backward()
+
+
+def _transpose(options: Options, y: Any, given: Operands, caller: str = "") -> Values:
+    return TRANSPOSE.call(options, (y, *given._replace(bias=None)), None, caller)
+
+
+def _change(xp: Arrays, options: Options, given: Operands, changes: Operands) -> Any:
+    """A convolution is linear in x with its states, and in the weight with the bias."""
+    terms = []
+    if changes.x is not None or changes.states is not None:
+        terms.append(given._replace(x=_or_zeros(xp, changes.x, given.x), bias=None, states=changes.states))
+    if changes.weight is not None or changes.bias is not None:
+        terms.append(given._replace(weight=_or_zeros(xp, changes.weight, given.weight), bias=changes.bias))
+    return total(CONVOLVE.call(options, term)[0] for term in terms)
+
+
+def _or_zeros(xp: Arrays, array: Any, like: Any) -> Any:
+    return xp.zeros_like(like) if array is None else array
+
+
+def _cropped(options: Options, y: Any, like: Any) -> Any:
+    """With a dilation, output_padding can add positions that make room for more windows."""
+    length = like.shape[options.position_axis]
+    if y.shape[options.position_axis] == length:
+        return y
+    return y[..., :length] if options.layout == "BDL" else y[..., :length, :]
+
+
+def _strong(spec: Spec | None) -> Spec | None:
+    return spec and Spec(spec.shape, spec.dtype)

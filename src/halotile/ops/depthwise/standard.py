@@ -1,0 +1,127 @@
+"""The depthwise primitives in torch's own operators, for exporters and tools that know no others.
+
+This is the only part of the operation that imports torch, and it loads only when such a tool asks.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from halotile.ops.common.window import Window
+from halotile.ops.depthwise.options import Options
+
+_ACTIVATIONS = {
+    None: lambda z: z,
+    "silu": functional.silu,
+    "swish": functional.silu,
+    "gelu": functional.gelu,
+    "relu": functional.relu,
+    "relu6": functional.relu6,
+}
+
+
+def convolve(
+    options: Options, x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor | None = None,
+    states: Tensor | None = None, starts: Tensor | None = None,
+) -> list[Tensor]:  # fmt: skip
+    dtype, window = x.dtype, options.window(int(weight.shape[-1]))
+    x, weight, bias, states = _alike(_channels_first(options, x), weight, bias, states)
+    weight = weight if weight.ndim == 3 else weight[:, None]
+    if ids is not None:
+        sums = _by_taps(window, x, weight, bias, ids, states, starts)
+    else:
+        padding = 0
+        if states is not None:
+            x = torch.cat([states, x], -1)
+        elif window.left == window.right and window.boundary == "zeros":
+            padding = window.left
+        else:
+            x = functional.pad(x, (window.left, window.right), window.boundary.replace("zeros", "constant"))
+        sums = functional.conv1d(x, weight, bias, window.stride, padding, window.dilation, int(x.shape[-2]))
+    return [_channels_first(options, _ACTIVATIONS[options.activation](sums).to(dtype))]
+
+
+def transpose(
+    options: Options, y: Tensor, like: None, weight: Tensor, bias: Tensor | None, *absent: None
+) -> list[Any]:
+    dtype, window = y.dtype, options.window(int(weight.shape[-1]))
+    y, weight, bias = _alike(_channels_first(options, y), weight, bias)
+    both = min(window.left, window.right)  # torch crops both ends alike.
+    weight, settings = (
+        weight if weight.ndim == 3 else weight[:, None],
+        (both, options.output_padding, int(y.shape[-2])),
+    )
+    x = functional.conv_transpose1d(y, weight, bias, window.stride, *settings, options.dilation)
+    if window.left != window.right:
+        x = x[..., window.left - both : both - window.right or None]
+    return [_channels_first(options, x.to(dtype)), None]
+
+
+def update(
+    options: Options, x: Tensor, weight: Tensor, bias: Tensor | None, counts: Tensor | None,
+    indices: Tensor | None, state: Tensor,
+) -> list[Tensor]:  # fmt: skip
+    tokens, length = x if x.ndim == 3 else x[..., None], state.shape[2]
+    own = state if indices is None else state[indices.clamp(0, len(state) - 1)]
+    if counts is not None:  # A ring is turned, so that its oldest entry comes first.
+        own = own.gather(2, _turned(counts, length, x.device).expand_as(own))
+    joined = torch.cat([own, tokens], 2)
+    (y,) = convolve(options, joined, weight, bias)
+    y, new = y[..., length:].to(x.dtype), joined[..., tokens.shape[2] :].to(state.dtype)
+    if counts is not None:
+        new = new.gather(2, _turned(-counts - tokens.shape[2], length, x.device).expand_as(new))
+    if indices is not None:
+        is_taken = indices == torch.arange(len(state), device=x.device)[:, None]  # (rows, B)
+        new = torch.where(is_taken.any(1)[:, None, None], new[is_taken.int().argmax(1)], state)
+        y = torch.where(is_taken.any(0)[:, None, None], y, 0)
+    state.copy_(new)
+    return [y if x.ndim == 3 else y[..., 0]]
+
+
+def _turned(steps: Tensor, length: int, device: torch.device) -> Tensor:
+    return (steps.long()[:, None, None] + torch.arange(length, device=device)) % length
+
+
+def _channels_first(options: Options, tensor: Tensor) -> Tensor:
+    """Also the way back."""
+    return tensor if options.layout == "BDL" else tensor.transpose(-1, -2)
+
+
+def _alike(*tensors: Tensor | None) -> list[Any]:
+    """torch's convolution takes one type. Where they differ, it is one that loses nothing that counts."""
+    dtypes = [tensor.dtype for tensor in tensors if tensor is not None]
+    if len(set(dtypes)) == 1:
+        return list(tensors)
+    wide = torch.promote_types(dtypes[0], torch.float32)
+    return [tensor if tensor is None else tensor.to(wide) for tensor in tensors]
+
+
+def _by_taps(
+    window: Window, x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor, states: Tensor | None,
+    starts: Tensor | None,
+) -> Tensor:  # fmt: skip
+    dtype, wide, length = x.dtype, torch.promote_types(x.dtype, torch.float32), x.shape[2]
+    padded, earlier = (
+        functional.pad(x.to(wide), (window.left, 0)),
+        functional.pad(ids, (window.left, 0), value=-1),
+    )
+    if states is not None and window.left:
+        # For each token: its state, whether it has one, and its place in its sequence.
+        owner, places = torch.arange(len(x), device=x.device)[:, None], torch.arange(length, device=x.device)
+        has_state = ids == ids[:, :1]
+        if starts is not None:
+            owner, has_state = ids.long().clamp(0, len(states) - 1), ids < len(states)
+            places = places - starts[owner]
+    sums = 0 if bias is None else bias.to(wide)[:, None]
+    for tap in range(window.taps):
+        first, outside = tap * window.dilation, torch.zeros((), dtype=wide, device=x.device)
+        if states is not None and window.left:
+            held = states[owner, :, (places + first).clamp(0, window.left - 1)].transpose(1, 2).to(wide)
+            outside = torch.where((has_state & (places + first < window.left))[:, None], held, outside)
+        own = slice(first, first + length)
+        sums = sums + weight[:, :, tap].to(wide) * torch.where(
+            (earlier[:, own] == ids)[:, None], padded[..., own], outside
+        )
+    return torch.where((ids >= 0)[:, None], sums, 0).to(dtype)

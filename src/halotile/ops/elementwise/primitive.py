@@ -1,0 +1,167 @@
+"""The elementwise primitive. There is one for each list of operands' names and number of results."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from halotile.errors import ArgumentValueError
+from halotile.ops.common.activations import Activation
+from halotile.primitives.arrays import Arrays, summed_to, with_rank
+from halotile.primitives.binding import check_size
+from halotile.primitives.primitive import Forms, Primitive, Specs, Values
+from halotile.runtime import shelter
+from halotile.runtime.plans import Plan, Pointer
+from halotile.runtime.view import Form, Spec, broadcast, spread
+
+
+def _part(name: str) -> Any:
+    """These bring the schedule compiler's expressions, which ``import halotile`` should not wait for."""
+    return shelter.load(f"halotile.ops.elementwise.{name}")
+
+
+class Recipe:
+    """A Python function, and what tracing it gave for each mix of types."""
+
+    def __init__(self, function: Callable[..., Any], names: Sequence[str]) -> None:
+        self.function, self.names = function, names
+        self.traces: dict[Any, Any] = {}
+
+
+class Options(NamedTuple):
+    source: Any  # A Recipe, or a formula that has been made from one and holds its own numbers.
+    promotion: str = "numpy"
+    # For each operand: None for an array, or a number. Its type and spelling tell 0.0 from 0 and -0.0.
+    numbers: tuple[tuple[Any, type, str] | None, ...] = ()
+
+    def formula(self, inputs: Specs) -> Any:
+        if not isinstance(self.source, Recipe):
+            return self.source
+        arrays = iter(inputs)
+        operands = [next(arrays) if number is None else number[0] for number in self.numbers] or inputs
+        return _part("tracing").formula_for(self.source, self.promotion, operands)
+
+
+class Elementwise(Primitive[Options]):
+    in_place = True
+
+    def __init__(self, inputs: tuple[str, ...], results: int) -> None:
+        self.name = f"elementwise_{'_'.join(inputs).replace(' ', '')}_to_{results}"
+        self.inputs, self.results = inputs, ("out", *(f"out {n}" for n in range(1, results)))
+        super().__init__()
+
+    def shapes(self, options: Options, inputs: Specs) -> Specs:
+        try:
+            shape = broadcast(spec.shape for spec in inputs if spec)
+        except ValueError:
+            listed = " and ".join(
+                f"{name} {spec.shape}" for name, spec in zip(self.inputs, inputs, strict=True) if spec
+            )
+            raise ArgumentValueError(
+                f"the shapes of {listed} don't broadcast; match their last axes"
+            ) from None
+        formula = options.formula(inputs)
+        results = [Spec(shape, node.dtype, formula.is_weak) for node in formula.results]
+        check_size(results[0], "check how the shapes broadcast")
+        return results
+
+    def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
+        largest = max(filter(None, inputs), key=lambda form: form.size)
+        return [spread(largest, spec.shape).memory_order for spec in results if spec]
+
+    def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
+        forms = [form for form in (*inputs, *results) if form]
+        _add(plan, options, [(form, Pointer(n)) for n, form in enumerate(forms)], len(inputs))
+
+    def is_differentiable(self, options: Options) -> bool:
+        return True
+
+    def kept(self, options: Options, inputs: Specs) -> Sequence[bool]:
+        return _part("derivatives").inputs_in_slopes(options.formula(inputs))  # type: ignore[no-any-return]
+
+    def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
+        formula = options.formula([xp.spec(array) for array in inputs])
+        types = [tangent if tangent is None else xp.spec(tangent).dtype for tangent in tangents]
+        derived, exists = _part("derivatives").forward(formula, types)
+        found = iter(_apply(derived, [*(tangent for tangent in tangents if tangent is not None), *inputs]))
+        return [next(found) if flag else None for flag in exists]
+
+    def vjp(
+        self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
+    ) -> Values:
+        specs, given = [xp.spec(array) for array in inputs], [c for c in cotangents if c is not None]
+        is_broadcast = [spec.shape != tuple(given[0].shape) for spec in specs]
+        derived, exists = _part("derivatives").reverse(
+            options.formula(specs), [cotangent is not None for cotangent in cotangents], wanted, is_broadcast
+        )
+        found = iter(_apply(derived, [*given, *inputs]))
+        return [
+            xp.cast(summed_to(next(found), spec.shape), spec.dtype) if flag else None
+            for spec, flag in zip(specs, exists, strict=True)
+        ]
+
+    def batch(
+        self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str
+    ) -> Values:
+        """The types are settled on one example first, since torch's depend on whether it has axes."""
+        specs = [xp.spec(array) for array in inputs]
+        examples = [spec._replace(shape=spec.shape[flag:]) for spec, flag in zip(specs, mapped, strict=True)]
+        rank = max(len(spec.shape) for spec in examples)
+        aligned = [
+            with_rank(array, rank) if flag else array for array, flag in zip(inputs, mapped, strict=True)
+        ]
+        return self.call(Options(options.formula(examples)), aligned)
+
+
+@functools.cache
+def primitive_for(inputs: tuple[str, ...], results: int = 1) -> Elementwise:
+    return Elementwise(inputs, results)
+
+
+def _apply(formula: Any, arrays: Values) -> Values:
+    """A result that is simply one of the inputs takes no kernel."""
+    same = {
+        load: array
+        for load, array in zip(formula.inputs, arrays, strict=False)
+        if array.shape == arrays[0].shape
+    }
+    if broadcast(array.shape for array in arrays) != tuple(arrays[0].shape):
+        same = {}
+    new = tuple(dict.fromkeys(node for node in formula.results if node not in same))
+    if new:
+        primitive = primitive_for(tuple(f"x{n}" for n in range(len(arrays))), len(new))
+        same |= zip(new, primitive.call(Options(formula._replace(results=new)), arrays), strict=True)
+    return [same[node] for node in formula.results]
+
+
+def _add(plan: Plan, options: Options, arrays: Sequence[tuple[Form, Pointer]], inputs: int) -> None:
+    formula = options.formula([form.spec for form, _ in arrays[:inputs]])
+    problem = _part("problem").describe(formula, arrays[:inputs], arrays[inputs:])
+    _part("gpu" if plan.gpu else "cpu").add_steps(plan, problem)
+
+
+_COPY = Options(Recipe(lambda x: x, ["x"]))
+
+
+def add_copy(plan: Plan, source: Form, source_at: Pointer, target: Form, target_at: Pointer) -> None:
+    """For other operations' plans. The source may be broadcast."""
+    _add(plan, _COPY, [(source, source_at), (target, target_at)], 1)
+
+
+@functools.cache
+def _times_slope(activation: Activation) -> Options:
+    def function(z: Any, factor: Any) -> Any:
+        return (factor * _part("derivatives").slope(activation(z), z)).astype(z.dtype)
+
+    return Options(Recipe(function, ["z", "factor"]))
+
+
+def times_slope(activation: Activation, z: Any, factor: Any) -> Any:
+    """An array times an activation's slope at z. It is a primitive, so it has derivatives of its own."""
+    return primitive_for(("z", "factor")).call(_times_slope(activation), (z, factor))[0]
+
+
+def add_times_slope(
+    plan: Plan, activation: Activation, z: Form, z_at: Pointer, factor: Form, factor_at: Pointer
+) -> None:
+    """The same for a plan, with the result in the place of z."""
+    _add(plan, _times_slope(activation), [(z, z_at), (factor, factor_at), (z, z_at)], 2)

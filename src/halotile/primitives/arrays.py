@@ -1,0 +1,46 @@
+"""The few array functions that derivative and batching rules need. Each bridge provides them.
+
+For the rest a rule uses what torch and JAX spell alike: operators, slices, ``shape``, ``ndim``, ``reshape``,
+``real``, and ``sum`` over a tuple of axes that is not empty.
+"""
+
+import functools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, Protocol
+
+from halotile.runtime.dtypes import DType
+from halotile.runtime.view import Spec
+
+
+class Arrays(Protocol):
+    def spec(self, array: Any) -> Spec: ...
+
+    def cast(self, array: Any, dtype: DType) -> Any: ...
+
+    def zeros_like(self, array: Any) -> Any: ...
+
+    def broadcast(self, array: Any, shape: Sequence[int]) -> Any: ...
+
+    def moveaxis(self, array: Any, source: int, destination: int) -> Any: ...
+
+    def stack(self, arrays: Sequence[Any]) -> Any: ...
+
+
+def total(terms: Iterable[Any]) -> Any:
+    """A None stands for zeros, in the terms and in the sum."""
+    present = [term for term in terms if term is not None]
+    return functools.reduce(operator.add, present) if present else None
+
+
+def summed_to(array: Any, shape: Sequence[int]) -> Any:
+    """Undoes broadcasting, as its gradient does."""
+    extra = array.ndim - len(shape)
+    spread = [axis for axis in range(array.ndim) if axis < extra or shape[axis - extra] != array.shape[axis]]
+    return array.sum(tuple(spread)).reshape(tuple(shape)) if spread else array
+
+
+def with_rank(array: Any, rank: int) -> Any:
+    """For an array that is mapped along its first axis: each example gets leading axes, up to that rank."""
+    count, *shape = array.shape
+    return array.reshape((count, *[1] * (rank - len(shape)), *shape))

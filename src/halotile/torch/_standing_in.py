@@ -1,0 +1,48 @@
+"""Running one of torch's convolutions on halotile, or else leaving it to torch."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError
+from halotile.ops.depthwise.options import Options
+from halotile.primitives import torch_bridge
+from halotile.primitives.calls import COUNTS
+from halotile.primitives.primitive import Primitive, Values
+from halotile.runtime.frameworks.torch import PLAIN_TYPES
+
+
+def attempt(primitive: Primitive[Options], options: Options, tensors: Values, caller: str) -> Tensor | None:
+    """None where the call is torch's: if it is bad, torch then says so in its own words."""
+    try:
+        y = primitive.call(options, tensors, None, caller, True)[0]
+    except (ArgumentTypeError, ArgumentValueError):  # Such as complex numbers, or another kind of device.
+        return None
+    except UnavailableError as error:
+        _warn_once(str(error))
+        return None
+    # torch's result has no gaps in this order, and its compiler has rules that are right only for that.
+    return y.contiguous() if torch.compiler.is_compiling() else y
+
+
+def is_for_halotile(x: Any, weight: Any) -> bool:
+    """False for exporters, and for proxies and subclasses, which may have a convolution of their own."""
+    if type(x) in PLAIN_TYPES and type(weight) in PLAIN_TYPES:
+        is_usable = x.is_cuda or x.is_cpu or x.is_meta
+        return is_usable and x.is_floating_point() and not (x.is_nested or torch_bridge.is_being_exported())
+    return torch_bridge.are_replicated([x, weight]) and not torch_bridge.is_being_exported()
+
+
+def by_torch(convolve: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Tensor:
+    if not torch.compiler.is_compiling():  # There, a count would be a side effect to trace.
+        COUNTS[torch_bridge.FALLBACK] += 1
+    return convolve(*arguments, **keywords)
+
+
+@functools.cache
+def _warn_once(reason: str) -> None:
+    warnings.warn(f"halotile leaves convolutions to torch, because {reason}", stacklevel=2)

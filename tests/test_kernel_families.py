@@ -1,0 +1,73 @@
+"""Every kernel that the operations ship compiles for four architectures, with the flags that users get."""
+
+import re
+from pathlib import Path
+
+import pytest
+from support.plans import dense, plan_for
+
+import halotile as ht
+from halotile.ops import random_conv
+from halotile.ops.depthwise.decoding import UPDATE
+from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE
+from halotile.ops.elementwise import primitive as elementwise
+from halotile.ops.random_conv import problem as bank
+from halotile.ops.signal import problem as signal
+from halotile.ops.signal.primitive import CORRELATE
+from halotile.runtime import nvrtc
+from halotile.runtime.dtypes import BFLOAT16, FLOAT32, INT32, UINT8
+from halotile.runtime.gpus import KNOWN_GPUS
+from halotile.runtime.view import Spec
+
+GPUS = ["a100", "rtx3090", "h100", "rtx5090"]
+
+
+def depthwise_calls():
+    weight, states, causal = dense((64, 4), FLOAT32), dense((2, 64, 3), BFLOAT16), Options(padding="causal")
+    for order in ((0, 1, 2), (0, 2, 1)):
+        x = Spec((2, 64, 3000), BFLOAT16).dense(0, order)
+        yield CONVOLVE, causal, x, dense((64, 31), BFLOAT16)
+        yield CONVOLVE, causal, x, weight, None, None, states
+        yield BACKWARD, causal._replace(activation="silu"), x, x, weight, None, None, states
+    long_ids = x, dense((64, 12), FLOAT32), None, dense((2, 3000), INT32), dense((2, 64, 11), BFLOAT16)
+    yield BACKWARD, causal._replace(activation="gelu"), x, *long_ids
+    yield CONVOLVE, Options(padding=2, padding_mode="reflect"), x, weight
+    for tokens in ((2, 64), (2, 64, 5)):
+        yield UPDATE, causal, dense(tokens, BFLOAT16), weight, None, None, None, dense((2, 64, 4), BFLOAT16)
+
+
+def other_calls():
+    for taps, method, normalize in (
+        (5, "auto", False), (40, "direct", False), (10**6 - 2, "direct", False), (300, "fft", False),
+        (50_000, "fft", False), (50_000, "fft", True),
+    ):  # fmt: skip
+        options = signal.Options(False, "valid", method, None, None, normalize, None, "numpy")
+        yield CORRELATE, options, dense([10**6], FLOAT32), dense([taps], FLOAT32)
+    integers = signal.Options(False, "valid", "auto", None, None, False, None, "numpy")
+    yield CORRELATE, integers, dense([10**6], INT32), dense([3000], INT32)
+    for size, rectifiers in ((3, None), (9, None), (3, bank.Rectifiers(1.0, 1.0, None))):
+        options = bank.Options(bank.Layer(3, size, 1, 1, 0, 1.0), range(512), rectifiers)
+        yield random_conv._BANK, options, dense((2, 3, 32, 32), UINT8)
+    product = elementwise.Options(elementwise.Recipe(lambda a, b: a * b, "ab"))
+    for order in ((0, 1), (1, 0)):
+        other = Spec((512, 512), FLOAT32).dense(0, order)
+        yield elementwise.primitive_for(("a", "b")), product, dense((512, 512), FLOAT32), other
+
+
+def family_of(kernel):
+    return re.match(r"halotile::(?:\w+::)*(\w+)", kernel.entry)[1]
+
+
+@pytest.mark.parametrize("name", GPUS)
+def test_every_family_compiles(name):
+    gpu, families = KNOWN_GPUS[name], {}
+    for call in (*depthwise_calls(), *other_calls()):
+        for launch, _ in plan_for(gpu, *call).steps:
+            families.setdefault(family_of(launch.kernel), launch.kernel)
+    headers = "".join(path.read_text() for path in (Path(ht.__file__).parent / "ops").rglob("*.cuh"))
+    assert families.keys() == set(
+        re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*\)\s+)??(?!__)(\w+)\(", headers)
+    )
+    for kernel in families.values():
+        assert nvrtc.compile_cached(kernel, gpu.arch).code.startswith(b"\x7fELF")
