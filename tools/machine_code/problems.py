@@ -12,6 +12,7 @@ from machine_code.records import Failure, Problem
 
 # halotile's part of this row is elementwise/add-64 again. The rest is the planner's teaching kernels.
 _REPEATS = ("elementwise/mappings",)
+_GROUPS_OF_REPEATS = ("host", "jax", "candidates")  # They time the same kernels in other ways.
 _IMAGE = [3, 32, 32]
 
 
@@ -26,7 +27,11 @@ def select(patterns: Sequence[str]) -> list[Problem]:
 
 
 def _all_problems() -> list[Problem]:
-    rows = {f"{group}/{row.name}": row for group, row in suite.select(None, ["gpu"])}
+    rows = {
+        f"{group}/{row.name}": row
+        for group, row in suite.select(None, ["gpu"])
+        if group not in _GROUPS_OF_REPEATS
+    }
     problems = [_describe(name, row) for name, row in rows.items() if name not in _REPEATS]
     # The benchmark builds this example and doesn't run it, so it has no sizes there.
     image, taps = [4096, 4096], [5, 5]

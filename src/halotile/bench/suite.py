@@ -13,8 +13,19 @@ from halotile.bench.model import Row
 from halotile.errors import ArgumentValueError, UnavailableError
 from halotile.runtime import cuda, nvrtc
 
-GROUPS = ("depthwise", "training", "signal", "random", "elementwise", "schedules", "check")
-_PACKAGES = ("numpy", "scipy", "torch", "cupy-cuda13x", "cupy-cuda12x", "causal-conv1d", "fla-core")
+GROUPS = (
+    "depthwise",
+    "training",
+    "signal",
+    "random",
+    "elementwise",
+    "schedules",
+    "host",
+    "jax",
+    "candidates",
+    "check",
+)
+_PACKAGES = ("numpy", "scipy", "torch", "cupy-cuda13x", "cupy-cuda12x", "causal-conv1d", "fla-core", "jax")
 
 
 def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
