@@ -9,6 +9,7 @@ EXTRAS := $(CUDA),check,plot
 # PyPI's torch is built for CUDA 13 from 2.11 on.
 TORCH_cu13 := torch==2.13.0
 TORCH_cu12 := torch==2.10.0
+C_FOLDERS := src tests examples tools
 # pip would compile these to bytecode too, and all on one core.
 SELDOM_IMPORTED := /(tests|testing/_internal|transformers/models)/
 
@@ -22,6 +23,7 @@ demo: .venv/installed-demo
 test: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	find $(C_FOLDERS) -name '*.cu' -o -name '*.cuh' -o -name '*.h' -o -name '*.cpp' | xargs $(BIN)/clang-format --dry-run --Werror
 	$(BIN)/mypy
 	$(BIN)/pytest -n auto --maxprocesses 8 --dist loadgroup
 
