@@ -1,4 +1,7 @@
-"""Trains and decodes tiny transformers models, and saves what they gave: run_clients.py halotile|plain DEVICE OUT"""
+"""Trains and decodes tiny transformers models, and saves what they gave: run_clients.py HOW DEVICE OUT
+
+HOW is "install" to call install_as_causal_conv1d(), "run" under `halotile run`, or "plain" for torch alone.
+"""
 
 import sys
 
@@ -6,14 +9,23 @@ import torch
 
 import halotile.torch
 
-provider, device, path = sys.argv[1:]
-if provider == "halotile":
+how, device, path = sys.argv[1:]
+if how == "install":
     halotile.torch.install_as_causal_conv1d()
-else:
+elif how == "plain":
     sys.modules["causal_conv1d"] = None
 sys.modules["fla"] = None
 
 import transformers  # noqa: E402
+from transformers.integrations import hub_kernels  # noqa: E402
+
+# Releases without this table send every device to the package.
+if devices := getattr(hub_kernels, "_PACKAGE_SUPPORTED_DEVICES", None):
+    devices["causal_conv1d"] += ("cpu",)
+
+if how != "plain" and hasattr(hub_kernels, "get_kernel_mapping_transformers"):  # With `kernels` installed.
+    defaults = hub_kernels.get_kernel_mapping_transformers()
+    assert not any(defaults[name] for name in ("causal_conv1d_fn", "causal_conv1d_update"))
 
 COMMON = {"vocab_size": 50, "hidden_size": 64, "num_hidden_layers": 2, "initializer_range": 0.2}
 ATTENTION = {"intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}

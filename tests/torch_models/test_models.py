@@ -1,10 +1,8 @@
-"""Converting models, and standing in for causal-conv1d."""
+"""Converting models."""
 
 import copy
 import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,44 +61,3 @@ def test_training_step_example(capsys):
     )
     before, after = map(float, re.findall(r"loss ([\d.]+)", capsys.readouterr().out))
     assert after == pytest.approx(before, rel=1e-2)
-
-
-INSTALLING = """
-import importlib.metadata, importlib.util, sys, types
-import halotile as ht, halotile.torch
-assert "causal_conv1d" not in sys.modules
-sys.modules["mamba_ssm.ops"] = client = types.ModuleType("mamba_ssm.ops")
-client.causal_conv1d_fn = None
-try:
-    halotile.torch.install_as_causal_conv1d()
-except ht.HalotileError as error:
-    print(error)
-del sys.modules["mamba_ssm.ops"]
-halotile.torch.install_as_causal_conv1d()
-halotile.torch.install_as_causal_conv1d()
-from causal_conv1d import causal_conv1d_fn, causal_conv1d_update
-from causal_conv1d.cpp_functions import causal_conv1d_bwd_function
-from causal_conv1d.causal_conv1d_varlen import causal_conv1d_varlen_states
-assert causal_conv1d_fn is halotile.torch.causal_conv1d_fn and importlib.util.find_spec("causal_conv1d")
-print(importlib.metadata.version("causal-conv1d"))
-"""
-
-
-def test_install_as_causal_conv1d():
-    done = subprocess.run([sys.executable, "-c", INSTALLING], capture_output=True, text=True)
-    assert done.stdout.startswith("mamba_ssm.ops is already"), done.stderr
-    assert done.stdout.endswith("1.7.0+halotile\n"), done.stderr
-
-
-@pytest.mark.gpu
-def test_transformers_models_train_and_decode_the_same(tmp_path):
-    script, providers = Path(__file__).with_name("run_clients.py"), ("halotile", "plain")
-    processes = [
-        subprocess.Popen([sys.executable, script, name, "cuda", tmp_path / name]) for name in providers
-    ]
-    assert [process.wait(300) for process in processes] == [0, 0]
-    ours, plain = (torch.load(tmp_path / name) for name in providers)
-    for name, (results, counts) in ours.items():
-        torch.testing.assert_close(results, plain[name][0], rtol=1e-3, atol=1e-3)
-        assert counts.keys() == {"causal_conv1d_fn", "causal_conv1d_update", "backward"}
-        assert not plain[name][1]

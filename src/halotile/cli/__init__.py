@@ -8,7 +8,7 @@ from typing import NoReturn
 
 import typer
 
-from halotile.cli import bench, check, demo, info, plan
+from halotile.cli import bench, check, demo, info, plan, run
 from halotile.errors import HalotileError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command(cls=check.CheckCommand)(check.check)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)  # Later options are the command's.
 for command in (plan.plan, bench.bench, info.info, demo.demo):
     app.command()(command)
 
