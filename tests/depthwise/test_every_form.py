@@ -102,7 +102,8 @@ def test_refusals(function, options, words):
 def test_each_candidate_with_ids_and_states(place, name, channels_last):
     ids = (random(2, 72).abs() > 1.3).cumsum(1).int() % 3 - 1
     inputs = random(2, 8, 72, dtype=torch.float16, channels_last=channels_last), random(8, 4), random(8)
-    with preferring(name):
+    # A preference holds for one thread, and on a GPU the backward pass has its own.
+    with preferring(name), torch.autograd.set_multithreading_enabled(False):
         told = ht.explain(
             compare, place, lambda *own: causal_conv1d_fn(*own, activation="silu"),
             lambda *own: causal(*own, "silu")[0], *inputs, ids, random(2, 8, 3, dtype=torch.float16),

@@ -72,6 +72,13 @@ def test_without_a_private_name_of_torch(viewed, monkeypatch, name, stand_in):
     assert name != "TensorGuards" or viewed["update"] == 2
 
 
+def test_a_repeat_may_take_one_tensor_twice(viewed):
+    for step in range(3):
+        x = random(9) + step
+        torch.testing.assert_close(ht.signal.correlate(x, x, "valid"), x.square().sum()[None])
+    assert viewed == {"correlate": 1}
+
+
 def test_a_missing_private_name_is_found_to_be_missing(monkeypatch):
     assert torch_private._KNOWS_STATES
     assert torch_private._find("_C._no_such.name") is torch_private._variable("autograd", "_no_such") is None

@@ -60,6 +60,7 @@ TRANSFORMS = {
     "hessian": lambda f: jax.jit(jax.hessian(loss(f), 1)),
     "remat": lambda f: jax.jit(jax.grad(loss(jax.checkpoint(f)), 1)),
     "per-example": lambda f: jax.jit(jax.vmap(jax.grad(lambda x, *p: loss(f)(x[None], *p), 1), (0, None, None))),
+    "no examples": lambda f: lambda x, *p: jax.vmap(jax.grad(loss(f), 1), (0, None, None))(x[None][:0], *p),
     "ensemble": lambda f: lambda x, w, b: jax.vmap(f, (None, 1, None))(x, jnp.stack([w, 2 * w], 1), b),
     "scan": lambda f: jax.grad(lambda x, w, b: jax.lax.scan(lambda s, k: (s + f(k * x, w, b), None), f(x, w, b), b)[0].sum()),
 }  # fmt: skip
@@ -89,6 +90,8 @@ def test_eval_shape_runs_nothing_and_errors_come_while_tracing():
     x, weight = (jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in ((4096, 2**20, 3), (3, 4)))
     result = jax.eval_shape(ours, x, weight, None)
     assert (result.shape, result.dtype) == ((4096, 2**19, 3), jnp.bfloat16)
+    any_batch = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 9, 3"), jnp.float32)
+    assert str(jax.eval_shape(ours, any_batch, weight, None).shape) == "(b, 5, 3)"
     with pytest.raises(ht.HalotileError, match="bias has shape"):
         jax.eval_shape(ours, x, weight, weight)
 
@@ -114,6 +117,9 @@ sharded = jax.shard_map(ht.depthwise_conv1d, mesh=mesh, in_specs=(jax.P("batch")
 spread = jax.device_put(x, jax.NamedSharding(mesh, jax.P("batch")))
 for layer in (sharded, ht.depthwise_conv1d):
     print(jax.jit(jax.grad(lambda w, x: layer(x, w).sum()))(w, spread).tolist())
+with jax.set_mesh(jax.make_mesh((2,), ("batch",), (jax.sharding.AxisType.Explicit,))):
+    both = jax.jit(jax.grad(lambda w, x: ht.depthwise_conv1d(x, w).sum(), (0, 1)))
+    print(both(w, jax.device_put(x, jax.P("batch")))[0].tolist())
 still_queued = jax.jit(ht.depthwise_conv1d)(np.ones((4, 256, 4000)), np.ones((256, 9)))
 """
 
@@ -121,7 +127,7 @@ still_queued = jax.jit(ht.depthwise_conv1d)(np.ones((4, 256, 4000)), np.ones((25
 def test_two_devices_and_a_clean_exit():
     done = subprocess.run([sys.executable, "-c", SHARDED], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines() == [str([[312.0, 328.0, 344.0], [408.0, 424.0, 440.0]])] * 2
+    assert done.stdout.splitlines() == [str([[312.0, 328.0, 344.0], [408.0, 424.0, 440.0]])] * 3
 
 
 def test_conformer_example_learns(capsys):

@@ -121,6 +121,18 @@ def test_third_derivatives_and_hessians_equal_torchs(place):
     torch.testing.assert_close(*found)
 
 
+@each_call
+def test_forward_mode_over_forward_mode(name):
+    function, tensors = prepared(name, "cpu")
+
+    def scaled(s):
+        moving = [s * t.detach() if t is not None and t.requires_grad else t for t in tensors]
+        return sum(result.real.sum() for result in function(*moving))
+
+    at = torch.tensor(0.7, dtype=torch.float64)
+    torch.testing.assert_close(*(each(each(scaled))(at) for each in (torch.func.jacfwd, torch.func.grad)))
+
+
 @pytest.mark.parametrize("function", [ht.signal.correlate, ht.signal.convolve])
 @pytest.mark.parametrize("options", [{"mode": "full"}, {"mode": "same"}, {"mode": "valid", "method": "fft"}])
 @pytest.mark.parametrize("shapes", [([7], [4]), ((4,), [7]), ((3, 1, 6), (2, 6))], ids=str)
@@ -141,6 +153,7 @@ def test_normalize_refuses_a_gradient():
     [
         lambda xp, a, b: xp.exp(a) / (1 + b * b) - xp.log(abs(b) + 1),
         lambda xp, a, b: xp.if_then_else(a > 0, xp.sqrt(abs(a)), xp.sin(b) * xp.cos(a)),
+        lambda xp, a, b: xp.floor(a) * b,
         lambda xp, a, b: xp.max(a, b) ** 3 + xp.min(a, -b) * xp.tanh(a),
     ],
 )

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 import sys
 import warnings
+import weakref
 
 import pytest
 import torch
@@ -238,6 +239,21 @@ def test_a_copy_of_a_converted_model_uses_its_own_settings():
     twin = copy.deepcopy(ours)
     twin[0].stride = plain[0].stride = (2,)
     torch.testing.assert_close(twin(X), plain(X))
+
+
+def test_a_converted_layer_is_freed_at_once_and_a_shallow_copy_outlives_it():
+    layer = convert(nn.Conv1d(4, 4, 3, stride=2, groups=4))
+    twin, expected, original = copy.copy(layer), layer(X), weakref.ref(layer)
+    del layer
+    assert original() is None
+    assert torch.equal(pickle.loads(pickle.dumps(twin))(X), expected)
+
+
+def test_states_may_be_updated_in_place_before_the_backward_pass():
+    weight, states = random(4, 3).requires_grad_(), random(2, 4, 2)
+    results = [halotile.torch.causal_conv1d_fn(X, weight, None, None, states.clone())]
+    results.append(halotile.torch.causal_conv1d_fn(X, weight, None, None, states, True, states)[0])
+    torch.testing.assert_close(*(torch.autograd.grad(y.sum(), weight) for y in results))
 
 
 def test_memory_order():

@@ -180,5 +180,5 @@ def check_size(result: Spec, fix: str) -> None:
     size = result.dtype.size
     for extent in result.shape:
         size *= extent
-    if size > 2**48:
+    if isinstance(size, int) and size > 2**48:  # Symbols are checked once they have values.
         raise ArgumentValueError(f"the result would have shape {result.shape}, over 2**48 bytes; {fix}")

@@ -1,7 +1,6 @@
 """The path of every call: view the arrays, find or make the plan, get the results, and run."""
 
 import collections
-import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from halotile.errors import ArgumentTypeError
 from halotile.primitives.binding import Bound, bind
+from halotile.primitives.shortcuts import Outline, Shortcut, shortcut
 from halotile.runtime import cuda, lifetimes, threads
 from halotile.runtime.device import EMULATOR
-from halotile.runtime.dtypes import UINT8
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, Framework
 from halotile.runtime.frameworks.base import Matcher
 from halotile.runtime.plans import PREFERRED
-from halotile.runtime.view import CPU, ArrayView, Spec
+from halotile.runtime.view import CPU, ArrayView
 
 if TYPE_CHECKING:
     from halotile.primitives.primitive import Primitive
@@ -25,12 +24,12 @@ OBSERVERS: list[Callable[[Bound], None]] = []  # Each is told of every plan that
 _MOST_KEYS, _MOST_CALLS_A_KEY = 4096, 32  # A plan is cheap to make again, unlike its kernels.
 
 Key = tuple[Any, ...]
-# Takes the call, its inputs, the arrays among them and their addresses. It runs the call for a framework.
-Recorder = Callable[["Call", Sequence[Any], list[Any], list[int]], Sequence[Any]]
+# Given a call's results and then its inputs, it ties them together for a framework, and returns the results.
+Recorder = Callable[..., Sequence[Any]]
 
 
 class Cache(dict[Key, tuple["Call", ...]]):
-    """A primitive's earlier calls. The key is quick to make, and each call's matcher checks the rest."""
+    """A primitive's earlier calls. The key is quick to make, and each call's shortcut checks the rest."""
 
     def add(self, key: Key, call: "Call") -> None:
         if len(self) >= _MOST_KEYS:
@@ -47,12 +46,12 @@ class Request:
     caller: str = ""
     autocast: bool = False
 
-    def key(self, arrays: Sequence[Any], out: Any, is_direct: bool) -> Key:
-        shape = None
-        with contextlib.suppress(AttributeError, IndexError, TypeError, RuntimeError):
+    def key(self, arrays: Sequence[Any], is_direct: bool) -> Key:
+        try:
             shape = tuple(arrays[0].shape)
-        modes = is_direct, EMULATOR.get(), PREFERRED.get()
-        return self.options, self.caller, self.autocast, *modes, shape, type(out), *map(type, arrays)
+        except (AttributeError, IndexError, TypeError, RuntimeError):  # Such as a list.
+            shape = None
+        return self.options, self.caller, self.autocast, is_direct, EMULATOR.get(), PREFERRED.get(), shape
 
     def run(self, arrays: Sequence[Any], out: Any = None, record: Recorder | None = None) -> Sequence[Any]:
         """For a call that a framework sees through ``record`` at most. Its like will skip the bridges."""
@@ -60,38 +59,33 @@ class Request:
 
     def run_recorded(self, arrays: Sequence[Any]) -> Sequence[Any]:
         """For a call that its framework has already recorded."""
+        for call in self.primitive.cache.get(self.key(arrays, is_direct=False), ()):
+            if call.repeat and (results := call.repeat(arrays, None)):
+                return results
         return self._run(arrays, None, None, is_direct=False)
 
     def _run(
         self, arrays: Sequence[Any], out: Any, record: Recorder | None, is_direct: bool
     ) -> Sequence[Any]:
         given = [array for array in (*arrays, out) if array is not None]
-        key, cache = self.key(arrays, out, is_direct), self.primitive.cache
-        known = cache.get(key, ())
-        for call in known:
-            if call.match and (addresses := call.match(given)):
-                if is_direct and not record and call.is_watched():
-                    self._views(arrays, out, must_be_plain=True)  # For its refusals.
-                return record(call, arrays, given, addresses) if record else call.run(given, addresses)
-
         views = self._views(arrays, out, must_be_plain=is_direct and not record)
-        present = [view for view in views if view]
-        forms = tuple(view.form if view else None for view in views)
-        framework = FRAMEWORK_OF_TYPE[type(given[0])]
-        is_alone = all(
-            type(array) is type(given[0]) or FRAMEWORK_OF_TYPE[type(array)] is framework for array in given
+        present, forms = (
+            [view for view in views if view],
+            tuple(view.form if view else None for view in views),
         )
-        match = framework.matcher(given, present) if is_alone else None
-        same = next((call for call in known if call.bound.forms == forms), None)
-        if same and not match:
-            call = same
-        else:
-            bound = same.bound if same else bind(self.primitive, self.options, forms, framework.immutable)
-            call = Call(self, bound, given, match, record)
+        owners = [FRAMEWORK_OF_TYPE[type(array)] for array in given]
+        framework, key, cache = owners[0], self.key(arrays, is_direct), self.primitive.cache
+        can_repeat = len(set(owners)) == 1 and not (is_direct and framework.is_watching())
+        matcher = framework.matcher(given, present) if can_repeat else None
+        call = next((c for c in cache.get(key, ()) if (c.bound.forms, c.owners) == (forms, owners)), None)
+        if matcher or not call:
+            bound = call.bound if call else bind(self.primitive, self.options, forms, framework.immutable)
+            call = Call(bound, self.caller, owners, given[0])
+            if matcher:
+                call.write_shortcut(given, matcher, record, is_direct)
             cache.add(key, call)
-        addresses = [view.pointer for view in present]
-        held = [*given, present]  # A view may own a converted copy of its array.
-        return record(call, arrays, held, addresses) if record else call.run(held, addresses)
+        results = call.run(given, present)
+        return record(tuple(results), *arrays) if record else results
 
     def _views(self, arrays: Sequence[Any], out: Any, must_be_plain: bool) -> list[ArrayView | None]:
         primitive, first = self.primitive, FRAMEWORK_OF_TYPE[type(arrays[0])]
@@ -115,76 +109,81 @@ class Request:
 class Call:
     """A bound plan, with the framework's ways to allocate for it and to order it."""
 
-    def __init__(
-        self,
-        request: Request,
-        bound: Bound,
-        given: Sequence[Any],
-        match: Matcher | None,
-        record: Recorder | None,
-    ) -> None:
-        owners = [FRAMEWORK_OF_TYPE[type(array)] for array in given]
-        framework, ordinal = owners[0], bound.ordinal
-        self.request, self.bound, self.match, self.record = request, bound, match, record
-        self.is_watched = framework.is_watching
-        self._framework, self._stream = framework, framework.stream
-        self._others = {owner for owner in owners if owner is not framework}
-        self._marks = [(owners[n].mark_written, n) for n in bound.written]
-        scratch = [Spec((bound.plan.scratch,), UINT8).dense(ordinal)] if bound.plan.scratch else []
-        self._allocators = [framework.allocator(form, given[0]) for form in (*bound.new_results, *scratch)]
-        self._may_lose_scratch = bool(scratch) and not framework.graphs_keep_memory
-        self._needs_only_a_launch = (
-            ordinal != CPU and framework.asynchronous and not (self._others or self._may_lose_scratch)
-        )
-        # Where each result is in [None, out, the new arrays].
-        numbers = itertools.count(2)
-        self._places = [1 if bound.forms[-1] else next(numbers) if form else 0 for form in bound.results]
+    def __init__(self, bound: Bound, caller: str, owners: list[Framework], like: Any) -> None:
+        framework = owners[0]
+        self.bound, self.owners, self._caller = bound, owners, caller
+        self.repeat: Shortcut | None = None
+        self._allocators = [framework.allocator(form, like) for form in bound.new_results]
+        if bound.plan.scratch:
+            self._allocators.append(framework.scratch_allocator(bound.plan.scratch, bound.ordinal, like))
+        self._may_lose_scratch = bool(bound.plan.scratch) and not framework.graphs_keep_memory
+        # New arrays are numbered after those given, of which ``out`` is the last.
+        numbers = itertools.count(len(owners) - bool(bound.forms[-1]))
+        self._results = tuple(next(numbers) if form else None for form in bound.results)
 
-    def run(self, given: list[Any], addresses: list[int]) -> Sequence[Any]:
-        """``given`` starts with the arrays that have the addresses. It is all kept alive for the work."""
-        bound, like = self.bound, given[0]
-        if self._marks:
-            bound.check_overlaps(addresses)
-            for mark, n in self._marks:
-                mark(given[n])
-        made = [None, given[len(addresses) - 1]]
+    def run(self, given: Sequence[Any], views: Sequence[ArrayView]) -> Sequence[Any]:
+        bound, arrays, addresses = self.bound, list(given), [view.pointer for view in views]
+        bound.check_overlaps(addresses)
+        for n in bound.written:
+            self.owners[n].mark_written(given[n])
         for allocate in self._allocators:
-            array, address = allocate(like)
-            made.append(array)
+            array, address = allocate(given[0])
+            arrays.append(array)
             addresses.append(address)
-        if caller := self.request.caller:
-            COUNTS[caller] += 1
+        if self._caller:
+            COUNTS[self._caller] += 1
         for observe in OBSERVERS:
             observe(bound)
-        if self._needs_only_a_launch:
-            bound.start(addresses, self._stream(bound.ordinal))
-        elif bound.ordinal == CPU:
-            threads.run_holding((given, made), bound.start, addresses)
-        else:
-            self._launch_with_care(given, made, addresses)
-        return [made[place] for place in self._places]
+        self._start_with_care(arrays, addresses, views)
+        return [None if n is None else arrays[n] for n in self._results]
 
-    def _launch_with_care(self, given: list[Any], made: list[Any], addresses: list[int]) -> None:
-        ordinal = self.bound.ordinal
-        device, stream = cuda.get_device(ordinal), self._stream(ordinal)
-        for owner in self._others:
+    def write_shortcut(
+        self, given: Sequence[Any], matcher: Matcher, record: Recorder | None, is_direct: bool
+    ) -> None:
+        bound, framework = self.bound, self.owners[0]
+        outline = Outline(
+            present=tuple(map(bool, bound.forms)),
+            test=tuple(matcher.lines),
+            written=tuple(bound.written),
+            allocations=len(self._allocators),
+            results=self._results,
+            is_counted=bool(self._caller),
+            needs_only_a_launch=bound.ordinal != CPU
+            and framework.asynchronous
+            and not self._may_lose_scratch,
+            is_recorded=record is not None,
+        )
+        names = dict[str, Any](
+            bound=bound, start=bound.start, ordinal=bound.ordinal, check_overlaps=bound.check_overlaps,
+            stream=framework.stream, mark_written=framework.mark_written,
+            is_watched=framework.is_watching if is_direct else bool, start_with_care=self._start_with_care,
+            record=record, counts=COUNTS, caller=self._caller, observers=OBSERVERS,
+        )  # fmt: skip
+        names |= {f"type{n}": type(array) for n, array in enumerate(given)}
+        names |= {f"allocate{n}": allocate for n, allocate in enumerate(self._allocators)}
+        self.repeat = shortcut(outline, names | matcher.names)
+
+    def _start_with_care(
+        self, arrays: list[Any], addresses: list[int], views: Sequence[ArrayView] | None
+    ) -> None:
+        """A view may own a converted copy of its array, or the DLPack capsule that holds the memory."""
+        framework, ordinal = self.owners[0], self.bound.ordinal
+        if ordinal == CPU:
+            threads.run_holding((arrays, views), self.bound.start, addresses)
+            return
+        device, stream = cuda.get_device(ordinal), framework.stream(ordinal)
+        foreign = [n for n, owner in enumerate(self.owners) if owner is not framework]
+        for owner in {self.owners[n] for n in foreign}:
             if not owner.is_always_ready:
                 device.order(owner.stream(ordinal), stream)
         self.bound.start(addresses, stream)
-        if not self._framework.asynchronous:
+        if not framework.asynchronous:
             device.synchronize(stream)
             return
-        if self._others:
-            # A view's owner counts too: for a DLPack producer, it is the capsule that holds the memory.
-            *arrays, views = given
-            foreign = [
-                view
-                for array, view in zip(arrays, views, strict=True)
-                if FRAMEWORK_OF_TYPE[type(array)] in self._others
-            ]
-            lifetimes.keep(foreign, device, stream)
+        if foreign and views:
+            lifetimes.keep([views[n] for n in foreign], device, stream)
         if self._may_lose_scratch and device.graph_of(stream):
-            lifetimes.keep(made[-1], device, stream)
+            lifetimes.keep(arrays[-1], device, stream)
 
 
 def _destination(framework: Framework, first: str, array: Any, name: str) -> ArrayView:

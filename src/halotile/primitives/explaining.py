@@ -86,9 +86,9 @@ def _lines(bound: Bound) -> list[str]:
     place = plan.gpu.name if plan.gpu else "the CPU"
     lines = [f"{bound.name or 'te function'}({inputs}){results and ' -> '}{results}, on {place}"]
     for chosen, estimates in plan.choices:
-        others = ", ".join(f"{name} {time:,.1f}" for name, time in estimates.items() if name != chosen)
+        others = ", ".join(f"{name} {time:,.3g}" for name, time in estimates.items() if name != chosen)
         reason = (
-            f"estimated at {estimates[chosen]:,.1f} us, against {others}"
+            f"estimated at {estimates[chosen]:,.3g} us, against {others}"
             if others
             else "the only one that fits"
         )

@@ -256,8 +256,15 @@ def _gradients(
     )
     found = request.primitive.vjp(_ARRAYS, request.options, inputs, _spread(given, results), wanted)
     return [
-        jnp.conj(own) if flag and own is not None else None for own, flag in zip(found, wanted, strict=True)
+        _sharded_like(jnp.conj(own), given) if flag and own is not None else None
+        for own, given, flag in zip(found, inputs, wanted, strict=True)
     ]
+
+
+def _sharded_like(array: Any, other: Any) -> Any:
+    """Results are replicated, and with explicit sharding a gradient must be laid out as its input is."""
+    wanted = jax.typeof(other).sharding
+    return jax.sharding.reshard(array, wanted) if any(wanted.spec) else array
 
 
 _APPLY, _TANGENT = _define("halotile", _apply_now), _define("halotile_tangent", _tangents)

@@ -18,6 +18,7 @@ Forms = Sequence[Form | None]
 Values = Sequence[Any]  # Arrays. A None is one that is left out, or a derivative that is zero.
 
 BY_NAME: dict[str, "Primitive[Any]"] = {}
+_emulator, _preferred = EMULATOR.get, PREFERRED.get
 
 
 class Primitive(Generic[Options]):
@@ -83,6 +84,15 @@ class Primitive(Generic[Options]):
         self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str
     ) -> Values:
         """For ``vmap``. The mapped inputs and all results have a first axis of ``count`` examples."""
+        if not count:
+            specs = [
+                None if a is None else xp.spec(a)._replace(shape=tuple(a.shape[is_mapped:]))
+                for a, is_mapped in zip(inputs, mapped, strict=True)
+            ]
+            zero = xp.zeros_like(inputs[0]).sum()
+            return [
+                s and xp.broadcast(xp.cast(zero, s.dtype), (0, *s.shape)) for s in self.shapes(options, specs)
+            ]
         examples = [
             self.call(
                 options,
@@ -104,25 +114,30 @@ class Primitive(Generic[Options]):
         torch: Any = sys.modules.get("torch")
         if hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling():
             return self._call_in_dynamo(torch, options, arrays, out, caller, autocast)
-        given = [array for array in arrays if array is not None]
-        if out is not None:
-            given.append(out)
-        try:
-            # As in Request.key, written out because a function call would be a tenth of the time.
-            key = options, caller, autocast, True, EMULATOR.get(), PREFERRED.get(), arrays[0].shape, type(out)
-            known = self.cache.get((*key, *map(type, arrays)), ())
-        except (AttributeError, IndexError, TypeError, RuntimeError):  # It is a list, or has symbols.
-            known = ()
-        for call in known:
-            if call.match and (addresses := call.match(given)) and not call.is_watched():
-                return (
-                    call.record(call, arrays, given, addresses) if call.record else call.run(given, addresses)
-                )
+        if results := self.repeat(options, arrays, out, caller, autocast):
+            return results
         request = calls.Request(self, options, caller, autocast)
-        for array in given:
+        for array in (*arrays, out):
             if bridge := FRAMEWORK_OF_TYPE[type(array)].bridge:
-                return shelter.load(f"halotile.primitives.{bridge}_bridge").route(request, arrays, out)  # type: ignore[no-any-return]
+                routed: Values = shelter.load(f"halotile.primitives.{bridge}_bridge").route(
+                    request, arrays, out
+                )
+                return routed
         return request.run(arrays, out)
+
+    def repeat(
+        self, options: Options, arrays: Values, out: Any, caller: str, autocast: bool
+    ) -> Values | None:
+        """None unless the call is like an earlier one. This is the hot path, and not for Dynamo to trace."""
+        try:
+            # As in Request.key, written out to save a function call.
+            known = self.cache[options, caller, autocast, True, _emulator(), _preferred(), arrays[0].shape]
+        except (KeyError, AttributeError, IndexError, TypeError, RuntimeError):  # Or a list, or symbols.
+            return None
+        for call in known:
+            if call.repeat and (results := call.repeat(arrays, out)):
+                return results
+        return None
 
     def _call_in_dynamo(
         self, torch: Any, options: Any, arrays: Values, out: Any, caller: str, autocast: bool

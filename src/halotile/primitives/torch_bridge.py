@@ -7,10 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.primitives import torch_autograd, torch_operators
-from halotile.primitives.calls import COUNTS, Call, Request
+from halotile.primitives.calls import COUNTS, Request
 from halotile.primitives.torch_autograd import ARRAYS
 from halotile.runtime import shelter
 from halotile.runtime.frameworks import torch_private
@@ -61,7 +62,9 @@ def route(request: Request, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
     if _needs_operator(given):
         return torch_operators.call(request, arrays)
     if wants_gradient:
-        return request.run(arrays, None, functools.partial(_record, torch_autograd.not_kept(request, arrays)))
+        return request.run(
+            arrays, None, functools.partial(_apply, request, torch_autograd.not_kept(request, arrays))
+        )
     return request.run(arrays)
 
 
@@ -125,24 +128,17 @@ class HalotileFunction(torch.autograd.Function):  # type: ignore[misc]
     """For plain tensors. It has the old form of a Function, which costs a third as much."""
 
     @staticmethod
-    def forward(ctx: Any, work: tuple[Call, list[Any], list[int], Sequence[int]], *tensors: Any) -> Any:
-        call, given, addresses, dropped = work
-        torch_autograd.save(ctx, call.request, tensors, dropped)
-        return tuple(call.run(given, addresses))
+    def forward(ctx: Any, request: Request, dropped: Sequence[int], results: Any, *tensors: Any) -> Any:
+        torch_autograd.save(ctx, request, tensors, dropped)
+        return results  # Their work is already queued.
 
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
-        return None, *torch_autograd.gradients(ctx, cotangents, ctx.needs_input_grad[1:])
+        return None, None, None, *torch_autograd.gradients(ctx, cotangents, ctx.needs_input_grad[3:])
 
 
 # Function.apply only adds what torch.func needs, and no call under that comes this way.
 _apply: Any = getattr(super(torch.autograd.Function, HalotileFunction), "apply", HalotileFunction.apply)
-
-
-def _record(
-    dropped: Sequence[int], call: Call, tensors: Sequence[Any], given: list[Any], addresses: list[int]
-) -> Any:
-    return _apply((call, given, addresses, dropped), *tensors)
 
 
 class _Transformed(torch.autograd.Function):  # type: ignore[misc]
@@ -160,7 +156,9 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
         torch_autograd.save(ctx, request, tensors, ())
         ctx.save_for_forward(*tensors)
 
-    backward = staticmethod(HalotileFunction.backward)
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Any) -> Any:
+        return None, *torch_autograd.gradients(ctx, cotangents, ctx.needs_input_grad[1:])
 
     @staticmethod
     def jvp(ctx: Any, _: None, *tangents: Any) -> Any:
@@ -168,7 +166,11 @@ class _Transformed(torch.autograd.Function):  # type: ignore[misc]
             raise ArgumentValueError(
                 "an input has a forward-mode gradient, which would be lost; pass its primal"
             )
-        return tuple(torch_autograd.tangents(ctx.request, ctx.saved_tensors, tangents))
+        # torch turns forward mode off in here, so an outer jvp would lose its terms. This turns it back on.
+        has_gradients = torch.is_grad_enabled()
+        with torch.inference_mode(False), torch.set_grad_enabled(has_gradients):
+            primals = [t if t is None else forward_ad.unpack_dual(t).primal for t in ctx.saved_tensors]
+            return tuple(torch_autograd.tangents(ctx.request, primals, tangents))
 
     @staticmethod
     def vmap(info: Any, axes: Sequence[int | None], request: Request, *tensors: Any) -> Any:

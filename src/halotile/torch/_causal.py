@@ -15,6 +15,7 @@ from halotile.runtime.frameworks.torch import check_storage, has_memory
 from halotile.torch._released import NoGradient
 
 _INDEX_TYPES = (torch.int32, torch.int64)
+_PLAIN = Options(padding="causal")
 
 
 def _fits(actual: tuple[Any, ...], shape: tuple[Any, ...]) -> bool:
@@ -36,12 +37,16 @@ def check(name: str, given: Any, x: Any, shape: tuple[Any, ...], is_index: bool 
         raise ArgumentValueError(
             f"{name} has shape {tuple(given.shape)}; it must be ({', '.join(map(str, shape))})"
         )
-    if not torch.compiler.is_compiling() and not torch.jit.is_tracing() and has_memory(given):
-        check_storage(given, name)
     if given.device != x.device:
         raise ArgumentValueError(
             f"{name} is on {given.device} but x is on {x.device}; move them to one device"
         )
+
+
+def _check_is_not_freed(name: str, given: Tensor) -> None:
+    """For a tensor that torch's own operators get first. They would crash."""
+    if not torch.compiler.is_compiling() and not torch.jit.is_tracing() and has_memory(given):
+        check_storage(given, name)
 
 
 def checked_reach(
@@ -58,6 +63,8 @@ def checked_reach(
 
 
 def causal_options(activation: str | None, dilation: int, layout: str = "BDL") -> Options:
+    if activation is None and type(dilation) is int and dilation == 1 and layout == "BDL":
+        return _PLAIN
     if not (activation is None or (isinstance(activation, str) and activation in ACTIVATIONS)):
         raise ArgumentValueError(
             f"activation={activation!r} must be None, {', '.join(map(repr, ACTIVATIONS))}"
@@ -73,6 +80,7 @@ def checked_ids(seq_idx: Tensor | None, x: Tensor) -> Tensor | None:
     check("seq_idx", seq_idx, x, (x.shape[0], x.shape[2]), is_index=True)
     if seq_idx.dtype is torch.int32:
         return seq_idx
+    _check_is_not_freed("seq_idx", seq_idx)
     # Kernels read 32 bits. An id's rank within its row fits those, and is equal where the id is.
     seq_idx = seq_idx.contiguous()
     ranks = torch.searchsorted(seq_idx.sort().values, seq_idx, out_int32=True)
@@ -104,16 +112,18 @@ def causal_conv1d_fn(
         dilation: The distance between taps.
     """
     options = causal_options(activation, dilation)
-    is_plain = (
-        seq_idx is None and initial_states is None and final_states_out is None and not return_final_states
-    )
-    # The primitive's own checks cover the plain call, and a repeated one skips them.
-    if is_plain and isinstance(x, Tensor) and isinstance(weight, Tensor) and (x.ndim, weight.ndim) == (3, 2):
-        return CONVOLVE.call(options, (x, weight, bias, None, None, None), None, "causal_conv1d_fn")[0]
+    has_states = initial_states is not None or final_states_out is not None or return_final_states
+    has_plain_ids = seq_idx is None or (isinstance(seq_idx, Tensor) and seq_idx.dtype is torch.int32)
+    are_tensors = isinstance(x, Tensor) and isinstance(weight, Tensor)
+    # The primitive's own checks cover these calls, and a repeated one skips them.
+    if not has_states and has_plain_ids and are_tensors and x.ndim == 3 and weight.ndim == 2:
+        return CONVOLVE.call(options, (x, weight, bias, seq_idx, None, None), None, "causal_conv1d_fn")[0]
     reach = checked_reach(x, weight, bias, activation, dilation)
     for name, states in (("initial_states", initial_states), ("final_states_out", final_states_out)):
         if states is not None:
             check(name, states, x, (*x.shape[:2], reach))
+    if final_states_out is initial_states and initial_states is not None and torch.is_grad_enabled():
+        initial_states = initial_states.clone()  # The backward pass needs them as they are now.
     inputs = x, weight, bias, checked_ids(seq_idx, x), initial_states, None
     (y,) = CONVOLVE.call(options, inputs, None, "causal_conv1d_fn")
     if not return_final_states:
@@ -124,6 +134,7 @@ def causal_conv1d_fn(
     last = x[..., x.shape[2] - reach :]
     if final_states_out is None:
         return y, last.mT.to(dtype, copy=True, memory_format=torch.contiguous_format).mT
+    _check_is_not_freed("final_states_out", final_states_out)
     return y, final_states_out.copy_(last)
 
 
@@ -145,10 +156,8 @@ def causal_conv1d_update(
     """
     if not isinstance(x, Tensor):
         raise ArgumentTypeError(f"x is a {type(x).__name__}; pass a tensor")
-    options, inputs = (
-        causal_options(activation, dilation),
-        (x, weight, bias, cache_seqlens, conv_state_indices, conv_state),
-    )
+    options = causal_options(activation, dilation)
+    inputs = x, weight, bias, cache_seqlens, conv_state_indices, conv_state
     wanting = torch.is_grad_enabled() and [
         t for t in (x, weight, bias, conv_state) if getattr(t, "requires_grad", False)
     ]
@@ -206,6 +215,7 @@ def packed_causal_conv1d(
     reach, length = checked_reach(own, weight, bias, activation, dilation), own.shape[2]
     check("cu_seqlens", cu_seqlens, x, ("S + 1",), is_index=True)
     assert cu_seqlens is not None
+    _check_is_not_freed("cu_seqlens", cu_seqlens)
     starts, count = cu_seqlens.contiguous(), cu_seqlens.shape[0] - 1
     if count < 0 or (
         _can_look_at(starts) and (starts[0] < 0 or starts[-1] > length or (starts[1:] < starts[:-1]).any())

@@ -1,6 +1,9 @@
 """A depthwise layer, and the hook that makes an ordinary layer one."""
 
 import sys
+import weakref
+from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -8,9 +11,16 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from halotile.errors import ArgumentValueError
+from halotile.ops.depthwise import single
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.primitives import CONVOLVE
 from halotile.torch._standing_in import attempt, by_torch, is_for_halotile
+
+_CALLER = "DepthwiseConv1d"
+_SETTINGS = (
+    "in_channels", "groups", "stride", "padding", "dilation", "padding_mode",
+    "_reversed_padding_repeated_twice",
+)  # fmt: skip
 
 
 class TakenConvolution:
@@ -19,16 +29,49 @@ class TakenConvolution:
     The layer keeps its own class, since quantisation, fusion and adapters all go by that.
     """
 
+    _settings: Any = None  # The layer's at the last call that halotile took, and their options. Not pickled.
+    _options: Any = None
+
     def __init__(self, layer: nn.Conv1d, is_contiguous: bool) -> None:
-        self.layer, self.is_contiguous, self.calls = layer, is_contiguous, 0
+        first_settings = {name: getattr(layer, name) for name in _SETTINGS}
+        self.__setstate__({"layer": layer, "is_contiguous": is_contiguous, "first_settings": first_settings})
+
+    def __getstate__(self) -> dict[str, Any]:
+        first_settings = vars(self._stand_in)
+        return {"layer": self._layer(), "is_contiguous": self.is_contiguous, "first_settings": first_settings}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A strong reference would make a cycle, which holds the weights until the next collection.
+        self._stand_in = SimpleNamespace(
+            **state["first_settings"]
+        )  # For a shallow copy that outlives the layer.
+        self._layer: Callable[[], Any] = type(None) if state["layer"] is None else weakref.ref(state["layer"])
+        self.is_contiguous, self.calls = state["is_contiguous"], 0
 
     def __call__(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if not torch.compiler.is_compiling():
-            self.calls += 1
-        y = _on_halotile(self.layer, input, weight, bias)
+        layer = self._layer()
+        if layer is None:
+            layer = self._stand_in
+        if torch.compiler.is_compiling():
+            y = _on_halotile(layer, input, weight, bias)
+        else:
+            y = self._eagerly(layer, input, weight, bias)
         if y is None:
-            return by_torch(nn.Conv1d._conv_forward, self.layer, input, weight, bias)
+            return by_torch(nn.Conv1d._conv_forward, layer, input, weight, bias)
         return y.contiguous() if self.is_contiguous else y
+
+    def _eagerly(self, layer: nn.Conv1d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
+        """A repeat has passed the other tests before."""
+        self.calls += 1
+        settings = layer.stride, layer.padding, layer.dilation, layer.padding_mode, layer.groups
+        if settings == self._settings:
+            results = CONVOLVE.repeat(self._options, (x, weight, bias, None, None, None), None, _CALLER, True)
+            if results and x.shape[-2] == layer.groups:  # Or else it was like another layer's call.
+                return results[0]
+        y = _on_halotile(layer, x, weight, bias)
+        if y is not None:
+            self._options, self._settings = _options_of(layer), settings
+        return y
 
 
 def hook_of(layer: Any) -> TakenConvolution | None:
@@ -40,16 +83,21 @@ def _on_halotile(layer: nn.Conv1d, x: Tensor, weight: Tensor, bias: Tensor | Non
     if not is_for_halotile(x, weight):
         return None
     if x.ndim < 2 or x.shape[-2] != layer.groups:
-        if layer.groups != layer.in_channels:  # It has been pruned, or changed in some other way.
+        if layer.groups != layer.in_channels or weight.shape[1] != 1:  # It has been pruned or changed.
             return None
         raise ArgumentValueError(f"input has shape {tuple(x.shape)}; it must be (B, {layer.in_channels}, L)")
+    return attempt(CONVOLVE, _options_of(layer), (x, weight, bias, None, None, None), _CALLER)
+
+
+def _options_of(layer: nn.Conv1d) -> Options:
     padding, mode = layer.padding, layer.padding_mode
     if mode != "zeros" and padding != "causal":
         padding = layer._reversed_padding_repeated_twice
     if type(padding) is not str:
         padding = (padding, padding) if type(padding) is int else (int(padding[0]), int(padding[-1]))
-    options = Options(int(layer.stride[0]), padding, int(layer.dilation[0]), None, "BDL", mode)
-    return attempt(CONVOLVE, options, (x, weight, bias, None, None, None), "DepthwiseConv1d")
+    return Options(
+        single("stride", layer.stride), padding, single("dilation", layer.dilation), None, "BDL", mode
+    )
 
 
 class _CountsConvertedLayers(type):

@@ -21,12 +21,12 @@ def fold(
     primitive: Primitive[Options], xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool],
     count: int, caller: str,
 ) -> Values | None:  # fmt: skip
-    """None where the examples differ in their sequences and can't be rows."""
+    """None where there are no examples, or they differ in their sequences and can't be rows."""
     arrays, results = dict(zip(primitive.inputs, inputs, strict=True)), _RESULTS[primitive.name]
     varying = {name for name, is_mapped in zip(arrays, mapped, strict=True) if is_mapped}
     rank = inputs[0].ndim - mapped[0]
     as_rows = arrays["starts"] is None and not {*varying, *results} & set(_FILTERS)
-    if not as_rows and varying & {"ids", "starts"}:
+    if not count or (not as_rows and varying & {"ids", "starts"}):
         return None
 
     def axis_of(name: str) -> int | None:
@@ -48,7 +48,7 @@ def fold(
         if array is None or is_new_batch:
             return array
         axis = axis_of(name) or 0
-        return xp.moveaxis(_split(array, axis, count, array.shape[axis] // max(count, 1)), axis, 0)
+        return xp.moveaxis(_split(array, axis, count, array.shape[axis] // count), axis, 0)
 
     found = primitive.call(options, [folded(*pair) for pair in arrays.items()], None, caller)
     return [unfolded(*pair) for pair in zip(results, found, strict=True)]

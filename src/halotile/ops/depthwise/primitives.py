@@ -6,6 +6,7 @@ A fourth, backward, gives all of a convolution's gradients at once, and is only 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from halotile.errors import ArgumentValueError
 from halotile.ops.common.activations import ACTIVATIONS
 from halotile.ops.depthwise import batching, planning
 from halotile.ops.depthwise.options import Options, check_float, convolved, transposed
@@ -50,7 +51,12 @@ class Convolve(_Depthwise):
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         given = Operands(*inputs)
         check_float("initial_states", given.states)
-        return [convolved(options, given.x, given.weight, given.bias)]
+        result = convolved(options, given.x, given.weight, given.bias)
+        if given.ids and given.ids.shape != (
+            tokens := (result.shape[0], result.shape[options.position_axis])
+        ):
+            raise ArgumentValueError(f"seq_idx has shape {given.ids.shape}; it must be {tokens}")
+        return [result]
 
     def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
         return [Operands(*inputs).x.memory_order]

@@ -94,10 +94,13 @@ class Elementwise(Primitive[Options]):
             options.formula(specs), [cotangent is not None for cotangent in cotangents], wanted, is_broadcast
         )
         found = iter(_apply(derived, [*given, *inputs]))
-        return [
-            xp.cast(summed_to(next(found), spec.shape), spec.dtype) if flag else None
-            for spec, flag in zip(specs, exists, strict=True)
-        ]
+        gradients = []
+        for array, spec, is_wanted, has_slope in zip(inputs, specs, wanted, exists, strict=True):
+            if has_slope:
+                gradients.append(xp.cast(summed_to(next(found), spec.shape), spec.dtype))
+            else:
+                gradients.append(xp.zeros_like(array) if is_wanted else None)
+        return gradients
 
     def batch(
         self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str

@@ -2,19 +2,25 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.runtime import cuda, dlpack, dtypes
 from halotile.runtime.dtypes import DType
-from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, view_of
+from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, Spec, view_of
 
 _PRODUCTS_AT_ONCE = 1 << 32
 
-Matcher = Callable[[Sequence[Any]], list[int] | None]
 Allocator = Callable[[Any], tuple[Any, int]]
+
+
+class Matcher(NamedTuple):
+    """Lines of Python that test the arrays a0, a1 and so on. They return None, or set addresses p0, p1."""
+
+    lines: list[str]
+    names: dict[str, Any]  # Those that the lines leave open.
 
 
 class Framework:
@@ -49,6 +55,10 @@ class Framework:
 
         return allocate
 
+    def scratch_allocator(self, size: int, device: int, like: Any) -> Allocator:
+        """For that many bytes, of any type."""
+        return self.allocator(Spec((size,), dtypes.UINT8).dense(device), like)
+
     def promotion(self) -> str:
         """The name of its rules for mixing types, under its settings of the moment."""
         return "numpy"
@@ -59,7 +69,7 @@ class Framework:
     def matcher(self, arrays: Sequence[Any], views: Sequence[ArrayView]) -> Matcher | None:
         """A quick test of whether later arrays of the same types would get these views and verdicts.
 
-        It gives their addresses if so. None where there is no such test.
+        None where there is no such test.
         """
         return None
 
@@ -131,18 +141,16 @@ def strided_view(array: Any, pointer: int, dtype: DType, device: int) -> ArrayVi
 
 def strided_matcher(arrays: Sequence[Any], look: Callable[[Any], tuple[int, object]]) -> Matcher:
     """For NumPy and CuPy. ``look`` gives an array's address, and anything else that must stay the same."""
-    expected = [(a.shape, a.strides, a.dtype, look(a)[0] % VECTOR_BYTES, look(a)[1]) for a in arrays]
-
-    def match(given: Sequence[Any]) -> list[int] | None:
-        addresses = []
-        for array, traits in zip(given, expected):  # noqa: B905 (the keyword is slow)
-            address, rest = look(array)
-            if (array.shape, array.strides, array.dtype, address % VECTOR_BYTES, rest) != traits:
-                return None
-            addresses.append(address)
-        return addresses
-
-    return match
+    lines, names = [], dict[str, Any](look=look)
+    for n, array in enumerate(arrays):
+        address, rest = look(array)
+        names[f"traits{n}"] = array.shape, array.strides, array.dtype, address % VECTOR_BYTES, rest
+        lines += [
+            f"p{n}, rest = look(a{n})",
+            f"seen = a{n}.shape, a{n}.strides, a{n}.dtype, p{n} % {VECTOR_BYTES}, rest",
+            f"if seen != traits{n}: return None",
+        ]
+    return Matcher(lines, names)
 
 
 def allocate_in_order(library: Any, form: Form, dtype: np.dtype[Any]) -> Any:

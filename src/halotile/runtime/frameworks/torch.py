@@ -1,7 +1,7 @@
 """torch's tensors."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from halotile.runtime import dtypes, pages, shelter
 from halotile.runtime.dtypes import DType
 from halotile.runtime.frameworks import torch_private
 from halotile.runtime.frameworks.base import Allocator, Framework, Matcher, row_blocks, unsupported
-from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, view_of
+from halotile.runtime.view import CPU, VECTOR_BYTES, ArrayView, Form, Spec, dense_strides, view_of
 
 PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 TORCH_DTYPES = {dtype: getattr(torch, name) for name, dtype in dtypes.BY_NAME.items()}
@@ -22,6 +22,7 @@ class Torch(Framework):
     name = bridge = "torch"
     asynchronous = graphs_keep_memory = True
     stream = staticmethod(torch_private.current_stream)  # type: ignore[assignment]
+    mark_written = staticmethod(torch.autograd.graph.increment_version)
     is_watching = staticmethod(torch_private.has_state_beyond_guards)
 
     def view(self, array: Any, name: str) -> ArrayView:
@@ -70,46 +71,46 @@ class Torch(Framework):
             a is not v.owner for a, v in zip(arrays, views, strict=True)
         ):
             return None
-        check = torch_private.TensorGuards(*arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None).check
-        has_gradients, had_gradients = torch.is_grad_enabled, torch.is_grad_enabled()
-        expected = [
-            (tensor.data_ptr() % VECTOR_BYTES, tensor.untyped_storage().nbytes()) for tensor in arrays
+        each = [f"a{n}" for n in range(len(arrays))]
+        lines = [
+            # The guards would abort the process on a nested tensor.
+            f"if {' or '.join(f'{name}.is_nested' for name in each)}: return None",
+            f"if not check({', '.join(each)}) or has_gradients() is not had_gradients: return None",
         ]
-
-        def match(tensors: Sequence[Any]) -> list[int] | None:
-            for tensor in tensors:
-                if getattr(tensor, "is_nested", True):  # The guards would abort the process on one.
-                    return None
-            if not check(*tensors) or has_gradients() != had_gradients:
-                return None
-            addresses = []
-            for tensor, (phase, held) in zip(tensors, expected):  # noqa: B905 (the keyword is slow)
-                address = tensor.data_ptr()
-                if address % VECTOR_BYTES != phase:
-                    return None
-                if tensor.untyped_storage().nbytes() != held and _is_freed(tensor):
-                    return None
-                addresses.append(address)
-            return addresses
-
-        return match
+        names = dict[str, Any](check=_guard(*arrays), is_freed=_is_freed)
+        names |= {"has_gradients": torch.is_grad_enabled, "had_gradients": torch.is_grad_enabled()}
+        for n, tensor in enumerate(arrays):
+            names[f"phase{n}"] = tensor.data_ptr() % VECTOR_BYTES
+            names[f"held{n}"] = tensor.untyped_storage().nbytes()
+            lines += [
+                f"if a{n}.untyped_storage().nbytes() != held{n} and is_freed(a{n}): return None",
+                f"if (p{n} := a{n}.data_ptr()) % {VECTOR_BYTES} != phase{n}: return None",
+            ]
+        return Matcher(lines, names)
 
     def allocator(self, form: Form, like: Any) -> Allocator:
         shape, strides, dtype = form.shape, form.strides, TORCH_DTYPES[form.dtype]
         is_alike = (shape, strides, dtype) == (like.shape, like.stride(), like.dtype)
+        is_row_major = shape and dtype is like.dtype and strides == dense_strides(shape)
         is_large_on_cpu = form.device == CPU and form.size * form.dtype.size >= pages.LARGE
         empty_like = torch.empty_like
 
         def allocate(like: Any) -> tuple[Any, int]:
-            array = empty_like(like) if is_alike else like.new_empty_strided(shape, strides, dtype=dtype)
+            if is_alike:  # The fewer the arguments, the sooner torch has read them.
+                array = empty_like(like)
+            elif is_row_major:
+                array = like.new_empty(*shape)
+            else:
+                array = like.new_empty_strided(shape, strides, dtype=dtype)
             if is_large_on_cpu:
                 pages.ask_for_huge_pages(array.data_ptr(), array.nbytes)
             return array, array.data_ptr()
 
         return allocate
 
-    def mark_written(self, array: Any) -> None:
-        torch.autograd.graph.increment_version(array)  # It passes over tensors of inference mode.
+    def scratch_allocator(self, size: int, device: int, like: Any) -> Allocator:
+        dtype = _OUR_DTYPES[like.dtype]
+        return self.allocator(Spec((-(-size // dtype.size),), dtype).dense(device), like)
 
     def add_product(self, total: Any, a: Any, b: Any) -> Any:
         total = a.new_zeros(len(a), len(b)) if total is None else total
@@ -119,6 +120,15 @@ class Torch(Framework):
 
 
 _PROMOTIONS = {TORCH_DTYPES[dtype]: f"torch.{dtype}" for dtype in dtypes.FLOATS}
+
+
+def _guard(*tensors: Any) -> Callable[..., bool]:
+    if len(set(map(id, tensors))) == len(tensors):
+        guards = torch_private.TensorGuards(*tensors, dynamic_dims_sizes=None, dynamic_dims_strides=None)
+        return guards.check  # type: ignore[no-any-return]
+    # One guard fails wherever a tensor comes twice.
+    first, rest = _guard(tensors[0]), _guard(*tensors[1:])
+    return lambda one, *others: first(one) and rest(*others)
 
 
 def _is_making_a_graph() -> bool:

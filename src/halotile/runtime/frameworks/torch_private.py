@@ -16,7 +16,7 @@ def _find(path: str) -> Any:
 
 
 def _variable(module: str, name: str) -> Callable[[], Any] | None:
-    return None if _find(f"{module}.{name}") is None else functools.partial(getattr, _find(module), name)
+    return None if _find(f"{module}.{name}") is None else functools.partial(vars(_find(module)).get, name)
 
 
 def _stream_by_public_call(device: int) -> int:
