@@ -11,6 +11,7 @@ import torch
 from support.gradients import causal, random, running
 
 import halotile as ht
+from halotile import te
 from halotile.primitives import calls
 from halotile.primitives.primitive import BY_NAME
 from halotile.runtime import sources
@@ -77,6 +78,16 @@ def test_a_repeat_may_take_one_tensor_twice(viewed):
         x = random(9) + step
         torch.testing.assert_close(ht.signal.correlate(x, x, "valid"), x.square().sum()[None])
     assert viewed == {"correlate": 1}
+
+
+def test_a_repeat_with_no_results_runs_once():
+    given = te.placeholder((8,), name="given")
+    twice = te.compute((8,), lambda i: 2 * given[i], name="twice")
+    function = te.build(te.create_schedule(twice.op), [given, twice], "llvm")
+    x, y = np.ones(8, np.float32), np.full(8, np.nan, np.float32)
+    for _ in range(3):
+        assert str(ht.explain(function, x, y)).count("te function") == 1
+    assert (y == 2).all()
 
 
 def test_a_missing_private_name_is_found_to_be_missing(monkeypatch):

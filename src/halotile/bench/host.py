@@ -14,7 +14,7 @@ from halotile.errors import UnavailableError
 
 _LAYER = Layer(1, 64, 64, 4, "BDL", "float32", "causal")
 _FURTHER_LAUNCH = 4.0  # Microseconds that a call may take for each launch after its first.
-_TOLERANCE = 1e-4
+_TOLERANCE = 2.0**-10
 
 
 class Tiny(NamedTuple):
@@ -52,15 +52,15 @@ def _update() -> Tiny:
     return Tiny(lambda: causal_conv1d_update(token, state, weight, bias), expected[..., _LAYER.taps])
 
 
-def _converted_layer() -> Tiny:
+def _converted_layer(dtype: str) -> Tiny:
     import copy
 
     import torch
 
     from halotile.torch import convert
 
-    x, channels = _random(*_LAYER.shape), _LAYER.channels
-    plain = torch.nn.Conv1d(channels, channels, _LAYER.taps, padding=3, groups=channels, device="cuda")
+    x, channels = _random(*_LAYER.shape).to(getattr(torch, dtype)), _LAYER.channels
+    plain = torch.nn.Conv1d(channels, channels, _LAYER.taps, padding=3, groups=channels).to(x)
     ours, expected = convert(copy.deepcopy(plain)), copy.deepcopy(plain).double()(x.double()).detach()
     return Tiny(lambda: ours(x), expected, ("nn.Conv1d", lambda: plain(x)))
 
@@ -98,8 +98,11 @@ def rows() -> Iterator[Row]:
         yield Row(f"host-{name}", description, "gpu", Target(2), functools.partial(measure, make))
     with_ids = functools.partial(measure, functools.partial(_causal, True))
     yield Row("host-ids", "causal_conv1d_fn with seq_idx", "gpu", Target(3), with_ids)
-    layer = functools.partial(measure, _converted_layer)
-    yield Row("host-layer", "a converted layer, with gradients on", "gpu", Target(1, "peer"), layer)
+    for dtype in ("float16", "float32"):  # torch gives the first to cuDNN, which takes the host longer.
+        layer = functools.partial(measure, functools.partial(_converted_layer, dtype))
+        yield Row(
+            f"host-layer-{dtype}", "a converted layer, with gradients on", "gpu", Target(1, "peer"), layer
+        )
 
 
 def measure(make: Callable[[], Tiny]) -> Result:

@@ -55,7 +55,7 @@ class Bound:
         ]
         given = len(names) - len(self.new_results)
         self.written = [n for n in range(given) if names[n] in changed]
-        self._clashes = [
+        self.clashes = [
             self._clash(a, b, primitive.in_place)
             for a, b in itertools.product(self.written, range(given))
             if a != b
@@ -69,7 +69,7 @@ class Bound:
 
     def check_overlaps(self, addresses: Sequence[int]) -> None:
         """The one check that depends on addresses, and so is made on every call."""
-        for written, other, least, most, are_alike in self._clashes:
+        for written, other, least, most, are_alike in self.clashes:
             distance = addresses[written] - addresses[other]
             if least < distance < most and not (are_alike and distance == 0):
                 target, name = self._names[written], self._names[other]

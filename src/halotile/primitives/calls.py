@@ -60,7 +60,7 @@ class Request:
     def run_recorded(self, arrays: Sequence[Any]) -> Sequence[Any]:
         """For a call that its framework has already recorded."""
         for call in self.primitive.cache.get(self.key(arrays, is_direct=False), ()):
-            if call.repeat and (results := call.repeat(arrays, None)):
+            if call.repeat and (results := call.repeat(arrays, None)) is not None:
                 return results
         return self._run(arrays, None, None, is_direct=False)
 
@@ -145,6 +145,7 @@ class Call:
             present=tuple(map(bool, bound.forms)),
             test=tuple(matcher.lines),
             written=tuple(bound.written),
+            clashes=tuple((clash.written, clash.other) for clash in bound.clashes),
             allocations=len(self._allocators),
             results=self._results,
             is_counted=bool(self._caller),
@@ -161,6 +162,8 @@ class Call:
         )  # fmt: skip
         names |= {f"type{n}": type(array) for n, array in enumerate(given)}
         names |= {f"allocate{n}": allocate for n, allocate in enumerate(self._allocators)}
+        for n, clash in enumerate(bound.clashes):
+            names |= {f"least{n}": clash.least, f"most{n}": clash.most}
         self.repeat = shortcut(outline, names | matcher.names)
 
     def _start_with_care(

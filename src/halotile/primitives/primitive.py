@@ -114,7 +114,7 @@ class Primitive(Generic[Options]):
         torch: Any = sys.modules.get("torch")
         if hasattr(torch, "compiler") and torch.compiler.is_dynamo_compiling():
             return self._call_in_dynamo(torch, options, arrays, out, caller, autocast)
-        if results := self.repeat(options, arrays, out, caller, autocast):
+        if (results := self.repeat(options, arrays, out, caller, autocast)) is not None:
             return results
         request = calls.Request(self, options, caller, autocast)
         for array in (*arrays, out):
@@ -135,7 +135,7 @@ class Primitive(Generic[Options]):
         except (KeyError, AttributeError, IndexError, TypeError, RuntimeError):  # Or a list, or symbols.
             return None
         for call in known:
-            if call.repeat and (results := call.repeat(arrays, out)):
+            if call.repeat and (results := call.repeat(arrays, out)) is not None:
                 return results
         return None
 

@@ -19,6 +19,7 @@ class Outline(NamedTuple):
     present: tuple[bool, ...]  # For each input, and then ``out``.
     test: tuple[str, ...]  # A matcher's lines.
     written: tuple[int, ...]
+    clashes: tuple[tuple[int, int], ...]  # The pairs that must not overlap.
     allocations: int
     results: tuple[int | None, ...]  # Their numbers among the arrays, where new ones follow those present.
     is_counted: bool
@@ -62,7 +63,8 @@ def _checking(outline: Outline) -> list[str]:
 def _running(outline: Outline) -> list[str]:
     given = sum(outline.present)
     arrays, addresses = (_listed(prefix, given + outline.allocations) for prefix in "ap")
-    lines = [f"check_overlaps(({_listed('p', given)}))"] if outline.written else []
+    near = " or ".join(f"least{n} < p{a} - p{b} < most{n}" for n, (a, b) in enumerate(outline.clashes))
+    lines = [f"if {near}: check_overlaps(({_listed('p', given)}))"] if near else []
     lines += [f"mark_written(a{n})" for n in outline.written]
     lines += [f"a{given + n}, p{given + n} = allocate{n}(a0)" for n in range(outline.allocations)]
     lines += ["counts[caller] += 1"] if outline.is_counted else []
@@ -72,4 +74,4 @@ def _running(outline: Outline) -> list[str]:
     else:
         lines.append(f"start_with_care([{arrays}], [{addresses}], None)")
     results = "".join("None, " if n is None else f"a{n}, " for n in outline.results)
-    return [*lines, f"return record(({results}), *inputs)" if outline.is_recorded else f"return {results}"]
+    return [*lines, f"return record(({results}), *inputs)" if outline.is_recorded else f"return ({results})"]

@@ -158,9 +158,11 @@ def causal_conv1d_update(
         raise ArgumentTypeError(f"x is a {type(x).__name__}; pass a tensor")
     options = causal_options(activation, dilation)
     inputs = x, weight, bias, cache_seqlens, conv_state_indices, conv_state
-    wanting = torch.is_grad_enabled() and [
-        t for t in (x, weight, bias, conv_state) if getattr(t, "requires_grad", False)
-    ]
+    wanting = []
+    if torch.is_grad_enabled():
+        for tensor in (x, weight, bias, conv_state):
+            if tensor is not None and getattr(tensor, "requires_grad", False):
+                wanting.append(tensor)
     if not wanting:
         return UPDATE.call(options, inputs, None, "causal_conv1d_update")[0]
     with torch.no_grad():
