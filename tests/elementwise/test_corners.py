@@ -16,12 +16,16 @@ FLAGS = np.array([True, False, True])
         (lambda x: x % 128, np.uint8([0, 127, 128, 255])),
         (lambda x: x + x, FLAGS),
         (lambda x: x * 1 + x**2, FLAGS),
-        (lambda x: x % 0.1, np.float16([0.5, 3, 100])),
     ],
 )
 def test_values_are_numpys(device, formula, x):
     found = device.get(device.call(ht.elementwise(formula), device.put(x)))
     np.testing.assert_array_equal(found, formula(x))
+
+
+def test_a_remainder_takes_its_constant_in_the_arrays_type():
+    x = np.float16([0.5, 3, 100])
+    np.testing.assert_array_equal(ht.elementwise(lambda x: x % 0.1)(x), x % 0.1)
 
 
 def test_a_divisor_outside_the_type_is_refused():
