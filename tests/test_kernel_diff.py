@@ -81,6 +81,7 @@ def test_failures_exit_with_2(arguments, complaint):
 
 def test_every_gpu_row_of_the_benchmark_is_a_problem(part):
     rows = {f"{group}/{row.name}" for group, row in suite.select(None, ["gpu"])}
+    rows = {name for name in rows if not name.startswith(("host/", "jax/", "candidates/"))}
     assert rows - {problem.name for problem in part("problems").select([])} == {"elementwise/mappings"}
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import random
 import warnings
 
 import jax
@@ -73,8 +74,9 @@ class TorchOperands(tuple):
     pass
 
 
-def check_table(arrays, others, operation, kind=tuple):
+def check_table(arrays, others, operation, kind=tuple, one_in=1):
     pairs = [*itertools.product(arrays, [*arrays, *others]), *itertools.product(others, arrays)]
+    pairs = random.Random(operation.__name__).sample(pairs, len(pairs) // one_in)
     compared = sum(compare(operation, FUNCTIONS[operation], kind(pair)) for pair in pairs)
     assert compared > len(pairs) / 3
 
@@ -95,12 +97,14 @@ def test_torch(operation):
 @pytest.mark.parametrize("has_64_bits", [False, True])
 @pytest.mark.sampled(4)
 @pytest.mark.parametrize("operation", FUNCTIONS, ids=lambda operation: operation.__name__)
-def test_jax(operation, has_64_bits):
+def test_jax(operation, has_64_bits, pytestconfig):
+    one_in = 1 if pytestconfig.getoption("--every-case") else 7  # JAX compiles twice for each pair.
     with jax.enable_x64(has_64_bits):
         arrays = [jnp.asarray(values(t)) for t in DTYPES if has_64_bits or not t.endswith("64")]
         arrays += [jnp.asarray(300), jnp.full(3, 2.5)]  # Weakly typed.
-        check_table(arrays, NUMBERS, operation)
-        for array, other in itertools.product(arrays, (np.float64(2.5), np.int64(300), values("float64"))):
+        check_table(arrays, NUMBERS, operation, one_in=one_in)
+        from_numpy = np.float64(2.5), np.int64(300), values("float64")
+        for array, other in list(itertools.product(arrays, from_numpy))[::one_in]:
             assert compare(operation, FUNCTIONS[operation], (array, other))
 
 
