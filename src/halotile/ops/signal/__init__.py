@@ -86,7 +86,8 @@ def _call(
 ) -> Any:  # fmt: skip
     if not (isinstance(mode, str) and isinstance(method, str)):
         raise ArgumentTypeError(f"mode={mode!r} and method={method!r} must be strings")
-    axis = None if axis is None else integer("axis", axis)
+    if axis is not None:
+        axis = int(axis) if isinstance(axis, bool) else integer("axis", axis)
     chosen = None if dtype is None else dtypes.named(dtype).name
     options = Options(flips, mode, method, axis, lags, normalize, chosen, promotion_of(in1))
     return CORRELATE.call(options, (in1, in2), out)[0]
