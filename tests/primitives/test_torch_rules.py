@@ -14,6 +14,8 @@ from halotile.ops.depthwise.decoding import UPDATE
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT, TRANSPOSE
 from halotile.ops.elementwise import primitive as elementwise
+from halotile.ops.random_conv import _BANK
+from halotile.ops.random_conv import problem as bank
 from halotile.ops.signal.primitive import CORRELATE
 from halotile.ops.signal.problem import Options as SignalOptions
 from halotile.primitives import torch_operators
@@ -80,6 +82,13 @@ def test_opcheck_of_decoding(place):
     x, weight, state = (random(*shape).to(place) for shape in ((2, 4), (4, 3), (2, 4, 3)))
     arguments = torch_operators.arguments(Request(UPDATE, CAUSAL), (x, weight, None, None, None, state))
     assert set(torch.library.opcheck(torch_operators.operator_of(UPDATE), arguments).values()) == {"SUCCESS"}
+
+
+@each_device
+def test_opcheck_of_a_bank(place):
+    options = bank.Options(bank.Layer(2, 3, 1, 1, 0, 1.0), range(5), None)
+    arguments = torch_operators.arguments(Request(_BANK, options), (random(1, 2, 6, 6).to(place), None))
+    assert set(torch.library.opcheck(torch_operators.operator_of(_BANK), arguments).values()) == {"SUCCESS"}
 
 
 @each_device

@@ -40,6 +40,14 @@ def summed_to(array: Any, shape: Sequence[int]) -> Any:
     return array.sum(tuple(spread)).reshape(tuple(shape)) if spread else array
 
 
+def example_specs(xp: Arrays, arrays: Sequence[Any], mapped: Sequence[bool]) -> list[Any]:
+    """Those of one of ``vmap``'s examples, which lie along the first axis of the mapped arrays."""
+    return [
+        None if array is None else xp.spec(array)._replace(shape=tuple(array.shape[is_mapped:]))
+        for array, is_mapped in zip(arrays, mapped, strict=True)
+    ]
+
+
 def with_rank(array: Any, rank: int) -> Any:
     """For an array that is mapped along its first axis: each example gets leading axes, up to that rank."""
     count, *shape = array.shape

@@ -69,10 +69,8 @@ class Request:
     ) -> Sequence[Any]:
         given = [array for array in (*arrays, out) if array is not None]
         views = self._views(arrays, out, must_be_plain=is_direct and not record)
-        present, forms = (
-            [view for view in views if view],
-            tuple(view.form if view else None for view in views),
-        )
+        present = [view for view in views if view]
+        forms = tuple(view.form if view else None for view in views)
         owners = [FRAMEWORK_OF_TYPE[type(array)] for array in given]
         framework, key, cache = owners[0], self.key(arrays, is_direct), self.primitive.cache
         can_repeat = len(set(owners)) == 1 and not (is_direct and framework.is_watching())

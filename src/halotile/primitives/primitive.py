@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Generic, TypeVar
 
 from halotile.primitives import calls
-from halotile.primitives.arrays import Arrays
+from halotile.primitives.arrays import Arrays, example_specs
 from halotile.runtime import shelter
 from halotile.runtime.device import EMULATOR
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
@@ -85,10 +85,7 @@ class Primitive(Generic[Options]):
     ) -> Values:
         """For ``vmap``. The mapped inputs and all results have a first axis of ``count`` examples."""
         if not count:
-            specs = [
-                None if a is None else xp.spec(a)._replace(shape=tuple(a.shape[is_mapped:]))
-                for a, is_mapped in zip(inputs, mapped, strict=True)
-            ]
+            specs = example_specs(xp, inputs, mapped)
             zero = xp.zeros_like(inputs[0]).sum()
             return [
                 s and xp.broadcast(xp.cast(zero, s.dtype), (0, *s.shape)) for s in self.shapes(options, specs)

@@ -41,10 +41,9 @@ class TakenConvolution:
         return {"layer": self._layer(), "is_contiguous": self.is_contiguous, "first_settings": first_settings}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        # For a shallow copy that outlives the layer.
+        self._stand_in = SimpleNamespace(**state["first_settings"])
         # A strong reference would make a cycle, which holds the weights until the next collection.
-        self._stand_in = SimpleNamespace(
-            **state["first_settings"]
-        )  # For a shallow copy that outlives the layer.
         self._layer: Callable[[], Any] = type(None) if state["layer"] is None else weakref.ref(state["layer"])
         self.is_contiguous, self.calls = state["is_contiguous"], 0
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from halotile.errors import ArgumentValueError
 from halotile.ops.common.activations import Activation
-from halotile.primitives.arrays import Arrays, summed_to, with_rank
+from halotile.primitives.arrays import Arrays, example_specs, summed_to, with_rank
 from halotile.primitives.binding import check_size
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
 from halotile.runtime import shelter
@@ -106,8 +106,7 @@ class Elementwise(Primitive[Options]):
         self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str
     ) -> Values:
         """The types are settled on one example first, since torch's depend on whether it has axes."""
-        specs = [xp.spec(array) for array in inputs]
-        examples = [spec._replace(shape=spec.shape[flag:]) for spec, flag in zip(specs, mapped, strict=True)]
+        examples = example_specs(xp, inputs, mapped)
         rank = max(len(spec.shape) for spec in examples)
         aligned = [
             with_rank(array, rank) if flag else array for array, flag in zip(inputs, mapped, strict=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from halotile.ops.signal import cpu, gpu, problem
 from halotile.ops.signal.problem import Options
-from halotile.primitives.arrays import Arrays, summed_to, total
+from halotile.primitives.arrays import Arrays, example_specs, summed_to, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
 from halotile.runtime.dtypes import FLOAT32
 from halotile.runtime.plans import HostWork, Plan, Pointer
@@ -77,9 +77,7 @@ class Correlate(Primitive[Options]):
         self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str
     ) -> Values:
         """The examples are one more axis to broadcast over."""
-        examples = [
-            xp.spec(a)._replace(shape=tuple(a.shape[flag:])) for a, flag in zip(inputs, mapped, strict=True)
-        ]
+        examples = example_specs(xp, inputs, mapped)
         axis, shapes = problem.aligned_shapes(options.axis, *examples)
         arrays = [
             a.reshape((count if flag else 1, *shape))
