@@ -57,6 +57,8 @@ class Profile:
     balance: float  # The mean SM's load over the greatest. The rest is lost to the tail.
     bytes_read: int  # Of global memory, with each sector counted once.
     bytes_written: int
+    sectors: int  # Of global memory, over all requests.
+    passes: int  # Over shared memory's banks.
     flops: int
     instructions: int  # Issued to warps.
     bound: Literal["memory", "arithmetic", "instructions"]

@@ -69,6 +69,8 @@ def profile_of(readings: Readings, call: Call, needs: Needs | None, gpu: Gpu, sc
         balance=tail.efficiency,
         bytes_read=read,
         bytes_written=written,
+        sectors=round(scale * readings.work_in("GLOBAL")),
+        passes=round(scale * readings.work_in("SHARED")),
         flops=flops,
         instructions=instructions,
         bound=bound,
