@@ -222,7 +222,49 @@ PLACEMENT_CASES = [
     "mov.v4.u32 {=b32, =b32, =b32, t}, %ntid; mov.pred =pred, %is_explicit_cluster",
 ]  # fmt: skip
 
-UNRECORDED = {**REFERENCED, "placement": PLACEMENT_CASES}
+
+def wmma(layouts, shape, types, *parts):
+    return f"wmma.mma.sync.aligned.{layouts}.{shape}.{types} " + ", ".join(vector(*part) for part in parts)
+
+
+SHAPES = (("m16n16k16", 16, 16), ("m32n8k16", 32, 8), ("m8n32k16", 8, 32))
+# Each warp has 512 bytes of the tile to itself.
+OWN_PART = STAGED + "and.b32 t, t, -32; mov.u32 x32, tile; mad.lo.u32 x32, t, 16, x32; "
+WMMA_CASES = [
+    *(wmma(o, s, "f32.bf16.bf16.f32", ("=wf32", 8), ("$wbf16x2", m // 4), ("$wbf16x2", n // 4), ("$wf32", 8)) for s, m, n in SHAPES for o in ("row.col", "col.row")),
+    *(wmma(o, s, f"s32.{t}.{t}.s32{sat}", ("=b32", 8), ("$b32", m // 8), ("$b32", n // 8), ("$b32", 8)) for s, m, n in SHAPES for o, t, sat in (("row.col", "s8", ""), ("col.row", "u8", ".satfinite"))),
+    *(wmma(o, s, "f32.f32", ("=wf32", 8), ("$wf16x2", 8), ("$wf16x2", 8), ("$wf32", 8)) for s, _, _ in SHAPES for o in ("row.col", "col.row")),
+    *(wmma("row.row", s, "f16.f16", ("=f16x2", 4), ("$wf16x2", 8), ("$wf16x2", 8), ("$wf16x2", 4)) for s, _, _ in SHAPES),
+    *(wmma(o, "m16n16k8", "f32.tf32.tf32.f32", ("=wf32", 8), ("$wf32", 4), ("$wf32", 4), ("$wf32", 8)) for o in ("row.col", "col.row")),
+    wmma("row.col", "m8n8k4", "f64.f64.f64.f64", ("=f64", 2), ("$wf64", 1), ("$wf64", 1), ("$wf64", 2)),
+    wmma("row.col", "m8n8k32", "s32.s4.s4.s32", ("=b32", 2), ("$b32", 1), ("$b32", 1), ("$b32", 2)),
+    wmma("row.col", "m8n8k128", "s32.b1.b1.s32", ("=b32", 2), ("$b32", 1), ("$b32", 1), ("$b32", 2)).replace("mma.sync", "mma.and.popc.sync"),
+    *(OWN_PART + f"wmma.store.d.sync.aligned.{o}.{s}.shared.f16 [x32], {vector('$b32', 4)}, {n if o == 'row' else m}; bar.sync 0; ld.shared.v4.b32 {vector('=b32', 4)}, [u]" for s, m, n in SHAPES for o in ("row", "col")),
+]  # fmt: skip
+
+BARRIER = STAGED + "mbarrier.init.shared.b64 [u], 3; "
+RARE_CASES = [
+    *each("{o}.{t} =b32, $b32, $b32", o=("max", "min"), t=("u16x2", "relu.s16x2")),
+    *each("cvt.{m}.tf32.f32 t, $f32; and.b32 =f32, t, 0xffffe000", m=("rn", "rz", "rn.relu")),
+    *each("cvt.rn.{a}.{b} ={a}, ${b}", a=("f16",), b=("bf16",)),
+    *each("cvt.rn.{a}.{b} ={a}, ${b}", a=("bf16",), b=("f16", "s16")),
+    *each("cvt.{m}.{t}.f32 ={t}, $f32", m=("rn.relu", "rz.satfinite"), t=("f16", "bf16")),
+    *each("cvt.rzi.{a}.bf16 ={a}, $bf16", a=("s32", "u16", "s64")),
+    "mad.hi.sat.s32 =b32, $b32, $b32, $b32; mad24.hi.sat.s32 =b32, $b32, $b32, $b32",
+    *each("{o}.ftz.{t} ={t}, ${t}, ${t}", o=("min", "max.NaN"), t=("f32", "f16x2")),
+    "fma.rn.ftz.sat.f32 =f32, $f32, $f32, $f32; div.rn.ftz.f32 =f32, $f32, $f32; sqrt.rn.ftz.f32 =f32, $f32",
+    *each("mov.b{n} x{n}, $f{n}; st.global.b{n} [source], x{n}; atom.global.add.f{n} =f{n}, [source], $f{n}; ld.global.b{n} =f{n}, [source]", n=(32, 64)),
+    "st.global.v2.b32 [source], {$f32, $f32}; atom.global.add.v2.f32 {=f32, =f32}, [source], {$f32, $f32}; ld.global.v2.b32 {=f32, =f32}, [source]",
+    *each("st.global.v2.b32 [source], {{${t}, ${t}}}; red.global.{o}.noftz.v2.{t} [source], {{${t}, ${t}}}; ld.global.v2.b32 {{={t}, ={t}}}, [source]", o=("add", "min", "max"), t=("f16x2", "bf16x2")),
+    *each(STAGED + "st.shared.b16 [u], $b16; mov.b16 x16, $b16; atom.shared.cas.b16 x16, [u], x16, 1; atom.shared.cas.b16 =b16, [u], x16, $b16; ld.shared.b16 =b16, [u]"),
+    BARRIER + "mbarrier.arrive.noComplete.shared.b64 x64, [u], 1; mbarrier.pending_count.b64 =b32, x64; mbarrier.test_wait.shared.b64 =pred, [u], x64",
+    BARRIER + "mbarrier.arrive.shared.b64 x64, [u], 3; mbarrier.test_wait.shared.b64 =pred, [u], x64; mbarrier.test_wait.parity.shared.b64 =pred, [u], 1",
+    *each(STAGED + "st.shared.v4.b32 [u], {{$b32, $b32, $b32, $b32}}; bar.sync 0; ldmatrix.sync.aligned.m8n8.x2{m}.shared.b16 {{=b32, =b32}}, [u]", m=("", ".trans")),
+    *each("isspacep.{s} =pred, source", s=("global", "shared", "local", "const")),
+    *each("mov.u32 =b32, %{r}", r=("nwarpid", "nsmid", "total_smem_size", "aggr_smem_size", "dynamic_smem_size", "reserved_smem_offset_cap")),
+]  # fmt: skip
+
+UNRECORDED = {**REFERENCED, "placement": PLACEMENT_CASES, "wmma": WMMA_CASES, "rare": RARE_CASES}
 
 
 def width(kind):
