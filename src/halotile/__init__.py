@@ -22,6 +22,12 @@ if TYPE_CHECKING:
     from halotile import check, plan, signal, te
     from halotile.check.emulation import emulate
     from halotile.ops.depthwise import depthwise_conv1d, depthwise_conv_transpose1d
+    from halotile.ops.depthwise.spatial import (
+        depthwise_conv2d,
+        depthwise_conv3d,
+        depthwise_conv_transpose2d,
+        depthwise_conv_transpose3d,
+    )
     from halotile.ops.elementwise import add, divide, elementwise, multiply, subtract
     from halotile.ops.random_conv import RandomConv2d
     from halotile.primitives.explaining import explain
@@ -42,7 +48,11 @@ __all__ = [
     "add",
     "check",
     "depthwise_conv1d",
+    "depthwise_conv2d",
+    "depthwise_conv3d",
     "depthwise_conv_transpose1d",
+    "depthwise_conv_transpose2d",
+    "depthwise_conv_transpose3d",
     "divide",
     "elementwise",
     "emulate",
@@ -58,6 +68,8 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(("depthwise_conv1d", "depthwise_conv_transpose1d"), "ops.depthwise"),
+    **dict.fromkeys(("depthwise_conv2d", "depthwise_conv_transpose2d"), "ops.depthwise.spatial"),
+    **dict.fromkeys(("depthwise_conv3d", "depthwise_conv_transpose3d"), "ops.depthwise.spatial"),
     **dict.fromkeys(("add", "divide", "elementwise", "multiply", "subtract"), "ops.elementwise"),
     **dict.fromkeys(("get_num_threads", "set_num_threads"), "runtime.threads"),
     "RandomConv2d": "ops.random_conv",

@@ -5,11 +5,12 @@ from typing import Any, Literal
 
 from halotile.errors import ArgumentTypeError
 from halotile.ops.common.window import Padding
-from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.options import LAYOUTS, Options, check_layout
 from halotile.ops.depthwise.primitives import CONVOLVE, TRANSPOSE
 from halotile.runtime.integers import integer
 
 _NAME_OR_NONE = (str, type(None))
+_LAYOUTS = LAYOUTS[1]
 
 
 def depthwise_conv1d(
@@ -47,7 +48,9 @@ def depthwise_conv1d(
     if type(stride) is not int or type(dilation) is not int:
         stride, dilation = single("stride", stride), single("dilation", dilation)
     if not (type(layout) is str and type(padding_mode) is str and type(activation) in _NAME_OR_NONE):
-        _check_names(layout=layout, padding_mode=padding_mode, activation=activation)
+        check_names(layout=layout, padding_mode=padding_mode, activation=activation)
+    if layout not in _LAYOUTS:
+        check_layout(layout, 1)
     sides = padding if type(padding) is int or type(padding) is str else sides_of(padding)
     options = Options(stride, sides, dilation, activation, layout, padding_mode)
     return CONVOLVE.call(options, (x, weight, bias, None, None, None), out, "depthwise_conv1d", True)[0]
@@ -82,7 +85,8 @@ def depthwise_conv_transpose1d(
         ``out``, or a new array like ``x``, of length
         ``(L - 1) * stride + (K - 1) * dilation + 1 - left - right + output_padding``.
     """
-    _check_names(layout=layout)
+    check_names(layout=layout)
+    check_layout(layout, 1)
     options = Options(
         stride=single("stride", stride),
         padding=sides_of(padding),
@@ -107,7 +111,7 @@ def sides_of(padding: Any) -> Padding:
     return single("padding", padding, "an integer, (left, right), 'same', 'valid' or 'causal'")
 
 
-def _check_names(**options: object) -> None:
+def check_names(**options: object) -> None:
     for name, value in options.items():
         if not (isinstance(value, str) or (value is None and name == "activation")):
             raise ArgumentTypeError(f"{name}={value!r} must be a string")

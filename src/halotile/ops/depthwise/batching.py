@@ -36,7 +36,7 @@ def fold(
         channel_axes = {"x": options.channel_axis % rank, "y": options.channel_axis % rank, "states": 1}
         return 0 if name in _FILTERS else channel_axes.get(name)
 
-    is_new_batch = as_rows and rank == 2
+    is_new_batch = as_rows and rank == options.rank + 1
 
     def folded(name: str, array: Any) -> Any:
         if array is None or (axis := axis_of(name)) is None:

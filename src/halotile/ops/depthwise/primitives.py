@@ -1,4 +1,4 @@
-"""Convolve, transpose and filter gradient. The derivative of each is made of the three.
+"""Convolve, transpose and filter gradient, at any rank. The derivative of each is made of the three.
 
 A fourth, backward, gives all of a convolution's gradients at once, and is only a quicker way to those.
 """
@@ -13,6 +13,7 @@ from halotile.ops.depthwise.options import Options, check_float, convolved, tran
 from halotile.ops.elementwise.primitive import times_slope
 from halotile.primitives.arrays import Arrays, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
+from halotile.runtime import shelter
 from halotile.runtime.plans import Plan
 from halotile.runtime.view import Spec
 
@@ -52,9 +53,7 @@ class Convolve(_Depthwise):
         given = Operands(*inputs)
         check_float("initial_states", given.states)
         result = convolved(options, given.x, given.weight, given.bias)
-        if given.ids and given.ids.shape != (
-            tokens := (result.shape[0], result.shape[options.position_axis])
-        ):
+        if given.ids and given.ids.shape != (tokens := (result.shape[0], *options.lengths(result.shape))):
             raise ArgumentValueError(f"seq_idx has shape {given.ids.shape}; it must be {tokens}")
         return [result]
 
@@ -62,7 +61,7 @@ class Convolve(_Depthwise):
         return [Operands(*inputs).x.memory_order]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
-        planning.convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
+        _planner(options).convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
 
     def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
         given, linear = Operands(*inputs), options._replace(activation=None)
@@ -101,7 +100,7 @@ class Transpose(_Depthwise):
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         arrays = planning.located((*self.inputs, "x", "states"), (*inputs, *results))
-        planning.transpose(plan, options, arrays)
+        _planner(options).transpose(plan, options, arrays)
 
     def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
         y, given, dy, changes = inputs[0], Operands(*inputs[1:]), tangents[0], Operands(*tangents[1:])
@@ -119,8 +118,8 @@ class Transpose(_Depthwise):
         y, given, needs = inputs[0], Operands(*inputs[1:]), Operands(*wanted[1:])
         x, states = _or_zeros(xp, cotangents[0], given.x), cotangents[1]
         # Each of a channel's m filters counts as the one filter of a channel of its own.
-        spread = given.weight.shape[1] if given.weight.ndim == 3 else 1
-        weight = given.weight.reshape((given.weight.shape[0] * spread, 1, given.weight.shape[-1]))
+        spread, taps = options.spread(given.weight.shape), given.weight.shape[-options.rank :]
+        weight = given.weight.reshape((given.weight.shape[0] * spread, 1, *taps))
         forward = given._replace(x=x, weight=weight, bias=None, states=states)
         dy = dweight = dbias = None
         if wanted[0]:
@@ -147,7 +146,7 @@ class FilterGradient(_Depthwise):
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         arrays = planning.located((*self.inputs, "weight", "bias"), (*inputs, *results))
-        planning.filter_gradient(plan, options, arrays)
+        _planner(options).filter_gradient(plan, options, arrays)
 
     def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
         y, given, dy, changes = inputs[0], Operands(*inputs[1:]), tangents[0], Operands(*tangents[1:])
@@ -185,7 +184,9 @@ class Backward(_Depthwise):
         return [Operands(*inputs[1:]).x.memory_order, None, None, None]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
-        planning.backward(plan, options, planning.located((*self.inputs, *self.results), (*inputs, *results)))
+        _planner(options).backward(
+            plan, options, planning.located((*self.inputs, *self.results), (*inputs, *results))
+        )
 
     def composed(self, xp: Arrays, options: Options, inputs: Values, caller: str) -> Values:
         dy, given, linear = inputs[0], Operands(*inputs[1:]), options._replace(activation=None)
@@ -196,6 +197,10 @@ class Backward(_Depthwise):
 
 
 CONVOLVE, TRANSPOSE, FILTER_GRADIENT, BACKWARD = Convolve(), Transpose(), FilterGradient(), Backward()
+
+
+def _planner(options: Options) -> Any:
+    return planning if options.rank == 1 else shelter.load("halotile.ops.depthwise.spatial.planning")
 
 
 def _transpose(options: Options, y: Any, given: Operands, caller: str = "") -> Values:
@@ -218,10 +223,11 @@ def _or_zeros(xp: Arrays, array: Any, like: Any) -> Any:
 
 def _cropped(options: Options, y: Any, like: Any) -> Any:
     """With a dilation, output_padding can add positions that make room for more windows."""
-    length = like.shape[options.position_axis]
-    if y.shape[options.position_axis] == length:
+    lengths = options.lengths(like.shape)
+    if options.lengths(y.shape) == lengths:
         return y
-    return y[..., :length] if options.layout == "BDL" else y[..., :length, :]
+    kept = [slice(length) for length in lengths]
+    return y[(..., *kept)] if options.is_channels_first else y[(..., *kept, slice(None))]
 
 
 def _strong(spec: Spec | None) -> Spec | None:
