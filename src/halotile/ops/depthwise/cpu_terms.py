@@ -164,13 +164,17 @@ def convolve(p: Problem, at: Places, dy: ArrayView | None = None) -> None:
         if p.bias:
             sums += block.read("bias")
         if p.activation:
-            function = _slope_of(p.activation) if dy else p.activation
-            sums = shelter.load("halotile.ops.elementwise.tracing").apply_in_numpy(function, sums)
+            sums = activated(p.activation, sums, as_slope=bool(dy))
         if dy:
             sums = sums * decode(block.part_of("y", dy), dy.form.dtype)
         block.write("y", block.only_tokens(sums))
 
     _on_blocks(p, at, work)
+
+
+def activated(activation: Activation, sums: Array, as_slope: bool) -> Any:
+    function = _slope_of(activation) if as_slope else activation
+    return shelter.load("halotile.ops.elementwise.tracing").apply_in_numpy(function, sums)
 
 
 @functools.cache
