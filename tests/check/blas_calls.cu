@@ -13,8 +13,6 @@ constexpr auto N = CUBLAS_OP_N, T = CUBLAS_OP_T;
 cublasHandle_t handle;
 const float two = 2, half_of = 0.5f, zero = 0;
 
-__global__ void nothing() {}
-
 // Small whole numbers, which every type holds exactly.
 template <typename Number = float>
 Number* filled(int seed, int count = SIZE) {
@@ -175,7 +173,6 @@ void unwritten_sum() {
 int main(int count, char** arguments) {
   const char* const scenario = count > 1 ? arguments[1] : "";
   nvtxRangePushA("all");
-  nothing<<<1, 1>>>();
   cublasCreate(&handle);
   cufftHandle plan;
   if (!*scenario) products(), vectors();

@@ -144,10 +144,52 @@ void illegal_in_a_capture() {
   EXPECT(!cudaMalloc(&fresh, 4) && !cudaMemsetAsync(s.b, 0, 4, s.loose) && end(s));
 }
 
+#if CUDART_VERSION >= 13000
+#define NO_EDGE_DATA nullptr,
+#else
+#define NO_EDGE_DATA
+#endif
+
+__global__ void count_down(int* left, cudaGraphConditionalHandle go_on) { cudaGraphSetConditional(go_on, --*left); }
+
+// Its first body counts down, and each later one writes its own number.
+cudaGraph_t conditional(cudaGraphConditionalNodeType type, unsigned size, int value, Scene& s) {
+  cudaGraph_t graph;
+  cudaGraphNode_t node;
+  cudaGraphCreate(&graph, 0);
+  cudaGraphNodeParams any = {cudaGraphNodeTypeConditional};
+  cudaGraphConditionalHandleCreate(&any.conditional.handle, graph, value, value < 0 ? 0 : cudaGraphCondAssignDefault);
+  any.conditional.type = type, any.conditional.size = size;
+  cudaGraphAddNode(&node, graph, nullptr, NO_EDGE_DATA 0, &any);  // error uninitialized-read nothing has set
+  for (unsigned i = 0; i < size; i++) {
+    const cudaGraph_t body = any.conditional.phGraph_out[i];
+    cudaStreamBeginCaptureToGraph(s.first, body, nullptr, nullptr, 0, cudaStreamCaptureModeGlobal);
+    if (i == 0) count_down<<<1, 1, 0, s.first>>>(s.managed, any.conditional.handle);
+    if (i > 0) set<<<1, 1, 0, s.first>>>(s.managed, i);
+    cudaStreamEndCapture(s.first, nullptr);
+  }
+  return graph;
+}
+
+void conditional_nodes() {
+  Scene s;
+  const auto result_of = [&](cudaGraphConditionalNodeType type, unsigned size, int value) {
+    *s.managed = 5;
+    cudaGraphLaunch(instantiate(conditional(type, size, value, s)), s.first);
+    cudaStreamSynchronize(s.first);
+    return *s.managed;
+  };
+  EXPECT(result_of(cudaGraphCondTypeWhile, 1, 1) == 0 && result_of(cudaGraphCondTypeWhile, 1, 0) == 5);
+  EXPECT(result_of(cudaGraphCondTypeIf, 2, 7) == 4 && result_of(cudaGraphCondTypeIf, 2, 0) == 1);
+  EXPECT(result_of(cudaGraphCondTypeSwitch, 3, 2) == 2 && result_of(cudaGraphCondTypeSwitch, 3, 3) == 5);
+  result_of(cudaGraphCondTypeIf, 1, -1);
+}
+
 int main() {
   capture_and_update();
   unordered_branches();
   built_by_hand();
   memory_nodes();
+  conditional_nodes();
   illegal_in_a_capture();
 }

@@ -18,6 +18,7 @@ from halotile.check.host.api_errors import ApiErrors
 from halotile.check.host.blas import Blas
 from halotile.check.host.build import Built
 from halotile.check.host.channel import Listener, ProgramEndedError, Request
+from halotile.check.host.conditions import Conditions
 from halotile.check.host.context import CallFailedError, Code, Context
 from halotile.check.host.copies import Copies
 from halotile.check.host.kernels import Kernels
@@ -52,7 +53,7 @@ class Server:
         self._copies = Copies(context, allocations, watch.writes, symbols)
         self._kernels = Kernels(context, allocations, watch.writes, names)
         self._handlers: dict[str, tuple[Handler, int | None]] = {}
-        parts: list[Any] = [watch, allocations, self.errors, self._copies, self._kernels]
+        parts: list[Any] = [watch, allocations, self.errors, self._copies, self._kernels, Conditions(context)]
         parts += [Streams(context, watch), Textures(context, allocations), Blas(context, allocations)]
         for part in parts:
             self.answer(part, part.REQUESTS)
@@ -207,13 +208,12 @@ def verdict_reason(server: Server, exit_code: int) -> str:
     context, session = server.context, server.context.session
     if session.has_errors:
         return ""
+    has_worked = bool(session.launches) or context.has_used_blas
     if exit_code and not session.is_partial:  # With work left out, its own checks are bound to fail.
         how = f"exited with code {exit_code}" if exit_code > 0 else f"was killed by signal {-exit_code}"
         said = server.last_words.decode(errors="replace")
-        step = context.refusal or endings.explain_failure(
-            said, bool(session.launches), server.errors.last_checked
-        )
+        step = context.refusal or endings.explain_failure(said, has_worked, server.errors.last_checked)
         return f"the program {how}, and no fault explains that; {step}"
-    if not session.launches:
+    if not has_worked:
         return "no kernel was launched, so nothing was checked; give the arguments or input that reach one"
     return ""

@@ -94,6 +94,9 @@ def call(b: Builder, i: Instruction) -> None:
         return
     elif (index := b.surroundings.callee(name)) is not None:
         b.emit("CALL", immediate=index, **fields)
+    elif name == "cudaGraphSetConditional":  # The handle is an address: see host/conditions.py.
+        handle, value = (slot.place for slot in arguments)
+        b.emit("STORE", "U32", SINK, handle, value, space="GLOBAL", count=1)
     elif name in _SERVICES:
         service, kind, used = _SERVICES[name]
         b.emit(

@@ -67,6 +67,19 @@ cudaError_t describe_allocation(Task& task, cudaMemAllocNodeParams* memory) {
   return cudaSuccess;
 }
 
+cudaError_t describe_conditional(Task& task, const cudaConditionalNodeParams& conditional) {
+  task.type = cudaGraphNodeTypeConditional;
+  task.condition = conditional.handle;
+  task.is_loop = conditional.type == cudaGraphCondTypeWhile;
+  task.is_switch = conditional.type == cudaGraphCondTypeSwitch;
+  if (!conditional.handle || !conditional.size || (!task.is_switch && conditional.size > (task.is_loop ? 1 : 2))) {
+    return refuse(cudaErrorInvalidValue, "this conditional node has no handle, or a size that its type forbids",
+                  "a while node has one body, and an if node one or two");
+  }
+  for (unsigned i = 0; i < conditional.size; i++) task.bodies.push_back(std::make_shared<CUgraph_st>());
+  return cudaSuccess;
+}
+
 cudaError_t describe_free(Task& task, void* pointer) { return give(&task, free_task(pointer)); }
 cudaError_t describe_empty(Task&) { return cudaSuccess; }
 
@@ -106,7 +119,7 @@ cudaError_t describe_any(Task& task, cudaGraphNodeParams* any) {
     case cudaGraphNodeTypeEmpty:
       return describe_empty(task);
     case cudaGraphNodeTypeConditional:
-      return lacks("a graph's conditional node");
+      return describe_conditional(task, any->conditional);
     default:
       return lacks("a graph's node of type " + std::to_string(any->type));
   }
@@ -205,11 +218,18 @@ API cudaGraphAddEmptyNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGr
 
 API cudaGraphAddNode(cudaGraphNode_t* node, cudaGraph_t graph, const cudaGraphNode_t* after,
                      SINCE_13(const cudaGraphEdgeData*, ) size_t count, cudaGraphNodeParams* any) {
-  return add_node(node, graph, after, count, describe_any, any);
+  TRY(add_node(node, graph, after, count, describe_any, any));
+  if (any->type != cudaGraphNodeTypeConditional) return cudaSuccess;
+  for (const auto& body : (*node)->task.bodies) (*node)->body_handles.push_back(body.get());
+  return give(&any->conditional.phGraph_out, (*node)->body_handles.data());
 }
 
-API cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle*, cudaGraph_t, unsigned, unsigned) {
-  return lacks("a graph's conditional node");
+API cudaGraphConditionalHandleCreate(cudaGraphConditionalHandle* handle, cudaGraph_t graph, unsigned value,
+                                     unsigned flags) {
+  TRY(check_graph(graph));
+  TRY(give(handle, ask("condition_create")));
+  if (flags & cudaGraphCondAssignDefault) graph->defaults[*handle] = value;
+  return cudaSuccess;
 }
 
 API cudaGraphExecChildGraphNodeSetParams(cudaGraphExec_t exec, cudaGraphNode_t node, cudaGraph_t child) {

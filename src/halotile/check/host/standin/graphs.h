@@ -12,11 +12,13 @@ std::unique_ptr<CUgraph_st> clone_of(const CUgraph_st& graph);
 Task clone_of(const Task& task) {
   Task clone = task;
   if (task.child) clone.child = clone_of(*task.child);
+  for (auto& body : clone.bodies) body = clone_of(*body);
   return clone;
 }
 
 std::unique_ptr<CUgraph_st> clone_of(const CUgraph_st& graph) {
   auto clone = std::make_unique<CUgraph_st>();
+  clone->defaults = graph.defaults;
   for (const auto& node : graph.nodes) clone->clones[node.get()] = clone->add(clone_of(node->task), node->dependencies);
   for (const auto& node : clone->nodes) {
     for (cudaGraphNode_t& dependency : node->dependencies) dependency = clone->clones[dependency];
@@ -83,6 +85,7 @@ cudaError_t plan(CUgraph_st& graph) {
 // The checker takes any address for an event. A node's marks its end, and a graph's the end of its last launch.
 cudaError_t perform_graph(CUgraph_st& graph, cudaStream_t stream) {
   TRY(plan(graph));
+  for (const auto& [condition, value] : graph.defaults) ask("condition_set", condition, value);
   TRY(ask("stream_wait", stream, &graph).error);
   ask("event_record", &graph, stream);
   cudaError_t error = cudaSuccess;
@@ -99,6 +102,17 @@ cudaError_t perform_graph(CUgraph_st& graph, cudaStream_t stream) {
   return error;
 }
 
+cudaError_t perform_conditional(const Task& task, cudaStream_t stream) {
+  while (true) {
+    const Reply condition = ask("condition_get", task.condition);
+    TRY(condition.error);
+    const size_t chosen = task.is_switch ? condition.first : !condition.first;  // The second body is the "else".
+    if (chosen >= task.bodies.size()) return cudaSuccess;
+    TRY(perform_graph(*task.bodies[chosen], stream));
+    if (!task.is_loop) return cudaSuccess;
+  }
+}
+
 cudaError_t perform(const Task& task, cudaStream_t stream, Manner manner) {
   const Override<const Caller*> line(Caller::original, &task.caller);
   switch (task.type) {
@@ -112,6 +126,8 @@ cudaError_t perform(const Task& task, cudaStream_t stream, Manner manner) {
       return perform_host_function(task.host, stream);
     case cudaGraphNodeTypeGraph:
       return perform_graph(*task.child, stream);
+    case cudaGraphNodeTypeConditional:
+      return perform_conditional(task, stream);
     case cudaGraphNodeTypeEventRecord:
       return perform_record(task.event, stream);
     case cudaGraphNodeTypeWaitEvent:
@@ -237,6 +253,7 @@ API cudaGraphExecUpdate(cudaGraphExec_t exec, cudaGraph_t graph, cudaGraphExecUp
     return last_error = cudaErrorGraphExecUpdateFailure;  // Programs rightly look at the outcome instead.
   }
   for (size_t i = 0; i < graph->nodes.size(); i++) exec->graph->nodes[i]->task = clone_of(graph->nodes[i]->task);
+  exec->graph->defaults = graph->defaults;
   apply_flags(*exec);
   return cudaSuccess;
 }

@@ -73,6 +73,9 @@ struct Task {
   cudaMemsetParams fill = {};
   cudaHostNodeParams host = {};
   std::shared_ptr<CUgraph_st> child;
+  cudaGraphConditionalHandle condition = 0;
+  bool is_loop = false, is_switch = false;
+  std::vector<std::shared_ptr<CUgraph_st>> bodies;  // Of a conditional node.
   cudaEvent_t event = nullptr;
   cudaMemAllocNodeParams memory = {};
   bool frees_first = false;  // For an allocation that the last launch of its graph may have left behind.
@@ -120,7 +123,8 @@ struct CUgraphNode_st : Handle<CUgraphNode_st> {
   Nodes dependencies;
   bool is_enabled = true;
   std::map<int, cudaLaunchAttributeValue> attributes;
-  std::vector<void*> argument_pointers;  // What cudaGraphKernelNodeGetParams hands out.
+  std::vector<void*> argument_pointers;   // What cudaGraphKernelNodeGetParams hands out.
+  std::vector<cudaGraph_t> body_handles;  // What adding a conditional node hands out.
 
   // Once its graph is planned.
   cudaStream_t lane = nullptr;
@@ -128,8 +132,9 @@ struct CUgraphNode_st : Handle<CUgraphNode_st> {
 };
 
 struct CUgraph_st : Handle<CUgraph_st> {
-  std::vector<std::unique_ptr<CUgraphNode_st>> nodes;  // In the order of their creation.
-  std::map<cudaGraphNode_t, cudaGraphNode_t> clones;   // In a clone: its node for each of the original's.
+  std::vector<std::unique_ptr<CUgraphNode_st>> nodes;       // In the order of their creation.
+  std::map<cudaGraphNode_t, cudaGraphNode_t> clones;        // In a clone: its node for each of the original's.
+  std::map<cudaGraphConditionalHandle, unsigned> defaults;  // Conditions that each launch sets first.
 
   // Once it is planned.
   Nodes order;
