@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from halotile.check.catalog import NOWHERE, Catalog, Label, Line
+from halotile.check.compiling.needs import without_file_prefix
 from halotile.check.compiling.source import Compiled
 from halotile.check.elements import BYTE
 from halotile.check.machine.program import Program
@@ -32,6 +33,7 @@ _INITIAL_ADDRESS = re.compile(rf"(?:0x(FF0*)\()?(?:generic\()?({syntax.NAME})\)?
 
 def plain_name(symbol: str) -> str:
     """The last identifier of a mangled name's prefix: ``add`` for ``_ZN2ns3addEPf``."""
+    symbol = without_file_prefix(symbol)
     found = re.match(r"_Z(N?)L?", symbol)
     name, position = symbol, found.end() if found else len(symbol)
     while found and (digits := re.compile(r"L?(\d+)").match(symbol, position)):

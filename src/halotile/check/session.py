@@ -236,11 +236,14 @@ class Session:
             if buffer := self.machine.memory.find(int.from_bytes(parameter[start : start + 8], "little")):
                 yield buffer, len(parameter) == 8
 
-    def inspect(self, part: unwritten.Part, where: Line, action: str = "") -> bool:
+    def inspect(self, part: unwritten.Part, where: Line, action: str = "", is_copy: bool = False) -> bool:
         """Report what nothing wrote, in memory that is leaving the GPU. Returns whether there was any."""
         if self.is_partial:
             return False
-        findings = unwritten.findings_in(part, self.machine.wording, where, action)
+        # A program can go on to use just a part of what it has copied.
+        buffers = self.machine.memory.by_slot.values() if is_copy else ()
+        others = (buffer for buffer in buffers if buffer is not part.buffer and not buffer.is_freed)
+        findings = unwritten.findings_in(part, self.machine.wording, where, action, others)
         for finding in findings:
             self.add(finding, part.buffer)
         return bool(findings)

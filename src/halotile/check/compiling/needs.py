@@ -28,10 +28,15 @@ def needs_in(log: str, symbol: str) -> Needs | None:
     return None
 
 
+def without_file_prefix(symbol: str) -> str:
+    """Relocatable code puts one before the name of each static kernel and variable."""
+    static = re.match(r"__nv_static_(\d+)_", symbol)
+    return symbol[static.end() + int(static[1]) :].removeprefix("_") if static else symbol
+
+
 def lasting(symbol: str) -> str:
     """Without the parts that the compiler hashes anew in each build, to make a name unique to its file."""
-    if static := re.match(r"__nv_static_(\d+)_", symbol):
-        symbol = symbol[static.end() + int(static[1]) :].removeprefix("_")
+    symbol = without_file_prefix(symbol)
     while unnamed := re.search(r"(\d\d)(?=_GLOBAL__N_|_INTERNAL_)", symbol):
         symbol = symbol[: unnamed.start()] + symbol[unnamed.end() + int(unnamed[1]) :]
     return symbol

@@ -178,7 +178,7 @@ class Copies:
         width, pitch = self._allocations.pitches.get(buffer, (0, 0))
         if pitch and part.rows == 1 and part.offset % pitch == part.width % pitch == 0:
             part = Part(buffer, part.offset, width, part.width // pitch, pitch)  # Padding needs no value.
-        context.session.inspect(part, context.where, "this copies memory back, but ")
+        context.session.inspect(part, context.where, "this copies memory back, but ", is_copy=True)
         return True
 
 

@@ -1,6 +1,9 @@
 """Memory that leaves the GPU with no value in it."""
 
-from typing import NamedTuple
+import math
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +15,7 @@ from halotile.check.reporting.finding import Finding
 from halotile.check.reporting.wording import Wording
 
 _PIECE = 1 << 22  # Bytes looked at together, which bounds the temporaries.
+_COUNT_NAME = re.compile(r"count|cnt|num|size|len|total|found|(\b|_)n", re.IGNORECASE)
 
 
 class Part(NamedTuple):
@@ -29,7 +33,10 @@ class Part(NamedTuple):
         return np.lib.stride_tricks.as_strided(array[self.offset :], (self.rows, self.width), (self.pitch, 1))
 
 
-def findings_in(part: Part, wording: Wording, where: Line, action: str) -> list[Finding]:
+def findings_in(
+    part: Part, wording: Wording, where: Line, action: str, others: Iterable[Buffer] = ()
+) -> list[Finding]:
+    """Among the ``others`` may be a count that says how much of the part is meant to be used."""
     buffer, label = part.buffer, part.buffer.label
     if buffer.defined is None or buffer.origins is None or not part.width * part.rows:
         return []
@@ -85,10 +92,29 @@ def findings_in(part: Part, wording: Wording, where: Line, action: str) -> list[
         )
         if action and is_tail and never < total and not hint:
             hint = "if the rest is spare room, take only the part that was written, or clear it first"
-        findings.append(
-            wording.at("unwritten-output", where, cause, hint=hint, buffer=label.name, element=index)
-        )
+        severity: Literal["error", "warning"] = "error"
+        if counter := _counter_of(total - never, others, wording):
+            cause += f"; {counter.label.name} counts those that were, so the rest looks like spare room"
+            severity, hint = "warning", "copy only as many elements as were counted, or clear it first"
+        fields = {"hint": hint, "buffer": label.name, "element": index}
+        findings.append(wording.at("unwritten-output", where, cause, severity, **fields))
     return findings
+
+
+def _counter_of(written: int, buffers: Iterable[Buffer], wording: Wording) -> Buffer | None:
+    """A kernel that appends to a list keeps its length: in one number, or in one for each thread or row."""
+    # With an element for each thread, it is the grid that is too small, whatever else the threads count.
+    last_launch = wording.catalog.launches.items[-1:]
+    if any(written == math.prod(grid) * math.prod(block) for _, grid, block in last_launch):
+        return None
+    for buffer in buffers:
+        element = buffer.label.element
+        is_integer = element.family in ("int", "uint") and element.size in (4, 8)
+        if not is_integer or buffer.size % element.size or not _COUNT_NAME.search(buffer.label.name):
+            continue
+        if buffer.was_written and buffer.data.view(f"u{element.size}").sum() == written:
+            return buffer
+    return None
 
 
 def _tail_hint(wording: Wording, total: int, missing: int, size: int, by_kernel: bool) -> str:
