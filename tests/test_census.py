@@ -7,9 +7,18 @@ import torch
 from typer.testing import CliRunner
 
 from halotile.bench import compiling, suite, timing
-from halotile.bench.census import cases, contenders, layers, planning, reference, report
+from halotile.bench.census import (
+    cases,
+    contenders,
+    exact_sums,
+    layers,
+    planning,
+    reference,
+    report,
+    spatial_layers,
+)
 from halotile.bench.census.cases import Case
-from halotile.bench.census.layers import Layer
+from halotile.bench.census.layer import Layer
 from halotile.bench.census.measuring import Outcome, Timed, measure
 from halotile.bench.census.summary import summaries
 from halotile.bench.model import WrongResultError
@@ -26,7 +35,16 @@ SMALL = [
     PLAIN._replace(layout="BLD", taps=4, stride=2, activation="silu"),
     PLAIN._replace(dtype="bfloat16", multiplier=2, activation="silu"),
     PLAIN._replace(dtype="float16", weight_dtype="float16", layout="BLD", dilation=3),
-    PLAIN._replace(stride=2, transposed=True),
+    PLAIN._replace(stride=2, transposed=True, fixed=True),
+]
+IMAGE = Layer(2, (9, 8), 6, (3, 4), "NCHW", "float32", "float32")
+VOLUME = Layer(2, (3, 6, 5), 4, (3, 3, 3), "NDHWC", "bfloat16", "float32")
+SPATIAL = [
+    IMAGE._replace(stride=2, activation="relu6"),
+    IMAGE._replace(layout="NHWC", taps=(7, 5), dilation=2, multiplier=2, activation="gelu"),
+    IMAGE._replace(layout="NHWC", stride=2, transposed=True),
+    VOLUME._replace(activation="relu"),
+    VOLUME._replace(layout="NCDHW", taps=(4, 4, 4), stride=2, transposed=True),
 ]
 
 
@@ -90,6 +108,45 @@ def test_the_least_traffic_matches_copies_timed_on_an_h100(name, forward, traini
     assert times == pytest.approx([forward, training], rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("name", "forward", "training"),
+    [("mobilenet-stride", 130, 365), ("sana", 124, 311), ("image-loss", 135, 337), ("x3d", 117, 293)],
+)
+def test_real_images_and_volumes_come_in_both_orders(name, forward, training):
+    first, last = suite.select_census("census", [f"{name}-first", f"{name}-last"], None)
+    assert first.layer.is_channels_first
+    assert first.layer._replace(layout=last.layer.layout) == last.layer != first.layer
+    times = [cases.least_traffic(last.layer, work) / 2.95e6 for work in cases.WORKS]
+    assert times == pytest.approx([forward, training], rel=0.03)
+
+
+@pytest.mark.parametrize("rank", [2, 3])
+def test_images_and_volumes_are_drawn_widely_and_alike_for_the_cpu(rank):
+    drawn = spatial_layers.draw(1, rank, 400)
+    assert (
+        spatial_layers.draw(1, rank) == drawn[: spatial_layers.COUNTS[rank]] != spatial_layers.draw(2, rank)
+    )
+    for field in ("layout", "stride", "multiplier", "transposed"):
+        assert len({getattr(layer, field) for layer in drawn}) == 2
+    assert {3, 54, 96, 672} < {layer.channels for layer in drawn}
+    assert max(layer.filter_size for layer in drawn) == {2: 31**2, 3: 7**3}[rank]
+    for large, small in zip(drawn, spatial_layers.draw_for_cpu(1, rank, 400), strict=True):
+        assert (small.sides, small.taps, small.options) == (large.sides, large.taps, large.options)
+        assert 5e6 < (small.output_bytes if small.transposed else small.input_bytes) < 11e6
+
+
+@pytest.mark.parametrize("layer", [*SMALL[1:], *SPATIAL, IMAGE._replace(taps=(23, 3))], ids=str)
+def test_both_roads_to_the_exact_sums_agree(layer, monkeypatch):
+    (given,) = contenders.random_operands(layer, "cpu")
+    x, dy = (layer.to_channels_first(tensor).double() for tensor in (given.x, given.dy))
+    found = []
+    for most in (0, 10**6):
+        monkeypatch.setattr(exact_sums, "_MOST_TAPS_WITHOUT_FFT", most)
+        sums = exact_sums.Convolution(layer, x, given.weight.double())
+        found.append([sums.y, sums.dx(dy), sums.dweight(dy)])
+    torch.testing.assert_close(*found, rtol=0, atol=1e-12)
+
+
 def test_only_float32_is_bound_by_arithmetic():
     layer = Layer(10, 1000, 100, 33, "BDL", "float32", "float32", stride=2, multiplier=4)
     assert [cases.least_arithmetic(layer, work) for work in cases.WORKS] == [2, 6]
@@ -100,11 +157,11 @@ def correct_results(layer):
     """torch's, in float64, rounded once."""
     (given,) = contenders.random_operands(layer, "cpu")
     wide = contenders.Operands(*(None if tensor is None else tensor.double() for tensor in given))
-    found = contenders.training(contenders.conv1d, layer, wide)
+    found = contenders.training(contenders.by_torch, layer, wide)
     return given, [own.to(like.dtype) for own, like in zip(found, (given.dy, *given), strict=False)]
 
 
-@pytest.mark.parametrize("layer", SMALL, ids=str)
+@pytest.mark.parametrize("layer", [*SMALL, *SPATIAL], ids=str)
 def test_the_check_finds_one_wrong_element(layer, monkeypatch):
     monkeypatch.setattr(reference, "_CHUNK_ELEMENTS", 400)
     given, found = correct_results(layer)
@@ -127,12 +184,12 @@ def test_a_long_sum_may_round_its_terms_but_not_lose_them():
     given, _ = correct_results(layer)
     wide = contenders.Operands(*(tensor.float() for tensor in given))
     linear = layer._replace(activation=None)
-    sums = contenders.forward(contenders.conv1d, linear, wide).requires_grad_()
+    sums = contenders.forward(contenders.by_torch, linear, wide).requires_grad_()
     y = torch.nn.functional.silu(sums)
     rounded = torch.autograd.grad(y, sums, wide.dy)[0].bfloat16().float()
 
     def results():
-        return contenders.training(contenders.conv1d, linear, wide._replace(dy=rounded))[1:]
+        return contenders.training(contenders.by_torch, linear, wide._replace(dy=rounded))[1:]
 
     dx, *sums_of_all = results()
     reference.check(layer, given, [y.detach().bfloat16(), dx.bfloat16(), *sums_of_all])
@@ -144,7 +201,7 @@ def test_a_long_sum_may_round_its_terms_but_not_lose_them():
 @pytest.mark.parametrize("layer", SMALL[:2], ids=str)
 def test_conv2d_computes_the_same_layer(layer):
     (given,) = contenders.random_operands(layer, "cpu")
-    reference.check(layer, given, contenders.training(contenders.conv2d, layer, given))
+    reference.check(layer, given, contenders.training(contenders.as_image, layer, given))
 
 
 class Recorder:
@@ -166,9 +223,14 @@ class Recorder:
         return contextlib.nullcontext()
 
 
-@pytest.mark.parametrize("layer", [*SMALL, *layers.draw(3, 3, input_bytes=1)], ids=str)
+SHORTENED = [layer._replace(length=min(layer.length, 200)) for layer in layers.draw(3, 3, input_bytes=1)]
+
+
+@pytest.mark.parametrize("layer", [*SMALL, *SHORTENED, *SPATIAL], ids=str)
 def test_the_kernels_planned_ahead_are_those_launched(layer):
-    layer, recorder = layer._replace(length=min(layer.length, 200)), Recorder()
+    if layer.rank > 1:
+        pytest.importorskip("halotile.ops.depthwise.spatial.gpu")
+    recorder = Recorder()
     token = EMULATOR.set(recorder)
     try:
         contenders.training(contenders.halotile, layer, *contenders.random_operands(layer, "cpu"))
@@ -189,9 +251,11 @@ def test_workers_fill_the_cache(tmp_path, monkeypatch):
     assert nvrtc.compile_cached(kernels[1], "sm_90").code
 
 
-def outcome(name, time, peer, device="gpu", layer=PLAIN):
+def outcome(name, time, peer, device="gpu", layer=PLAIN, own_targets=None):
     timed = Timed(time, floor=10, peers={"F.conv1d": peer} if peer else {}, kernels=[f"kernel_of_{name}"])
-    return Outcome(Case(name, device, layer, name.startswith("drawn")), dict.fromkeys(cases.WORKS, timed))
+    return Outcome(
+        Case(name, device, layer, name.startswith("drawn"), own_targets), dict.fromkeys(cases.WORKS, timed)
+    )
 
 
 def figures(summary):
@@ -203,20 +267,40 @@ def test_real_layers_count_in_the_worst_case_and_not_in_the_mean():
         outcome("drawn-0", 10, 80),
         outcome("drawn-1", 22.5, 45),
         outcome("real", 40, 50),
-        outcome("up", 12, None, layer=SMALL[-1]),
+        outcome("up", 12, None, layer=SMALL[-1], own_targets=(1.15, 1.3)),
         Outcome(Case("broken", "gpu", PLAIN, True), {}, "y is wrong"),
     ]
     forward, training = summaries(outcomes)
     assert figures(forward) == {
         "mean over the floor": (1.5, False, None),
         "worst over the floor": (4, False, "real"),
-        "transposed over the floor": (1.2, False, "up"),
         "mean speed-up": (4, None, None),
         "least speed-up": (1.25, False, "real"),
     }
-    assert [figure.met for figure in training.figures] == [True, True, True, None, False]
+    assert [figure.met for figure in training.figures] == [True, True, None, False]
+    assert [(own.row, own.met) for own in forward.own_targets + training.own_targets] == [
+        ("up", False),
+        ("up", True),
+    ]
     assert (forward.too_slow, forward.worst) == (["real", "up"], ["real", "drawn-1", "up", "drawn-0"])
     assert "kernel_of_real" in report.text(0, outcomes)
+
+
+def test_each_rank_is_judged_by_itself():
+    outcomes = [outcome("drawn-0", 90, 100), outcome("drawn2d-0", 90, 100, layer=IMAGE)]
+    assert [(s.rank, s.too_slow) for s in summaries(outcomes)[::2]] == [(1, ["drawn-0"]), (2, [])]
+
+
+def test_ranks_and_patterns_choose_rows():
+    def count(names, ranks, group="census"):
+        return len(suite.select_census(group, names, None, ranks))
+
+    assert [count(["gpu"], ranks) for ranks in ([], [2], [3], [3, 2])] == [58, 28 + 32, 6 + 16, 82]
+    assert [count(["convnext*"], []), count(["*-last"], [3]), count(["gpu"], [], None)] == [8, 3, 58 + 34]
+    with pytest.raises(ArgumentValueError, match="leave --rank out"):
+        count(["x3d-last"], [2])
+    with pytest.raises(ArgumentValueError, match="--rank"):
+        count([], [2], "signal")
 
 
 def test_the_cpu_is_judged_against_torch():
@@ -226,28 +310,31 @@ def test_the_cpu_is_judged_against_torch():
 
 
 def test_only_the_census_takes_a_seed():
-    assert suite.select_census(None, [], None) == cases.cases(0)
+    assert suite.select_census("census", [], None) == cases.cases(0)
     assert [len(suite.select_census("census", [only], 5)) for only in ("gpu", "cpu", "citrinet")] == [
         58,
         52,
         1,
     ]
-    names = [case.name for case in cases.cases(0)] + [row.name for _, row in suite.select(None, [])]
-    assert all(names.count(case.name) == 1 for case in cases.cases(0))
+    own = [case.name for rank in cases.RANKS for case in cases.cases(0, rank)]
+    names = own + [row.name for _, row in suite.select(None, [])]
+    assert all(names.count(name) == 1 for name in own)
     with pytest.raises(ArgumentValueError, match="--seed"):
         suite.select_census("signal", [], 0)
 
 
 def test_a_wrong_row_fails_the_command_and_spares_the_others(monkeypatch, tmp_path):
     def wrong_if_strided(layer, *tensors):
-        return contenders.conv1d(layer, *tensors) * layer.stride
+        return contenders.by_torch(layer, *tensors) * layer.stride
 
     monkeypatch.setattr(
-        suite, "cases", lambda seed: [Case("bad", "cpu", SMALL[1]), Case("good", "cpu", PLAIN)]
+        suite, "cases", lambda seed, rank: [Case("bad", "cpu", SMALL[1]), Case("good", "cpu", PLAIN)]
     )
     monkeypatch.setattr(contenders, "halotile", wrong_if_strided)
     monkeypatch.setattr(timing, "time_wall", lambda call, seconds: 1.0)
-    done = CliRunner().invoke(app, ["bench", "census", "--json", "--plot", str(tmp_path / "census.png")])
+    done = CliRunner().invoke(
+        app, ["bench", "census", "--rank", "1", "--json", "--plot", str(tmp_path / "census.png")]
+    )
     assert isinstance(done.exception, WrongResultError)
     assert "bad (" in str(done.exception)
     bad, good = json.loads(done.stdout)["census"]["rows"]

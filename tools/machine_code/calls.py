@@ -43,19 +43,20 @@ def layer(
     dtype: str,
     weight_dtype: str,
     options: dict[str, Any],
-    transposed: bool,
+    function: str,
+    fixed: bool,
 ) -> None:
     """One of the census's, forward and backward."""
-    x = untouched(shape, dtype).requires_grad_()
-    if transposed:
-        shared = untouched([1, 1, weight_shape[-1]], weight_dtype).expand(*weight_shape)
-        leaves, y = [x], ht.depthwise_conv_transpose1d(x, shared, **options)
+    x, convolve = untouched(shape, dtype).requires_grad_(), getattr(ht, f"depthwise_{function}")
+    if fixed:
+        shared = untouched([1, *weight_shape[1:]], weight_dtype).expand(*weight_shape)
+        leaves, y = [x], convolve(x, shared, **options)
     else:
         leaves = [
             x,
             *(untouched(own, weight_dtype).requires_grad_() for own in (weight_shape, weight_shape[:1])),
         ]
-        y = ht.depthwise_conv1d(*leaves, **options)
+        y = convolve(*leaves, **options)
     torch.autograd.grad(y, leaves, untouched(y.shape, dtype))
 
 

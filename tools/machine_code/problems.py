@@ -44,10 +44,10 @@ def _all_problems() -> list[Problem]:
 
 def _real_layers() -> list[Problem]:
     """The census's drawn layers change with the seed, and are left out."""
-    fields = ("shape", "weight_shape", "dtype", "weight_dtype", "options", "transposed")
+    fields = ("shape", "weight_shape", "dtype", "weight_dtype", "options", "function", "fixed")
     return [
         Problem(f"census/{case.name}", "layer", {name: getattr(case.layer, name) for name in fields})
-        for case in suite.select_census("census", ["gpu"], 0)
+        for case in suite.select_census(None, ["gpu"], 0)
         if not case.is_drawn
     ]
 

@@ -1,6 +1,7 @@
 """The groups of rows, and the machine that they run on."""
 
 import contextlib
+import fnmatch
 import importlib
 import platform
 import re
@@ -9,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 import halotile as ht
-from halotile.bench.census.cases import Case, cases
+from halotile.bench.census.cases import RANKS, Case, cases
 from halotile.bench.model import Row
 from halotile.errors import ArgumentValueError, UnavailableError
 from halotile.runtime import cuda, nvrtc
@@ -40,21 +41,40 @@ def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
         if name != "census"
         for row in importlib.import_module(f"halotile.bench.{name}").rows()
     ]
-    known = [row.name for _, row in rows] + [case.name for case in select_census(group, [], None)]
+    known = [row.name for _, row in rows]
+    if group in (None, "census"):
+        known += [case.name for rank in RANKS for case in cases(0, rank)]
     for name in names:
-        if name not in known and name not in ("gpu", "cpu"):
+        if not fnmatch.filter([*known, "gpu", "cpu"], name):
             raise ArgumentValueError(f"there is no row {name!r}; choose from gpu, cpu, {', '.join(known)}")
-    return [(group, row) for group, row in rows if not names or row.name in names or row.device in names]
+    return [(group, row) for group, row in rows if not names or row.device in names or _is_named(row, names)]
 
 
-def select_census(group: str | None, names: Sequence[str], seed: int | None) -> list[Case]:
+def select_census(
+    group: str | None, names: Sequence[str], seed: int | None, ranks: Sequence[int] = ()
+) -> list[Case]:
+    """With no ranks: the rows of rank 1, any that is named, and if all groups run, every real layer."""
     if group not in (None, "census"):
-        if seed is not None:
+        if seed is not None or ranks:
             raise ArgumentValueError(
-                f"--seed draws the layers of the census; the group {group!r} has none to draw"
+                f"--seed and --rank choose the layers of the census; the group {group!r} has none"
             )
         return []
-    return [case for case in cases(seed or 0) if not names or case.name in names or case.device in names]
+
+    def is_selected(case: Case) -> bool:
+        is_usual = bool(ranks) or case.layer.rank == 1 or (group is None and not case.is_drawn)
+        return _is_named(case, names) or (is_usual and (not names or case.device in names))
+
+    selected = [
+        case for rank in sorted({*ranks} or RANKS) for case in cases(seed or 0, rank) if is_selected(case)
+    ]
+    if ranks and group and not selected:
+        raise ArgumentValueError(f"no row of that rank is named {' or '.join(names)}; leave --rank out")
+    return selected
+
+
+def _is_named(row: Row | Case, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatch(row.name, pattern) for pattern in patterns)
 
 
 def why_no_gpu_rows() -> str | None:

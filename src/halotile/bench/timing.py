@@ -10,6 +10,7 @@ Call = Callable[[], Any]
 _SAMPLES, _FEWEST_SAMPLES = 15, 3
 _SETTLING_SECONDS = 0.03
 _SAMPLE_MICROSECONDS = 2000  # Long enough that the gap between an event and the first kernel is lost in it.
+_SLOW_MICROSECONDS = 2000
 
 
 def copies_to_defeat_l2(input_bytes: int) -> int:
@@ -36,6 +37,14 @@ def time_graph(calls: Sequence[Call], seconds: float | None = None) -> float:
         replays += 1
     fitting = _SAMPLES if seconds is None else int(seconds * replays / elapsed)
     return _time_events(graph.replay, min(max(fitting, _FEWEST_SAMPLES), _SAMPLES)) / (rounds * len(calls))
+
+
+def time_if_slow(call: Call) -> float | None:
+    """None for quick work. One that takes milliseconds hides the host and the cache, and needs no graph."""
+    if _time_events(call, samples=1) < _SLOW_MICROSECONDS:
+        return None
+    median = _time_events(call, _FEWEST_SAMPLES)
+    return median if median >= _SLOW_MICROSECONDS else None  # Or else the host had stalled.
 
 
 def time_copy(traffic: int) -> float:

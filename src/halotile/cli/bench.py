@@ -26,17 +26,25 @@ def bench(
         str | None, typer.Argument(help=f"One of {', '.join(suite.GROUPS)}. All by default.")
     ] = None,
     only: Annotated[
-        list[str] | None, typer.Option(help="A row's name, 'gpu' or 'cpu'. May be repeated.")
+        list[str] | None,
+        typer.Option(help="A row's name, a pattern such as '*-last', 'gpu' or 'cpu'. May be repeated."),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every figure as JSON.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Also draw the results into this image.")] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, help="Draws the layers of the census. 0 by default.")
     ] = None,
+    rank: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1, max=3, help="Takes the census in 1-D (the default), 2-D or 3-D. May be repeated."
+        ),
+    ] = None,
+    peers: Annotated[bool, typer.Option(help="Whether the census times torch too.")] = True,
 ) -> None:
     """Check, then time, halotile, the floor and every installed peer."""
     progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    rows, cases = suite.select(group, only or []), suite.select_census(group, only or [], seed)
+    rows, cases = suite.select(group, only or []), suite.select_census(group, only or [], seed, rank or [])
     if plot:
         plotting.check_target(plot)
     with_gpu = "gpu" in [row.device for _, row in rows] + [case.device for case in cases]
@@ -54,7 +62,7 @@ def bench(
         cases = []
 
     machine = suite.machine(with_gpu)
-    measured, outcomes = _measure(rows, progress), _take_census(cases, progress)
+    measured, outcomes = _measure(rows, progress), _take_census(cases, peers, progress)
     if as_json:
         figures: dict[str, object] = {
             "machine": machine,
@@ -94,7 +102,7 @@ def _measure(rows: Sequence[tuple[str, Row]], progress: Console) -> list[Measure
     return measured
 
 
-def _take_census(cases: Sequence[Case], progress: Console) -> list[Outcome]:
+def _take_census(cases: Sequence[Case], with_peers: bool, progress: Console) -> list[Outcome]:
     start = time.perf_counter()
     if layers := [case.layer for case in cases if case.device == "gpu"]:
         progress.print("Compiling the census's kernels")
@@ -103,7 +111,7 @@ def _take_census(cases: Sequence[Case], progress: Console) -> list[Outcome]:
     outcomes = []
     for index, case in enumerate(cases, 1):
         progress.print(f"[{index}/{len(cases)}] {case.name}: {case.layer}")
-        outcomes.append(measuring.measure(case))
+        outcomes.append(measuring.measure(case, with_peers))
         progress.print(
             f"    {census_report.progress(outcomes[-1])}; {time.perf_counter() - start:.1f} s so far"
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import halotile as ht
-from halotile.bench.census.layers import Layer
+from halotile.bench.census.layer import Layer
 
 # From the layer, x, the weight and the bias to y. x and y are in the layer's layout.
 Contender = Callable[[Layer, Any, Any, Any], Any]
@@ -13,7 +13,7 @@ Contender = Callable[[Layer, Any, Any, Any], Any]
 class Operands(NamedTuple):
     x: Any
     weight: Any
-    bias: Any  # None for a transposed layer.
+    bias: Any  # None for a fixed layer.
     dy: Any
 
 
@@ -26,12 +26,10 @@ def random_operands(layer: Layer, device: str, copies: int = 1) -> list[Operands
     def random(shape: tuple[int, ...], dtype: str) -> Any:
         return torch.randn(shape, generator=generator, device=device, dtype=getattr(torch, dtype))
 
-    scale = layer.taps**-0.5  # Keeps the sums where an activation bends.
-    if layer.transposed:
-        weight, bias = (
-            (scale * random((1, 1, layer.taps), layer.weight_dtype)).expand(layer.weight_shape),
-            None,
-        )
+    scale = layer.filter_size**-0.5  # Keeps the sums where an activation bends.
+    if layer.fixed:
+        shared = scale * random((1, 1, *layer.filter_sides), layer.weight_dtype)
+        weight, bias = shared.expand(layer.weight_shape), None
     else:
         weight = scale * random(layer.weight_shape, layer.weight_dtype)
         bias = random((layer.filters,), layer.weight_dtype)
@@ -55,14 +53,17 @@ def recorded_forward(contender: Contender, layer: Layer, given: Operands) -> tup
     """y, and the tensors that training wants gradients for."""
     # New leaves each time: autograd ties a leaf to a stream, and a CUDA graph is captured on another.
     x, weight, bias = given.x.detach().requires_grad_(), given.weight, given.bias
-    if layer.transposed:
+    if layer.fixed:
         return contender(layer, x, weight, bias), [x]
-    weight, bias = weight.detach().requires_grad_(), bias.detach().requires_grad_()
+    weight = weight.detach().requires_grad_()
+    if bias is None:
+        return contender(layer, x, weight, None), [x, weight]
+    bias = bias.detach().requires_grad_()
     return contender(layer, x, weight, bias), [x, weight, bias]
 
 
 def training(contender: Contender, layer: Layer, given: Operands) -> tuple[Any, ...]:
-    """y and dx, then dweight and dbias unless the layer is transposed."""
+    """y and dx, then dweight and dbias unless the layer is fixed."""
     import torch
 
     y, leaves = recorded_forward(contender, layer, given)
@@ -70,32 +71,43 @@ def training(contender: Contender, layer: Layer, given: Operands) -> tuple[Any, 
 
 
 def halotile(layer: Layer, x: Any, weight: Any, bias: Any) -> Any:
-    if layer.transposed:
-        return ht.depthwise_conv_transpose1d(x, weight, bias, **layer.options)
-    return ht.depthwise_conv1d(x, weight, bias, **layer.options)
+    return getattr(ht, f"depthwise_{layer.function}")(x, weight, bias, **layer.options)
 
 
-def conv1d(layer: Layer, x: Any, weight: Any, bias: Any) -> Any:
+def by_torch(layer: Layer, x: Any, weight: Any, bias: Any) -> Any:
     from torch.nn import functional
 
-    convolve: Any = functional.conv_transpose1d if layer.transposed else functional.conv1d
+    convolve = getattr(functional, layer.function)
     options = {"stride": layer.stride, "padding": layer.padding, "dilation": layer.dilation}
-    y = convolve(layer.swap(x), weight, bias, groups=layer.channels, **options)
-    return layer.swap(functional.silu(y) if layer.activation else y)
+    y = convolve(layer.to_channels_first(x), weight, bias, groups=layer.channels, **options)
+    return layer.from_channels_first(activated(layer, y))
 
 
-def conv2d(layer: Layer, x: Any, weight: Any, bias: Any) -> Any:
-    """On a (B, D, 1, L) view, which is channels-last for BLD."""
+def as_image(layer: Layer, x: Any, weight: Any, bias: Any) -> Any:
+    """A 1-D layer on a (B, D, 1, L) view, which is channels-last for BLD."""
     from torch.nn import functional
 
     image = x.unsqueeze(2) if layer.layout == "BDL" else x.unsqueeze(1).permute(0, 3, 1, 2)
-    stride, padding, dilation = (1, layer.stride), (0, layer.padding), (1, layer.dilation)
+    stride, padding, dilation = (1, layer.stride), (0, *layer.padding), (1, layer.dilation)
     y = functional.conv2d(image, weight.unsqueeze(2), bias, stride, padding, dilation, layer.channels)
-    y = functional.silu(y) if layer.activation else y
+    y = activated(layer, y)
     return y.squeeze(2) if layer.layout == "BDL" else y.permute(0, 2, 3, 1).squeeze(1)
 
 
-PEERS: dict[str, dict[str, Contender]] = {
-    "gpu": {"F.conv1d": conv1d},
-    "cpu": {"F.conv1d": conv1d, "conv2d": conv2d},
-}
+def activated(layer: Layer, sums: Any) -> Any:
+    from torch.nn import functional
+
+    return getattr(functional, layer.activation)(sums) if layer.activation else sums
+
+
+def peers(rank: int, device: str) -> dict[str, Contender]:
+    found: dict[str, Contender] = {f"F.conv{rank}d": by_torch}
+    if rank == 1 and device == "cpu":
+        found["conv2d"] = as_image
+    return found
+
+
+def as_timed_for_peers(layer: Layer, device: str, given: Operands) -> Operands:
+    """On a GPU torch adds a channels-last bias in a pass of its own, which a batch norm would spare it."""
+    is_spared = device == "gpu" and layer.rank > 1 and not layer.is_channels_first
+    return given._replace(bias=None) if is_spared else given

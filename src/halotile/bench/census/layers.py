@@ -1,9 +1,10 @@
-"""The census's layers: those drawn from a seed, and those of real models."""
+"""The census's 1-D layers: those drawn from a seed, and those of real models."""
 
 import random
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TypeVar
 
+from halotile.bench.census.layer import Layer
 from halotile.runtime.dtypes import BY_NAME
 
 Value = TypeVar("Value")
@@ -15,96 +16,11 @@ GPU_INPUT_BYTES, CPU_INPUT_BYTES = 96 * 2**20, 8 * 10**6
 _TAPS = (2, 3, 3, 4, 4, 5, 7, 7, 9, 13, 15, 17, 24, 31, 33, 51, 63, 65, 127)
 _CHANNELS = (24, 80, 96, 144, 256, 384, 512, 768, 1000, 1536, 4096)
 _LENGTHS = (49, 100, 197, 500, 1000, 3001, 16000)
-_DTYPES = ("float16", "bfloat16", "float32")
-_LAYOUTS: tuple[Literal["BDL", "BLD"], ...] = ("BDL", "BLD")
-_ACTIVATIONS: tuple[Literal["silu"] | None, ...] = ("silu", None, None)
+DTYPES = ("float16", "bfloat16", "float32")
+_LAYOUTS = ("BDL", "BLD")
+_ACTIVATIONS = ("silu", None, None)
 _FORMS = (*["plain"] * 5, "strided", "dilated", "multiplied")
 _DILATIONS = (2, 3, 8)
-
-
-class Layer(NamedTuple):
-    """A convolution with a bias and padding of half the filter. x is contiguous in its layout.
-
-    A transposed layer is a fixed upsampler: one filter for all channels, no bias and no padding.
-    """
-
-    batch: int
-    length: int
-    channels: int
-    taps: int
-    layout: Literal["BDL", "BLD"]
-    dtype: str
-    weight_dtype: str  # The bias's too.
-    stride: int = 1
-    dilation: int = 1
-    multiplier: int = 1
-    activation: Literal["silu"] | None = None
-    transposed: bool = False
-
-    def __str__(self) -> str:
-        words = [f"{self.batch}, {self.length}, {self.channels}, {self.taps}", self.layout]
-        words.append(self.dtype.replace("float", "f"))
-        if self.weight_dtype != self.dtype:
-            words.append(f"{self.weight_dtype.replace('float', 'f')} weights")
-        for name in ("stride", "dilation", "multiplier"):
-            if getattr(self, name) > 1:
-                words.append(f"{name} {getattr(self, name)}")
-        return " ".join(words + ["SiLU"] * bool(self.activation) + ["transposed"] * self.transposed)
-
-    @property
-    def padding(self) -> int:
-        return 0 if self.transposed else self.dilation * (self.taps // 2)
-
-    @property
-    def filters(self) -> int:
-        return self.channels * self.multiplier
-
-    @property
-    def output_length(self) -> int:
-        reach = (self.taps - 1) * self.dilation
-        if self.transposed:
-            return (self.length - 1) * self.stride + reach + 1
-        return (self.length + 2 * self.padding - reach - 1) // self.stride + 1
-
-    @property
-    def shape(self) -> tuple[int, int, int]:
-        return self._in_layout(self.channels, self.length)
-
-    @property
-    def output_shape(self) -> tuple[int, int, int]:
-        return self._in_layout(self.filters, self.output_length)
-
-    @property
-    def weight_shape(self) -> tuple[int, int, int]:
-        return (self.filters, 1, self.taps)
-
-    @property
-    def input_bytes(self) -> int:
-        return self.batch * self.channels * self.length * BY_NAME[self.dtype].size
-
-    @property
-    def output_bytes(self) -> int:
-        return self.batch * self.filters * self.output_length * BY_NAME[self.dtype].size
-
-    @property
-    def multiply_adds(self) -> int:
-        """Of the forward pass."""
-        return (
-            self.batch * self.filters * self.taps * (self.length if self.transposed else self.output_length)
-        )
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The keywords of ``depthwise_conv1d``, or of ``depthwise_conv_transpose1d``."""
-        shared = {name: getattr(self, name) for name in ("stride", "padding", "dilation", "layout")}
-        return shared if self.transposed else {**shared, "activation": self.activation}
-
-    def swap(self, array: Any) -> Any:
-        """Between the layer's layout and (B, D, L), either way."""
-        return array if self.layout == "BDL" else array.swapaxes(1, 2)
-
-    def _in_layout(self, channels: int, length: int) -> tuple[int, int, int]:
-        return (self.batch, channels, length) if self.layout == "BDL" else (self.batch, length, channels)
 
 
 REAL_LAYERS = {
@@ -118,7 +34,7 @@ REAL_LAYERS = {
     "dilated-silu": Layer(4, 4096, 4096, 4, "BLD", "bfloat16", "bfloat16", dilation=3, activation="silu"),
     "short-rows": Layer(1337, 49, 768, 5, "BDL", "float16", "float16"),
 }
-TRANSPOSED_LAYER = Layer(4, 32768, 96, 12, "BDL", "float32", "float32", stride=2, transposed=True)
+TRANSPOSED_LAYER = Layer(4, 32768, 96, 12, "BDL", "float32", "float32", stride=2, transposed=True, fixed=True)
 CPU_LAYERS = {
     "cpu-long-filter": Layer(4, 1500, 512, 31, "BLD", "float32", "float32"),
     "cpu-short-filter": Layer(4, 1024, 1024, 4, "BLD", "float32", "float32"),
@@ -138,29 +54,30 @@ def draw_for_cpu(seed: int, count: int = COUNT, input_bytes: int = CPU_INPUT_BYT
     layers = []
     for drawn in draw(seed, count):
         longest = max(1, input_bytes // (drawn.channels * BY_NAME["float32"].size))
-        layer = drawn._replace(length=min(drawn.length, longest), dtype="float32", weight_dtype="float32")
+        layer = drawn._replace(length=min(*drawn.sides, longest), dtype="float32", weight_dtype="float32")
         layers.append(_with_batch(layer, input_bytes))
     return layers
 
 
-def _draw_one(generator: random.Random) -> Layer:
-    def pick(values: Sequence[Value]) -> Value:
-        # Of the generator's methods, only random() is promised to give the same values in every Python.
-        return values[int(generator.random() * len(values))]
+def pick(generator: random.Random, values: Sequence[Value]) -> Value:
+    # Of the generator's methods, only random() is promised to give the same values in every Python.
+    return values[int(generator.random() * len(values))]
 
-    dtype, form = pick(_DTYPES), pick(_FORMS)
+
+def _draw_one(generator: random.Random) -> Layer:
+    dtype, form = pick(generator, DTYPES), pick(generator, _FORMS)
     return Layer(
         batch=1,
-        length=pick(_LENGTHS),
-        channels=pick(_CHANNELS),
-        taps=pick(_TAPS),
-        layout=pick(_LAYOUTS),
+        length=pick(generator, _LENGTHS),
+        channels=pick(generator, _CHANNELS),
+        taps=pick(generator, _TAPS),
+        layout=pick(generator, _LAYOUTS),
         dtype=dtype,
-        weight_dtype=pick(("float32", dtype, dtype, dtype)),
+        weight_dtype=pick(generator, ("float32", dtype, dtype, dtype)),
         stride=2 if form == "strided" else 1,
-        dilation=pick(_DILATIONS) if form == "dilated" else 1,
+        dilation=pick(generator, _DILATIONS) if form == "dilated" else 1,
         multiplier=2 if form == "multiplied" else 1,
-        activation=pick(_ACTIVATIONS),
+        activation=pick(generator, _ACTIVATIONS),
     )
 
 

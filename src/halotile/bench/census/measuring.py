@@ -5,13 +5,14 @@ import functools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import halotile as ht
 from halotile.bench import compiling, timing
 from halotile.bench.census import contenders, planning, reference
 from halotile.bench.census.cases import WORKS, Case, Device, Work, least_arithmetic, least_traffic
 from halotile.bench.census.contenders import Contender, Operands
-from halotile.bench.census.layers import Layer
+from halotile.bench.census.layer import Layer
 from halotile.bench.model import Result, WrongResultError, checked_error
 from halotile.primitives.explaining import Explanation
 from halotile.runtime.gpus import Gpu
@@ -56,17 +57,17 @@ def compile_ahead(layers: Iterable[Layer], gpu: Gpu) -> int:
     return compiling.compile_all(kernels, gpu.arch)
 
 
-def measure(case: Case) -> Outcome:
+def measure(case: Case, with_peers: bool = True) -> Outcome:
     """Whatever goes wrong in one row, the others still count."""
     try:
-        return Outcome(case, _check_and_time(case))
+        return Outcome(case, _check_and_time(case, with_peers))
     except WrongResultError as error:
         return Outcome(case, {}, str(error))
     except Exception as error:
         return Outcome(case, {}, f"{type(error).__name__}: {error}")
 
 
-def _check_and_time(case: Case) -> dict[Work, Timed]:
+def _check_and_time(case: Case, with_peers: bool) -> dict[Work, Timed]:
     import torch
 
     layer = case.layer
@@ -84,18 +85,25 @@ def _check_and_time(case: Case) -> dict[Work, Timed]:
     del found
 
     times = {work: _time_halotile(case, work, copies) for work in WORKS}
-    copies = [contenders.in_one_type(given) for given in copies]
-    for name, peer in contenders.PEERS[case.device].items():
+    if with_peers:
+        _time_peers(case, [contenders.in_one_type(given) for given in copies], y, times)
+    return times
+
+
+def _time_peers(case: Case, copies: Sequence[Operands], y: Any, times: dict[Work, Timed]) -> None:
+    layer = case.layer
+    timed_copies = [contenders.as_timed_for_peers(layer, case.device, given) for given in copies]
+    for name, peer in contenders.peers(layer.rank, case.device).items():
         for work, timed in times.items():
             with timed.trying(name):
                 checked_error(name, contenders.forward(peer, layer, copies[0]), y, _PEER_TOLERANCE)
-                timed.peers[name] = _time(peer, case, work, copies)
-    return times
+                timed.peers[name] = _time(peer, case, work, timed_copies)
 
 
 def _time_halotile(case: Case, work: Work, copies: Sequence[Operands]) -> Timed:
     copy = _time_copy(case.device, least_traffic(case.layer, work))
-    floor = max(copy, least_arithmetic(case.layer, work)) if case.device == "gpu" else copy
+    counts_arithmetic = case.device == "gpu" and not case.own_targets
+    floor = max(copy, least_arithmetic(case.layer, work)) if counts_arithmetic else copy
     explanation = _explain(case.layer, work, copies[0])
     return Timed(
         halotile=_time(contenders.halotile, case, work, copies),
@@ -120,7 +128,7 @@ def _time(contender: Contender, case: Case, work: Work, copies: Sequence[Operand
     step = contenders.forward if work == "forward" else contenders.training
     calls = [functools.partial(step, contender, case.layer, given) for given in copies]
     if case.device == "gpu":
-        return timing.time_graph(calls, _GPU_SECONDS)
+        return timing.time_if_slow(calls[0]) or timing.time_graph(calls, _GPU_SECONDS)
     calls[0]()
     return timing.time_wall(calls[0], _CPU_SECONDS)
 

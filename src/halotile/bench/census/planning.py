@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from halotile.bench.census.layers import Layer
+from halotile.bench.census.layer import Layer
 from halotile.ops.depthwise.options import Options
-from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, TRANSPOSE
+from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT, TRANSPOSE
 from halotile.primitives.primitive import Primitive
 from halotile.runtime.device import Launch
 from halotile.runtime.dtypes import BY_NAME
@@ -14,20 +14,28 @@ from halotile.runtime.sources import KernelSource
 from halotile.runtime.view import Form, Spec
 
 
-def plans(layer: Layer, gpu: Gpu) -> tuple[Plan, Plan]:
-    """Forward and backward."""
+def plans(layer: Layer, gpu: Gpu) -> list[Plan]:
+    """Forward, then backward."""
     x, y = (Spec(shape, BY_NAME[layer.dtype]).dense(0) for shape in (layer.shape, layer.output_shape))
     weight, bias = (
         Spec(shape, BY_NAME[layer.weight_dtype]).dense(0) for shape in (layer.weight_shape, (layer.filters,))
     )
     options = Options(**layer.options)
-    if layer.transposed:
+    if not layer.transposed:
+        given = {"x": x, "weight": weight, "bias": bias}
+        return [_plan(gpu, CONVOLVE, options, **given), _plan(gpu, BACKWARD, options, y=y, **given)]
+    # The primitives name their arrays as in the convolution that a transposed layer undoes.
+    if layer.fixed:
         shared = weight._replace(strides=(0, *weight.strides[1:]))
-        return _plan(gpu, TRANSPOSE, options, y=x, weight=shared), _plan(
-            gpu, CONVOLVE, options, x=y, weight=shared
-        )
-    given = {"x": x, "weight": weight, "bias": bias}
-    return _plan(gpu, CONVOLVE, options, **given), _plan(gpu, BACKWARD, options, y=y, **given)
+        return [
+            _plan(gpu, TRANSPOSE, options, y=x, weight=shared),
+            _plan(gpu, CONVOLVE, options, x=y, weight=shared),
+        ]
+    return [
+        _plan(gpu, TRANSPOSE, options, y=x, weight=weight, bias=bias),
+        _plan(gpu, CONVOLVE, options, x=y, weight=weight),
+        _plan(gpu, FILTER_GRADIENT, options, y=x, x=y, weight=weight),
+    ]
 
 
 def kernels(layer: Layer, gpu: Gpu) -> list[KernelSource]:

@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from halotile.bench.census.cases import TARGETS, TRANSPOSED_OVER_FLOOR, WORKS, Case, Device, Work
+from halotile.bench.census.cases import WORKS, Case, Device, Work, targets
 from halotile.bench.census.measuring import Outcome, Timed
 
 
@@ -17,54 +17,62 @@ class Figure(NamedTuple):
 
 
 class Summary(NamedTuple):
+    rank: int
     device: Device
     work: Work
     rows: int
     figures: list[Figure]
+    own_targets: list[Figure]  # For the rows that have them.
     too_slow: list[str]  # Rows that fall short of the least speed-up, or that have no peer to show otherwise.
-    worst: list[str]  # All rows, the worst first: over the floor on a GPU, and against torch on a CPU.
+    worst: list[str]  # All rows, the worst first: over the floor or against torch, as the targets are.
 
 
 def summaries(outcomes: Sequence[Outcome]) -> list[Summary]:
-    """One for each device and work. Rows that failed have no times, and are left out."""
-    found = []
-    for device in dict.fromkeys(outcome.case.device for outcome in outcomes if outcome.times):
-        for work in WORKS:
-            times = {o.case: o.times[work] for o in outcomes if o.times and o.case.device == device}
-            found.append(_summary(device, work, times))
-    return found
+    """One for each rank, device and work. Rows that failed have no times, and are left out."""
+    groups: dict[tuple[int, Device], list[Outcome]] = {}
+    for outcome in outcomes:
+        if outcome.times:
+            groups.setdefault((outcome.case.layer.rank, outcome.case.device), []).append(outcome)
+    return [
+        _summary(rank, device, work, {outcome.case: outcome.times[work] for outcome in group})
+        for (rank, device), group in groups.items()
+        for work in WORKS
+    ]
 
 
-def _summary(device: Device, work: Work, times: dict[Case, Timed]) -> Summary:
-    targets, figures = TARGETS[device, work], []
+def _summary(rank: int, device: Device, work: Work, times: dict[Case, Timed]) -> Summary:
+    wanted, figures = targets(rank, device, work), []
     over_floor = {case: timed.over_floor for case, timed in times.items()}
     speed_ups = {case: timed.speed_up for case, timed in times.items() if timed.speed_up}
+    own_targets = [
+        _at_most("over the floor", over_floor[case], case.own_target(work), case.name)
+        for case in times
+        if case.own_targets
+    ]
 
     if device == "gpu":
         if drawn := [ratio for case, ratio in over_floor.items() if case.is_drawn]:
             figures.append(
-                _at_most("mean over the floor", statistics.geometric_mean(drawn), targets.mean_over_floor)
+                _at_most("mean over the floor", statistics.geometric_mean(drawn), wanted.mean_over_floor)
             )
-        if ordinary := [case for case in times if not case.layer.transposed]:
+        if ordinary := [case for case in times if not case.own_targets]:
             last = max(ordinary, key=lambda case: over_floor[case])
             figures.append(
-                _at_most("worst over the floor", over_floor[last], targets.worst_over_floor, last.name)
+                _at_most("worst over the floor", over_floor[last], wanted.worst_over_floor, last.name)
             )
-        for case in times:
-            if case.layer.transposed:
-                target = TRANSPOSED_OVER_FLOOR[work]
-                figures.append(_at_most("transposed over the floor", over_floor[case], target, case.name))
+    if wanted.worst_over_floor or not speed_ups:
         worst = sorted(times, key=lambda case: -over_floor[case])
     else:
         worst = sorted(times, key=lambda case: speed_ups.get(case, 0))
 
     if drawn := [ratio for case, ratio in speed_ups.items() if case.is_drawn]:
-        figures.append(_at_least("mean speed-up", statistics.geometric_mean(drawn), targets.mean_speed_up))
+        figures.append(_at_least("mean speed-up", statistics.geometric_mean(drawn), wanted.mean_speed_up))
     if speed_ups:
         last = min(speed_ups, key=lambda case: speed_ups[case])
-        figures.append(_at_least("least speed-up", speed_ups[last], targets.least_speed_up, last.name))
-    too_slow = [case.name for case in times if speed_ups.get(case, 0) < targets.least_speed_up]
-    return Summary(device, work, len(times), figures, too_slow, [case.name for case in worst])
+        figures.append(_at_least("least speed-up", speed_ups[last], wanted.least_speed_up, last.name))
+    too_slow = [case.name for case in times if speed_ups.get(case, 0) < wanted.least_speed_up]
+    names = [case.name for case in worst]
+    return Summary(rank, device, work, len(times), figures, own_targets, too_slow, names)
 
 
 def _at_most(name: str, value: float, target: float | None, row: str | None = None) -> Figure:
