@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import math
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from halotile.primitives.explaining import Explanation
 from halotile.runtime.gpus import Gpu
 
 _GPU_SECONDS, _CPU_SECONDS = 0.05, 0.15  # For one contender's samples.
+_ONE_SAMPLE_SECONDS = 1  # On a CPU. torch takes ten times that to train some large filters.
 _PEER_TOLERANCE = 0.05  # Peers may round more often; this only shows that they compute the same thing.
 _COPY_SIZES_AN_OCTAVE = 4
 
@@ -129,7 +131,10 @@ def _time(contender: Contender, case: Case, work: Work, copies: Sequence[Operand
     calls = [functools.partial(step, contender, case.layer, given) for given in copies]
     if case.device == "gpu":
         return timing.time_if_slow(calls[0]) or timing.time_graph(calls, _GPU_SECONDS)
+    start = time.perf_counter()
     calls[0]()
+    if (warming := time.perf_counter() - start) > _ONE_SAMPLE_SECONDS:
+        return warming * 1e6
     return timing.time_wall(calls[0], _CPU_SECONDS)
 
 

@@ -27,7 +27,9 @@ _CHANNELS = {
     3: (3, 16, 24, 32, 48, 54, 64, 96, 108, 192, 432, 672),
 }
 _ACTIVATIONS = ("silu", "gelu", "relu", "relu6", *[None] * 8)
-_FORMS = (*["plain"] * 7, "strided", "strided", "dilated", "multiplied", "transposed")
+# These take turns, so that no seed lacks one.
+_FORMS = ("plain", "strided", "plain", "transposed", "plain", "dilated", "plain", "strided",
+          "plain", "multiplied", "plain", "plain")  # fmt: skip
 _DILATIONS = (2, 3)
 _MOST_DILATED_TAPS = 9
 
@@ -77,7 +79,8 @@ def draw(seed: int, rank: int, count: int | None = None, size: int = GPU_BYTES) 
     generator = random.Random(f"{seed} at rank {rank}")
     layers: list[Layer] = []
     while len(layers) < (count or COUNTS[rank]):
-        if _is_realistic(layer := _draw_one(generator, rank)):
+        layer = _draw_one(generator, rank, _FORMS[len(layers) % len(_FORMS)])
+        if _is_realistic(layer):
             layers.append(_with_batch(layer, size))
     return layers
 
@@ -93,8 +96,8 @@ def draw_for_cpu(seed: int, rank: int, count: int | None = None) -> list[Layer]:
     return layers
 
 
-def _draw_one(generator: random.Random, rank: int) -> Layer:
-    dtype, form = pick(generator, DTYPES), pick(generator, _FORMS)
+def _draw_one(generator: random.Random, rank: int, form: str) -> Layer:
+    dtype = pick(generator, DTYPES)
     taps = pick(generator, _UPSAMPLING_TAPS if form == "transposed" else _FILTERS[rank])
     return Layer(
         batch=1,
