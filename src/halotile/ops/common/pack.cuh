@@ -93,9 +93,11 @@ template <typename T, int N> struct Pack {
 
   // A store is one access, so `target` must be aligned to the size of the pack.
   HT_INLINE void store_shared(T* target) const {
-    static_assert(BYTES == 16 || BYTES == 8, "shared memory is written in wide pieces");
+    static_assert(BYTES == ACCESS, "one access");
     if constexpr (BYTES == 16) *reinterpret_cast<uint4*>(target) = make_uint4(word[0], word[1], word[2], word[3]);
-    else *reinterpret_cast<uint2*>(target) = make_uint2(word[0], word[1]);
+    else if constexpr (BYTES == 8) *reinterpret_cast<uint2*>(target) = make_uint2(word[0], word[1]);
+    else if constexpr (BYTES == 4) *reinterpret_cast<unsigned*>(target) = word[0];
+    else *reinterpret_cast<unsigned short*>(target) = word[0];
   }
 
   // In PTX, because the compiler splits a C++ vector store into words when a branch beside it stores elements.

@@ -4,6 +4,9 @@
 
 namespace halotile {
 
+// The shuffle shows the compiler that all lanes agree, so that it needs no second path for a divided warp.
+HT_INLINE int warp_number() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); }
+
 // Starts to fill 16 bytes of shared memory, through no register: `bytes` from global memory, then zeros.
 HT_INLINE void copy_async(void* shared, const void* global, int bytes) {
   const unsigned address = __cvta_generic_to_shared(shared);
@@ -21,6 +24,17 @@ HT_INLINE void copy_async_if(bool is_wanted, void* shared, const void* global) {
   if constexpr (BYTES == 16) HT_COPY_IF("cg");  // Only whole vectors can bypass L1.
   else HT_COPY_IF("ca");
 #undef HT_COPY_IF
+}
+
+// The same for 4, 8 or 16 aligned bytes, which become zeros unless they are wanted.
+template <int BYTES>
+HT_INLINE void copy_async_or_zeros(bool is_wanted, void* shared, const void* global) {
+  const unsigned address = __cvta_generic_to_shared(shared), bytes = is_wanted ? BYTES : 0;
+#define HT_COPY(level) \
+  asm volatile("cp.async." level ".shared.global [%0], [%1], %2, %3;" ::"r"(address), "l"(global), "n"(BYTES), "r"(bytes) : "memory")
+  if constexpr (BYTES == 16) HT_COPY("cg");
+  else HT_COPY("ca");
+#undef HT_COPY
 }
 
 // Waits for this thread's copies. Other threads see them after the next barrier.
@@ -45,6 +59,34 @@ HT_INLINE void mma_16x8x16(float (&sums)[4], const unsigned* a, const unsigned* 
                  : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
   }
+}
+
+// The first half of that: a is 16 x 8, and b is 8 x 8.
+template <typename T>
+HT_INLINE void mma_16x8x8(float (&sums)[4], const unsigned* a, unsigned b) {
+#define HT_MMA(type) \
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32." type "." type ".f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};" \
+               : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3]) : "r"(a[0]), "r"(a[1]), "r"(b))
+  if constexpr (is_same<T, __half>) HT_MMA("f16");
+  else HT_MMA("bf16");
+#undef HT_MMA
+}
+
+// Reads two or four 8 x 8 matrices of 16-bit elements from shared memory, a word of each. Lane 8 m + r gives the address
+// of row r of matrix m. A thread gets columns 2t and 2t + 1 of row g, or if TRANSPOSED, those rows of column g.
+template <int MATRICES, bool TRANSPOSED>
+HT_INLINE void load_matrices(unsigned* words, const void* row) {
+  const unsigned address = __cvta_generic_to_shared(row);
+#define HT_LOAD(form, list, ...) asm volatile("ldmatrix.sync.aligned.m8n8." form ".shared.b16 " list ";" : __VA_ARGS__ : "r"(address))
+#define HT_LOAD_TWO(form) HT_LOAD("x2" form, "{%0, %1}, [%2]", "=r"(words[0]), "=r"(words[1]))
+#define HT_LOAD_FOUR(form) HT_LOAD("x4" form, "{%0, %1, %2, %3}, [%4]", "=r"(words[0]), "=r"(words[1]), "=r"(words[2]), "=r"(words[3]))
+  if constexpr (MATRICES == 2 && TRANSPOSED) HT_LOAD_TWO(".trans");
+  else if constexpr (MATRICES == 2) HT_LOAD_TWO("");
+  else if constexpr (TRANSPOSED) HT_LOAD_FOUR(".trans");
+  else HT_LOAD_FOUR("");
+#undef HT_LOAD_FOUR
+#undef HT_LOAD_TWO
+#undef HT_LOAD
 }
 
 }  // namespace halotile

@@ -3,12 +3,11 @@
 // Ids and states come only with causal padding. A tap counts where its token has the id of the output's token, and
 // that id is not negative. A state holds the `left` samples before its sequence's first token.
 #pragma once
+#include "ops/common/boundary.cuh"
 #include "ops/common/complex.cuh"
 #include "ops/depthwise/kernels/conv.cuh"
 
 namespace halotile {
-
-enum class Boundary { ZEROS, REFLECT, REPLICATE, CIRCULAR };
 
 // State is void where there are none.
 template <Boundary BOUNDARY_, bool HAS_IDS_, typename State_>
@@ -23,14 +22,6 @@ struct Surroundings {
   i64 states, state_batch, state_channel, state_step;
   i64 first_skipped, skipped;  // Positions of the result that a launch leaves alone.
 };
-
-// The position whose sample a boundary repeats at `at`. Further out than any padding, it is just some sample.
-template <Boundary BOUNDARY>
-HT_INLINE i64 repeated_position(i64 at, i64 length) {
-  if constexpr (BOUNDARY == Boundary::REFLECT) at = at < 0 ? -at : 2 * (length - 1) - at;
-  if constexpr (BOUNDARY == Boundary::CIRCULAR) at = at < 0 ? at + length : at - length;
-  return max(min(at, length - 1), 0ll);
-}
 
 // A sequence that has a state.
 struct Sequence {

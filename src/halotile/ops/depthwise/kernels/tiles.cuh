@@ -24,9 +24,6 @@ HT_INLINE void repeat(Step step) {
   }
 }
 
-// The shuffle shows the compiler that all lanes agree, so that it needs no second path for a divided warp.
-HT_INLINE int warp_number() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); }
-
 // A barrier that also says whether a condition holds in all of the block's threads, of which there are at most 256.
 // It stands in for __syncthreads_and, which ptxas 13.0 may repeat inside a loop rather than keep its result.
 HT_INLINE bool barrier_and(bool condition) {

@@ -1,0 +1,1 @@
+"""Planning the box kernels. kernels/boxes.cuh explains the words."""

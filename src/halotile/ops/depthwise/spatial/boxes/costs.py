@@ -1,0 +1,143 @@
+"""What a launch of a box kernel costs. The constants are fitted to some thousands of launches on an H100."""
+
+import math
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import ceil_div
+from halotile.ops.depthwise.spatial.boxes.rooms import Room
+from halotile.ops.depthwise.spatial.boxes.tiling import Tiling
+from halotile.ops.depthwise.spatial.problem import CHANNEL, COLUMN
+from halotile.runtime.gpus import WARP, Gpu
+
+_CLOCKS_A_MICROSECOND, _REGISTERS_AN_SM, _LAUNCH_MICROSECONDS = 1900, 65536, 2.0
+_SECTOR_BYTES = 32
+
+
+class Rates(NamedTuple):
+    """Clocks of one SM, for each of these."""
+
+    byte: float = 0.083
+    halo_byte: float = 0.02  # One that a neighbouring tile brings into L2.
+    span: float = 0.5  # A run of adjacent bytes.
+    narrow_span: float = 1.0  # One of less than a sector.
+    instruction: float = 0.3  # A warp's.
+    slot_instructions: float = 12.0
+    tile_instructions: float = 50.0
+    wavefront: float = 1.0  # Of shared memory.
+    product: float = 1.6  # On tensor cores.
+    trip: float = 1200.0  # A thread's wait for memory.
+    asynchronous_trip: float = 1200.0
+    own_instruction: float = 3.0  # On the path of one warp.
+    setup: float = 2000.0
+    setup_instruction: float = 0.3
+    overlap: float = 3.0  # The norm that combines the times of an SM's units, which overlap only in part.
+
+
+RATES = Rates()
+
+
+class Work(NamedTuple):
+    """What one warp does in one pass over a channel's items."""
+
+    instructions: float
+    wavefronts: float
+    products: float = 0
+
+
+class Block(NamedTuple):
+    """All that the time of a kernel's blocks depends on."""
+
+    tiling: Tiling
+    work: Work
+    warps: int
+    registers: int
+    shared: int
+    setup_instructions: float  # Those of all its warps, before its first tile and after its last.
+    result_trips: int = 1  # The result's box may go both in and out.
+    patches: int = 1
+
+    def resident(self, gpu: Gpu) -> int:
+        reserved = gpu.shared_per_sm - gpu.shared_per_block
+        threads = min(gpu.threads_per_sm, _REGISTERS_AN_SM // self.registers)
+        return min(gpu.shared_per_sm // (self.shared + reserved), threads // (self.warps * WARP))
+
+
+class Launching(NamedTuple):
+    microseconds: float
+    parts: int
+
+
+def best_launch(block: Block, gpu: Gpu, most_parts: int) -> Launching:
+    """Blocks that last longer set up less often, but may leave SMs idle at the end."""
+    tile, sets = _tile_clocks(block, RATES), block.tiling.groups * block.patches
+    resident, count = block.resident(gpu), block.tiling.count
+    choices = {max(min(waves * gpu.sms * resident // sets, count, most_parts), 1) for waves in (1, 2, 4)}
+    return min(Launching(_microseconds(block, gpu, parts, tile, RATES), parts) for parts in choices)
+
+
+class _TileClocks(NamedTuple):
+    busy: float  # What it takes of the SM.
+    alone: float  # How long it takes with the SM to itself.
+
+
+def _microseconds(block: Block, gpu: Gpu, parts: int, tile: _TileClocks, rates: Rates) -> float:
+    tiles_each, resident = ceil_div(block.tiling.count, parts), block.resident(gpu)
+    setup = block.setup_instructions * rates.setup_instruction
+    busy, alone = tiles_each * tile.busy + setup, tiles_each * tile.alone + setup + rates.setup
+    waves, rest = divmod(ceil_div(block.tiling.groups * block.patches * parts, gpu.sms), resident)
+    clocks = waves * _norm(rates, resident * busy, alone) + (_norm(rates, rest * busy, alone) if rest else 0)
+    return clocks / _CLOCKS_A_MICROSECOND + _LAUNCH_MICROSECONDS
+
+
+def _tile_clocks(block: Block, rates: Rates) -> _TileClocks:
+    tiling, warps = block.tiling, block.warps
+    tasks, tiles = tiling.channels * tiling.passes, tiling.count * tiling.groups * block.patches
+    issuing = tasks * block.work.instructions * rates.instruction + warps * rates.tile_instructions
+    wavefronts = tasks * block.work.wavefronts
+    alone = ceil_div(tasks, warps) * block.work.instructions * rates.own_instruction
+    memory = 0.0
+    for room, trips in ((tiling.source, 1), (tiling.result, block.result_trips)):
+        size, mover = room.form.dtype.size, room.mover
+        elements = room.channels * math.prod(room.moved)
+        own = min(room.form.size / tiles, elements)
+        if mover.channels:
+            span = (
+                room.channels
+                if room.channels < room.form.shape[CHANNEL]
+                else room.channels * room.moved.columns
+            )
+            accesses = mover.rows * (3 * mover.columns + 2 * mover.channels)
+            wavefronts += trips * elements / (WARP * mover.columns)
+        else:
+            span = room.moved.columns * (
+                room.moved.rows if room.moved.columns >= room.form.shape[COLUMN] else 1
+            )
+            accesses = 4 * room.channels
+            wavefronts += trips * elements / (WARP * min(mover.columns, 2))
+        each_span = rates.span + (rates.narrow_span if span * size < _SECTOR_BYTES else 0)
+        memory += trips * (
+            size * (own * rates.byte + (elements - own) * rates.halo_byte) + each_span * elements / span
+        )
+        issuing += (
+            trips * ceil_div(room.slots, WARP) * (rates.slot_instructions + accesses * rates.instruction)
+        )
+        alone += trips * ceil_div(room.slots, warps * WARP) * (40 + accesses) * rates.own_instruction
+    alone += _waiting(tiling.source, warps, rates)
+    busy = _norm(
+        rates, memory, issuing, wavefronts * rates.wavefront, tasks * block.work.products * rates.product
+    )
+    return _TileClocks(busy, alone)
+
+
+def _waiting(room: Room, warps: int, rates: Rates) -> float:
+    rounds = ceil_div(room.slots, warps * WARP)
+    if room.mover.channels:
+        return rounds * rates.trip
+    if room.mover.columns * room.form.dtype.size < 4:
+        return rounds * ceil_div(room.channels, 8) * rates.trip
+    return rates.asynchronous_trip
+
+
+def _norm(rates: Rates, *times: float) -> float:
+    total: float = sum(time**rates.overlap for time in times) ** (1 / rates.overlap)
+    return total

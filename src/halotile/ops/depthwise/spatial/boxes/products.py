@@ -1,0 +1,41 @@
+"""What a pass over some tap rows takes of a warp. See products.cuh."""
+
+from halotile.ops.common.indexing import ceil_div, round_up
+from halotile.ops.depthwise.spatial.boxes.costs import Work
+from halotile.ops.depthwise.spatial.boxes.sweep import Axis, Sweep
+from halotile.ops.depthwise.spatial.boxes.tiling import Item
+
+_REGISTER_CAPS = {4: 64, 3: 80, 2: 128, 1: 255}  # By the blocks of 256 threads that they allow on an SM.
+
+
+def blocks(columns: Axis, width: int) -> int:
+    """Blocks::COUNT."""
+    reach = columns.reach(width)
+    read = ceil_div(reach, 8)
+    tail = round_up(reach - 8 * (read - 1), 2)
+    folds = read > 1 and read % 2 == 1 and tail <= columns.offset // columns.upsampling
+    return read - 1 if folds else read
+
+
+def pairs_a_strip(columns: Axis) -> int:
+    """Of blocks that 8 result columns meet. A wide dilation passes over some."""
+    return min(ceil_div(blocks(columns, 8), 2), columns.taps * columns.stride + 1)
+
+
+def walk(sweep: Sweep, item: Item, tap_rows: int, conflicts: float) -> Work:
+    rows, columns = sweep.rows, sweep.columns
+    source_rows = min(rows.reach(item.height, tap_rows), item.height * tap_rows)
+    vectors = min(ceil_div(columns.reach(item.width), sweep.vector), 2 * columns.taps * columns.stride + 1)
+    uses = item.height * tap_rows / rows.upsampling
+    if sweep.on_tensor_cores:
+        products = uses * item.width // 8 * pairs_a_strip(columns)
+        return Work(
+            products + source_rows * (2 + 2 * vectors), 2 * source_rows * vectors * conflicts, products
+        )
+    multiply_adds = uses * item.width * columns.taps / columns.upsampling * sweep.source.dtype.size / 4
+    return Work(multiply_adds + source_rows * (2 + 3 * vectors), 4 * source_rows * vectors * conflicts)
+
+
+def register_cap(wanted: int) -> tuple[int, int]:
+    """The registers that a thread gets, and the launch bound that gives them."""
+    return next(((cap, bound) for bound, cap in _REGISTER_CAPS.items() if wanted <= cap), (255, 1))

@@ -1,0 +1,54 @@
+// A core of box_convolve, by fused multiply-adds, for float32 and float64. A thread takes an item.
+#pragma once
+#include "ops/depthwise/spatial/kernels/convolving.cuh"
+
+namespace halotile {
+
+template <typename C, typename S, int CHUNK, bool TIMES_SLOPE>
+struct ConvolveByFma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
+  using Base = Convolving<C, S, CHUNK, TIMES_SLOPE>;
+  using T = typename C::Element;
+  static_assert(is_same<T, typename C::Sum>, "16-bit samples go to tensor cores");
+  static constexpr int ITEMS = WARP, V = VECTOR<T>, TAPS = S::Columns::TAPS;
+
+  struct alignas(16) TapRow {
+    T taps[round_up(TAPS, V)];
+  };
+  static constexpr int FILTER_BYTES = Base::TAP_ROWS * sizeof(TapRow);
+
+  HT_INLINE TapRow* filter_at(int filter) const { return shared_at<TapRow>(this->filters.at + filter * FILTER_BYTES); }
+
+  HT_INLINE void stage_filters(int count) const {
+    constexpr int PITCH = round_up(TAPS, V);
+#pragma unroll 4
+    for (unsigned i = threadIdx.x; i < count * Base::TAP_ROWS * PITCH; i += blockDim.x) {
+      const int tap = i % PITCH, tap_row = i / PITCH % Base::TAP_ROWS, filter = i / PITCH / Base::TAP_ROWS;
+      filter_at(filter)[tap_row].taps[tap] = tap < TAPS ? this->weight(filter, tap_row, tap) : 0;
+    }
+  }
+
+  HT_INLINE void run(const Tile& tile, int channel, int first_item) const {
+    const Item<T, S> item(this->tiles, tile, first_item + threadIdx.x % WARP);
+    if (!item.is_real) return;
+    T sums[S::HEIGHT][S::WIDTH / V][V];
+    const T bias = this->bias_of(channel);
+#pragma unroll
+    for (int i = 0; i < S::HEIGHT * S::WIDTH; i++) sums[i / S::WIDTH][i % S::WIDTH / V][i % V] = bias;
+
+    this->for_each_chunk(item, channel, [&](const View<T>& source, int filter, int first, auto count) {
+      const TapRow* rows = filter_at(filter) + first;
+      for_each_product<T, S, count.VALUE>(source, [&](int row, int column, int tap_row, int tap, T sample) {
+        sums[row][column / V][column % V] += sample * rows[tap_row].taps[tap];
+      });
+    });
+
+    const View<T> results = item.results(this->to, channel);
+#pragma unroll
+    for (int row = 0; row < S::HEIGHT; row++) {
+#pragma unroll
+      for (int i = 0; i < S::WIDTH / V; i++) Base::finish(sums[row][i], results.at + row * results.pitch + 16 * i);
+    }
+  }
+};
+
+}  // namespace halotile
