@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from halotile.check import children, launch_rules
 from halotile.check.catalog import NOWHERE, Line
+from halotile.check.elements import Element
 from halotile.check.launches import Call, Launched, Touch
 from halotile.check.limits import Limits, check_printed
 from halotile.check.memory import Buffer
@@ -218,17 +219,23 @@ class Session:
     def _name_arguments(self, call: Call) -> list[Buffer]:
         """Buffers go by the names and types of the parameters that point at them."""
         found: list[Buffer] = []
+        namers: dict[Buffer, list[tuple[str, Element]]] = {}
         for index, (region, declared) in enumerate(
             zip(call.kernel.layout, call.kernel.declared, strict=True)
         ):
             for buffer, is_whole in self.pointers_in(
                 call.parameters[region.offset : region.offset + region.size]
             ):
-                if buffer not in found and is_whole and declared and declared.target:
-                    buffer.label.name = call.kernel.parameter_name(index)
-                    if declared.target.family != "unknown":
-                        buffer.label.element = declared.target
+                if is_whole and declared and declared.target:
+                    namers.setdefault(buffer, []).append((call.kernel.parameter_name(index), declared.target))
                 found.append(buffer)
+        for buffer, ((name, element), *others) in namers.items():
+            # Pointers of several types lead to the members of a struct, and none describes the whole.
+            if buffer.label.origin and any(other.size != element.size for _, other in others):
+                continue
+            buffer.label.name = name
+            if element.family != "unknown":
+                buffer.label.element = element
         return found
 
     def pointers_in(self, parameter: bytes) -> Iterator[tuple[Buffer, bool]]:

@@ -18,4 +18,27 @@ void counted_lists() {
   cudaMemcpy(host, marks, BYTES, DOWN);  // error unwritten-output
 }
 
-int main() { counted_lists(); }
+typedef volatile int Latch;
+struct Mailbox {
+  bool was_open;
+  int spare;
+  Latch latch;
+};
+
+__global__ void look(bool* was_open, Latch* latch) {
+  *was_open = latch[0];
+  if (latch[-1]) *was_open = true;  // error uninitialized-read of mailbox
+}
+
+void a_flag_behind_a_typedef() {
+  Mailbox* mailbox;
+  cudaMallocHost(&mailbox, sizeof(Mailbox));
+  mailbox->latch = 0;
+  look<<<1, 1>>>(&mailbox->was_open, &mailbox->latch);
+  mailbox->latch = 1;
+}
+
+int main() {
+  counted_lists();
+  a_flag_behind_a_typedef();
+}

@@ -8,6 +8,9 @@ _REACH = 8  # Lines that one statement or one small loop may take.
 _COMMENT = re.compile(r'"(?:\\.|[^"\\\n])*"|//.*|/\*[\s\S]*?\*/|^\s*#.*', re.MULTILINE)
 _STATEMENT_ENDS = re.compile(r"(^|[;{}]|\belse|\b(if|for|while)\s*\(.*\))\s*$")
 _ATOMIC = re.compile(r"\batomic(_ref|_load\w*|_store\w*)?\b|__atomic_|__sync_|[.>](load|store|wait)\s*\(")
+_FLAG_TYPE = re.compile(
+    r"\btypedef\b[^;{]*\b(?:volatile|atomic)\b[^;{]*\b(\w+)\s*;|\busing\s+(\w+)\s*=[^;]*\b(?:volatile|atomic)\b"
+)
 _LOOP = re.compile(r"\bwhile\b|\bdo\b|\bfor\s*\(\s*;|\bbreak\b")
 _WAYS_TO_SIGNAL = re.compile(
     r"\b(atomic|mutex|condition_variable|promise|future|latch|volatile|sem_post|omp_\w+|u?sleep\w*|yield)\b"
@@ -49,7 +52,9 @@ def is_signal(catalog: Catalog, where: Line, writes: bool) -> bool:
     declarations = _code(catalog, where.file, 1, where.line)
     if writes:
         declarations = re.sub(r"__(global|device)__[^{;]*", "", declarations)
-    declared = re.findall(r"\b(?:volatile\b|atomic(?:_ref)?\s*<)([^;=(){}]*)", declarations)
+    aliases = [name for found in _FLAG_TYPE.findall(declarations) for name in found if name]
+    marks = "|".join([r"atomic(?:_ref)?\s*<", *(rf"{word}\b" for word in ("volatile", *aliases))])
+    declared = re.findall(rf"\b(?:{marks})([^;=(){{}}]*)", declarations)
     return not set(re.findall(r"\w+", " ".join(declared))).isdisjoint(_variables_in(line))
 
 
