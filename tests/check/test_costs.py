@@ -27,11 +27,12 @@ SLOW = [
     ("columns<{}>", (2, 16), (32, 4), 64, "uncoalesced", 8, "swap the indices: threadIdx.y", None),
     ("runs<{}>", 3, 64, 768, "uncoalesced", 4, "interleave", None),
     ("row_sums<{}>", 1, 64, 128, "uncoalesced", 8, "give a row to a warp", 32),
-    ("flip<{}>", 1, (32, 4), 32, "bank-conflict", 32, "from 32 to 33", None),
-    ("flip<{}, short>", 1, (32, 4), 32, "bank-conflict", 16, "from 32 to 34", None),
-    ("flip<{}, double>", 1, (32, 4), 32, "bank-conflict", 16, "from 32 to 33", None),
+    ("flip<{}>", 1, (32, 4), 32, "bank-conflict", 32, "declare tile[32][33]", None),
+    ("flip<{}, short>", 1, (32, 4), 32, "bank-conflict", 16, "declare tile[32][34]", None),
+    ("flip<{}, double>", 1, (32, 4), 32, "bank-conflict", 16, "declare tile[32][33]", None),
     ("flat_flip<{}>", 1, (32, 4), 32, "bank-conflict", 32, "from 32 to 33", None),
     ("quads<{}>", 1, 128, 0, "bank-conflict", 4, "i + i / 32", None),
+    ("strided_tree<{}>", 1, 256, 0, "bank-conflict", None, "i + i / 32", None),
     ("tree<{}>", 2, 256, 0, "divergence", 47 * 32 / 255, "consecutive threads", None),
     ("two_ways<{}>", 1, 128, 50, "divergence", 2, "the same for a whole warp", None),
     ("counts<{}>", 1, 64, 20, "local-memory", None, "bins lives in local memory", None),
@@ -60,6 +61,12 @@ def test_spilled_registers():
 def test_blocks_that_fill_no_warp():
     report, _, _ = run("runs<true>", 6, 8, 192)
     assert [(cost.kind, cost.ratio) for cost in report.costs] == [("divergence", 4)]
+
+
+def test_one_thread_that_does_everything():
+    long, short = (run("two_ways<true>", 1, 1, n)[0] for n in (4000, 10))
+    assert [(cost.kind, cost.ratio) for cost in long.costs] == [("divergence", 32)]
+    assert short.costs == []
 
 
 def test_measuring_leaves_results_and_output_alone():
@@ -128,5 +135,5 @@ def test_example_goes_from_wrong_to_right_to_fast():
     assert "wrong: nearly all" in guarded.findings[0].message
     assert "transposed" in guarded.findings[0].hint
     assert "through shared memory" in right.costs[0].hint
-    assert "pad each row of tile by 1" in tiled.costs[0].hint
+    assert "declare tile[32][33]" in tiled.costs[0].hint
     assert right.findings == tiled.findings == padded.findings == padded.costs == []

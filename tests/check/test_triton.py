@@ -147,6 +147,18 @@ def test_autotuner_configuration_that_alone_is_faulty():
     assert "1 of the 2 tuned configurations" in check(configs=1).unchecked[0]
 
 
+def test_wrong_values_are_explained_in_tritons_words():
+    def hint(x, strides, padding):
+        y = Output(np.empty((5, 100), np.float32), np.exp(x) / np.exp(x).sum(1, keepdims=True))
+        report = run_triton(softmax, 5, x, y, *strides, 100, BLOCK=128, PADDING=padding)
+        return "".join(finding.hint for finding in report.findings)
+
+    x = normal(100, 5).T
+    assert hint(x, (1, 5), -np.inf) == ""
+    assert "lanes that a load's mask= turns off still count" in hint(x, (1, 5), 0.0)
+    assert "ignores the strides of x" in hint(x, (100, 1), -np.inf)
+
+
 def test_bad_calls():
     x = normal(8)
     with pytest.raises(ht.ArgumentTypeError, match=r"triton\.jit"):

@@ -124,3 +124,73 @@ def test_sum_into_an_initialized_output():
     finding = twins(launch)
     assert "comes from x[0:76] and sum[0]" in finding.cause
     assert "no thread reads the last, x[76]" in finding.hint
+
+
+@pytest.mark.parametrize(
+    ("slip", "rows", "words"),
+    [
+        (1, 1, "this is the right value, scaled by 64 (n); a division is missing"),
+        (2, 5, "scaled by n / (n - 1)"),
+        (3, 5, "y does not depend on the last 16 of every 32 columns"),
+    ],
+)
+def test_slips_in_a_reduction(slip, rows, words):
+    x = normal(rows, 64)
+    y = output(np.square(x, dtype=float).mean(1))
+    assert words in twins(lambda faulty: run("mean_squares", rows, 32, x, y, 64, slip * faulty)).hint
+
+
+def test_elements_that_are_only_compared_still_count():
+    x = normal(40)
+    finding = wrong_value(run("largest_plus", 1, 1, x, output(x.max() + 0.3), 40, 0.3))
+    assert finding.hint == ""
+    assert finding.cause.startswith("y is wrong\ny is ")
+
+
+@pytest.mark.parametrize(
+    ("slip", "words"),
+    [
+        (1, "leaves out x as a term of its own"),
+        (2, "each run of 32 values is the right one plus a term of its own"),
+        (3, "a ReLU is one too many"),
+        (4, "each wrong value is a square of the right one"),
+    ],
+)
+def test_slips_in_a_scan(slip, words):
+    x = np.diff(normal(97))  # So the sums have both signs.
+    y = output(x.cumsum(dtype=float))
+    assert words in twins(lambda faulty: run("scan", 3, 32, x, y, slip * faulty)).hint
+
+
+@pytest.mark.parametrize(
+    ("slip", "words"), [(1, "1 too low; look at the rounding"), (2, "reference saturates")]
+)
+def test_slips_in_bytes(slip, words):
+    x = np.random.default_rng(0).integers(0, 256, 128, np.uint8)
+    y = output(np.minimum(1.3 * x + 0.45, 255).astype(int), np.uint8)
+    assert words in twins(lambda faulty: run("brighten", 4, 32, x, y, slip * faulty)).hint
+
+
+def test_product_that_wraps():
+    x = np.arange(46_330, 46_362, dtype=np.int32)
+    y = output(x.astype(np.int64) ** 2, np.int64)
+    assert "right in its low 32 bits" in twins(lambda faulty: run("squares", 1, 32, x, y, faulty)).hint
+
+
+@pytest.mark.parametrize(
+    ("n", "has_a_float", "words"), [(50, False, "keep their first values"), (64, True, "0.1f")]
+)
+def test_slips_in_place(n, has_a_float, words):
+    def launch(faulty):
+        x = normal(64, dtype=np.float64)
+        in_place = ht.check.Output(x, x / 10, initialized=True)
+        return run("tenth_in_place", 2, 32, in_place, n if faulty else 64, has_a_float and faulty)
+
+    assert words in twins(launch).hint
+
+
+def test_flat_input_read_transposed():
+    a, b = normal(5, 11), normal(11, 7)
+    c = output(a.astype(float) @ b)
+    finding = twins(lambda faulty: run("product", 5, 7, a.ravel(), b.ravel(), c, 11, faulty))
+    assert "reads b transposed, as a 11 x 7 matrix" in finding.hint

@@ -32,7 +32,7 @@ def test_bias_that_is_left_out_is_traced_through_two_launches():
 def test_wrong_shape_and_wrong_number():
     shape, number = convolve(True, [EXPECTED[:, 1:], 4]).findings
     assert shape.cause == "result[0] has the shape (2, 9, 6), where (2, 8, 6) is expected"
-    assert "is 3 where 4 is expected" in number.cause
+    assert "result[1] is 3 where 4 is expected" in number.cause
 
 
 def test_bad_expectations():

@@ -148,6 +148,8 @@ class Module:
         for _, declared in self.variables_in(variable.name):
             return Label(declared.name, space, declared.element, declared.shape)
         in_function = re.fullmatch(r"_ZZ.*E\d+([A-Za-z_]\w*?)(_\d)?", variable.name)
+        if in_function and (array := self.debug.shared_array(variable.name, in_function[1], variable.size)):
+            return Label(array.name, space, array.element, array.shape)
         return Label(in_function[1] if in_function else plain_name(variable.name), space)
 
     def variable(self, name: str, allocate: Callable[[int, Label], Buffer] | None = None) -> Buffer:

@@ -65,6 +65,19 @@ KERNEL tree(const float* x, float* y, int n) {
   if (t == 0) y[blockIdx.x] = sums[0];
 }
 
+// The step changes with each round, so no padding of rows helps.
+KERNEL strided_tree(const float* x, float* y, int n) {
+  __shared__ float sums[8192 + 256];
+  const auto at = [](unsigned i) { return FAST ? i + i / 32 : i; };
+  for (unsigned i = threadIdx.x; i < 8192; i += 256) sums[at(i)] = x[i];
+  for (unsigned s = 1; s < 32; s *= 2) {
+    __syncthreads();
+    for (unsigned i = 2 * s * threadIdx.x; i < 8192; i += 512 * s) sums[at(i)] += sums[at(i + s)];  // strided_tree
+  }
+  __syncthreads();
+  y[threadIdx.x] = sums[at(threadIdx.x)];
+}
+
 KERNEL two_ways(const float* x, float* y, int n) {
   const int t = threadIdx.x;
   float value = x[t];

@@ -102,3 +102,45 @@ __global__ void tail_by_another_line(const float* x, float* y, int n) {
 __global__ void total(const float* x, float* sum, int n, bool faulty) {
   if (position() < n - faulty) atomicAdd(sum, x[position()]);
 }
+
+enum MomentSlip { EXACT, NO_DIVISION, ONE_FEWER, HALF_THE_LANES };
+
+// A warp for each row.
+__global__ void mean_squares(const float* x, float* y, int n, int slip) {
+  float sum = 0;
+  for (int k = threadIdx.x; k < n; k += 32) sum += x[blockIdx.x * n + k] * x[blockIdx.x * n + k];
+  for (int step = slip == HALF_THE_LANES ? 8 : 16; step; step /= 2) sum += __shfl_down_sync(~0u, sum, step);
+  if (threadIdx.x == 0) y[blockIdx.x] = slip == NO_DIVISION ? sum : sum / (n - (slip == ONE_FEWER));
+}
+
+// The others only take part in comparisons.
+__global__ void largest_plus(const float* x, float* y, int n, float term) {
+  int best = 0;
+  for (int k = 1; k < n; k++) best = x[k] > x[best] ? k : best;
+  *y = x[best] + term * term;
+}
+
+enum ScanSlip { INCLUSIVE, EXCLUSIVE, NO_CARRY, RECTIFIED, SQUARED };
+
+__global__ void scan(const float* x, float* y, int slip) {
+  const int i = position();
+  float sum = 0;
+  for (int k = slip == NO_CARRY ? i - threadIdx.x : 0; k <= i - (slip == EXCLUSIVE); k++) sum += x[k];
+  y[i] = slip == RECTIFIED ? fmaxf(sum, 0) : slip == SQUARED ? sum * sum : sum;
+}
+
+enum PixelSlip { ROUNDS, TRUNCATES, WRAPS };
+
+__global__ void brighten(const unsigned char* x, unsigned char* y, int slip) {
+  const int value = 1.3f * x[position()] + (slip == TRUNCATES ? 0 : 0.45f);
+  y[position()] = slip == WRAPS ? value : min(value, 255);
+}
+
+__global__ void squares(const int* x, long long* y, bool faulty) {
+  const int value = x[position()];
+  y[position()] = faulty ? value * value : 1ll * value * value;
+}
+
+__global__ void tenth_in_place(double* x, int n, bool has_a_float) {
+  if (position() < n) x[position()] *= has_a_float ? 0.1f : 0.1;
+}

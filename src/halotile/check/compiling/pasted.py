@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from halotile.check.compiling import caching, host_code, includes, nvcc
+from halotile.check.compiling import caching, host_code, includes, nvcc, shared_types
 from halotile.check.compiling.source import HEADERS, Compiled, Options, Source, remarks_in
 from halotile.check.limits import Limits
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError, UnjudgedError
@@ -170,14 +170,20 @@ def _with_nvrtc(source: Source, name: str, gpu: Gpu, options: Options, limits: L
     ]
     text = source.text.encode(errors="replace").decode()
     shown = os.path.basename(source.name).encode("ascii", "replace").decode().replace("?", "_")
-    kernel = KernelSource(shown, text, name, headers)
     own_folders = [*filter(None, [source.folder]), os.getcwd(), *options.include_dirs]
 
     def compile_with(more_flags: list[str]) -> tuple[nvrtc.Binary, str]:
-        return shelter.run(
-            lambda: caching.compile_ptx(kernel, flags + more_flags, own_folders),
-            lambda: limits.enforce("while compiling"),
-        )
+        def build(text: str) -> tuple[nvrtc.Binary, str]:
+            kernel = KernelSource(shown, text, name, headers)
+            return shelter.run(
+                lambda: caching.compile_ptx(kernel, flags + more_flags, own_folders),
+                lambda: limits.enforce("while compiling"),
+            )
+
+        if not options.is_optimised and (typed := shared_types.with_pointers(text)) != text:
+            with contextlib.suppress(nvrtc.CompileError):
+                return build(typed)
+        return build(text)
 
     try:
         binary, log = compile_with([])

@@ -14,6 +14,7 @@ from halotile.runtime.gpus import WARP
 _LEAST_RATIO = 1.7  # Below this lie the guards at the edges of an awkward size.
 _LEAST_SHARE = 0.2  # Of all instructions.
 _SHORT = 24  # Instructions. So many for one lane only store or publish what the warp has worked out.
+_LONG = 2000  # Instructions. Below this, a launch of one small block only sets something up.
 
 
 def of_branches(readings: Readings, call: Call, catalog: Catalog) -> Iterator[Cost]:
@@ -48,10 +49,12 @@ def of_branches(readings: Readings, call: Call, catalog: Catalog) -> Iterator[Co
 def of_block(readings: Readings, call: Call) -> Iterator[Cost]:
     threads = math.prod(call.block)
     lanes = -(-threads // WARP) * WARP
-    if lanes / threads >= _LEAST_RATIO and math.prod(call.grid) > 1:
+    is_alone = math.prod(call.grid) == 1
+    if lanes / threads >= _LEAST_RATIO and (not is_alone or readings.instructions >= _LONG):
         cause = (
             f"a block of {threads} thread{'s' * (threads > 1)} leaves {lanes - threads} of {lanes} lanes idle"
         )
         hint = f"launch blocks of a multiple of {WARP} threads, such as 128 or 256"
+        hint += ", and share the loop among them and among more blocks" * is_alone
         wasted = readings.instructions * (1 - threads / lanes) / SCHEDULERS
         yield Cost("divergence", *call.kernel.where, lanes / threads, cause, hint, wasted=wasted)

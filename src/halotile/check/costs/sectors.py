@@ -43,6 +43,11 @@ def _hint(accesses: Accesses) -> str:
             "lanes of a warp differ in threadIdx.x. If another array needs the present order, as in a "
             "transpose, pass a tile through shared memory"
         )
+    if along_x is None and stride is not None and others[0] == stride:
+        return (
+            "the block is 1 wide in x, so a warp's lanes differ in threadIdx.y; make it 32 wide, "
+            f"and let threadIdx.x walk along {accesses.label.name}"
+        )
     if stride is None:
         return (
             "the addresses are scattered; sort or group the indices so that a warp's are close, "
@@ -53,7 +58,8 @@ def _hint(accesses: Accesses) -> str:
             "the warp is spread over several short rows; make the block wider in x, "
             f"so that each row of it covers {SECTOR} bytes or more"
         )
-    if accesses.label.element.family == "struct" and abs(stride) == accesses.label.element.size:
+    element = accesses.label.element
+    if (element.family == "struct" or element.lanes > 1) and abs(stride) == element.size:
         return (
             "keep each field in an array of its own, or align the struct to 8 or 16 bytes and copy it whole"
         )

@@ -22,6 +22,8 @@ _FIXED_FORMS = {1: 8, 5: 2, 6: 4, 7: 8, 11: 1, 12: 1, 14: 4, 17: 1, 18: 2, 19: 4
 _BLOCK_FORMS = {3: 2, 4: 4, 10: 1}
 _STRING_FORM, _LEB_BLOCK_FORMS, _REFERENCE_FORM = 8, (9, 24), 16
 
+POINTER_TO_SHARED = "halotile_pointer_to_"  # See compiling/shared_types.py.
+
 _FAMILIES = {2: "bool", 4: "float", 5: "int", 6: "int", 7: "uint", 8: "uint"}
 _HALVES = re.compile(r"(__half|__nv_bfloat16|Half|BFloat16)(2?)(_raw)?")
 _VECTORS = re.compile(r"(u?(char|short|int|long|longlong)|float|double)[1-4](_\d+a)?|dim3")
@@ -129,6 +131,20 @@ class DebugInfo:
     def variables_in(self, symbol: str) -> list[tuple[int, Declared]]:
         """What lies in a PTX variable, by offset. All of a function's locals lie in one."""
         return [(offset, self._declared(entry)) for offset, entry in self._at_symbol.get(symbol, [])]
+
+    def shared_array(self, symbol: str, name: str, size: int) -> Declared | None:
+        """From the pointer beside it. ``symbol`` is the array's, which starts with its function's."""
+        found = set()
+        for linkage, function in self._functions.items():
+            mangled = linkage[2:] if linkage.startswith("_Z") else f"{len(linkage)}{linkage}"
+            waiting = [function] if symbol.startswith(f"_ZZ{mangled}E") else []
+            while waiting:
+                entry = waiting.pop()
+                waiting += entry.children
+                if self._get(entry, _NAME) == POINTER_TO_SHARED + name and (pointer := self._type(entry)):
+                    found.add(Declared(name, *self._items(pointer)))
+        fitting = [declared for declared in found if declared.size == size]
+        return fitting[0] if len(fitting) == 1 else None
 
     def _read_entries(self, table: dict[int, tuple[int, bool, list[tuple[int, int]]]]) -> None:
         reader = self._reader

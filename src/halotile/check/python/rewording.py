@@ -11,7 +11,8 @@ from halotile.check.costs.cost import Cost
 from halotile.check.reporting.finding import Finding
 from halotile.check.reporting.report import Report
 
-Phrases = Sequence[tuple[str, str]]  # Regular expressions, and what replaces each.
+# Regular expressions, and what replaces each.
+Phrases = Sequence[tuple[str, str | Callable[[re.Match[str]], str]]]
 Said = TypeVar("Said", Finding, Cost)
 
 

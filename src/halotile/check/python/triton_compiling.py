@@ -78,6 +78,8 @@ def _compile(function: Any, values: dict[str, Any], options: dict[str, Any], gpu
     backend = triton.compiler.make_backend(target)
     # tl.device_assert is left out of any other build. Wrapping is judged where it reaches an address.
     options = {"debug": True, "sanitize_overflow": False, **options}
+    # Triton 3.9 warns of a coming change unless this is given. That is for the user's own launches to hear.
+    options.setdefault("enable_fp_fusion", triton.knobs.language.default_fp_fusion)
     bind = jit.create_function_from_signature(function.signature, function.params, backend)
     try:
         bound, specialisation, _ = bind(**values)

@@ -18,14 +18,20 @@ from halotile.check.reporting.report import Report
 SHARED = "Triton's shared memory"
 _VECTOR = 16  # Bytes; and the multiple for which Triton specialises an integer.
 _THREAD = r"thread \(\d+,\d+,\d+\) of block "
-_PHRASES = (
+_PHRASES: rewording.Phrases = (
     (_THREAD, "program "),
     (r"\(between blocks\)", "(between programs)"),
     (r" \(within a (block|warp)\)", ""),
     (r"\bblocks of (?=\w+:?( |$))", "programs of "),
     (r"__syncthreads\(\)", "tl.debug_barrier()"),
     (r" unless cudaFuncSetAttribute raises it", ""),
+    (r"they are written by .*\bthreads?\b.*\n", ""),
+    (r"they are written by .*", lambda found: _in_programs(found[0])),
+    (r"multiply in full precision", "give tl.dot input_precision='ieee'"),
 )
+# The planner's advice on a block's threads does not carry over, since a program's work is not a thread's.
+_ABOUT_THREADS = re.compile(r" With blocks of \d+ threads, .*? balanced\.")
+_REDUCTION = re.compile(r"\btl\.(sum|max|min|argmax|argmin|softmax|reduce)\(")
 _HINTS = {
     "index-overflow": "compute the offset in 64 bits, as in tl.program_id(0).to(tl.int64) * stride",
     "misaligned": "tl.multiple_of or tl.max_contiguous may promise more than the offsets keep",
@@ -54,8 +60,19 @@ def reworded(report: Report, launch: Launch) -> Report:
         for cost in report.costs
         if cost.kind in _COST_HINTS
     ]
-    report = dataclasses.replace(report, costs=costs)
+    profiles = [
+        dataclasses.replace(
+            profile, notes=tuple(_in_programs(_ABOUT_THREADS.sub("", note)) for note in profile.notes)
+        )
+        for profile in report.profiles
+    ]
+    report = dataclasses.replace(report, costs=costs, profiles=profiles)
     return rewording.reworded(report, _PHRASES, launch.arrays, lambda finding: _changed(finding, launch))
+
+
+def _in_programs(text: str) -> str:
+    text = re.sub(r"\bblockIdx\.([xyz])", lambda found: f"tl.program_id({'xyz'.index(found[1])})", text)
+    return re.sub(r"\bblock(s?)\b", r"program\1", text)
 
 
 def _about_vectors(cost: Cost, launch: Launch) -> str:
@@ -90,6 +107,8 @@ def _changed(finding: Finding, launch: Launch) -> Finding:
             cause, hint = _about_race(finding)
         case "unwritten-output":
             hint = _about_grid(launch) or "the grid, or the mask of a tl.store, leaves them out"
+        case "wrong-value" if not hint or hint.startswith("each wrong row"):
+            hint = "; ".join(filter(None, [hint, _about_masked_lanes(finding, launch)]))
         case "launch-config" if "shared memory" in cause:
             hint = "use smaller blocks, or a lower num_stages"
         case "invalid-pointer" if "host pointer" in hint:
@@ -108,14 +127,9 @@ def _straddles(finding: Finding, launch: Launch) -> bool:
 
 def _about_mask(finding: Finding, launch: Launch) -> str:
     calls = _accesses_at(finding, "load" if " reads " in finding.cause else "store")
-    keywords = [{keyword.arg for keyword in call.keywords} for call in calls]
-    if any("boundary_check" in names for names in keywords):
+    if any(keyword.arg == "boundary_check" for call in calls for keyword in call.keywords):
         return "boundary_check= must name every axis that can overrun, and shape= must be the array's own"
-    bare = [
-        _name(call)
-        for call, names in zip(calls, keywords, strict=True)
-        if "mask" not in names and len(call.args) <= _MASK_POSITIONS.get(_name(call), 2)
-    ]
+    bare = [_name(call) for call in calls if not _has_mask(call)]
     if bare:
         array = launch.arrays[finding.buffer or ""]
         bound = next((name for name, size in launch.sizes.items() if size in array.values.shape), "n")
@@ -124,8 +138,33 @@ def _about_mask(finding: Finding, launch: Launch) -> str:
     return "the mask= lets this through; test each axis, with < and not <=, and check the strides"
 
 
-def _accesses_at(finding: Finding, name: str) -> list[ast.Call]:
-    """The loads, or else the stores and atomics, that the finding's line is part of."""
+def _about_masked_lanes(finding: Finding, launch: Launch) -> str:
+    """For a kernel that reduces a block which the array does not fill, and sets no lanes aside."""
+    functions = [node for node in _nodes_at(finding) if isinstance(node, ast.FunctionDef)]
+    if not functions:
+        return ""
+    function = functions[-1]
+    text = ast.unparse(function)
+    loads = [node for node in ast.walk(function) if isinstance(node, ast.Call) and _name(node) == "load"]
+    is_uneven = any(size % tile for size in launch.sizes.values() for tile in launch.tiles.values() if tile)
+    reductions = _REDUCTION.findall(text)
+    if not (reductions and is_uneven and any(map(_has_mask, loads))) or re.search(r"tl\.where|inf\b", text):
+        return ""
+    if reductions == ["sum"] and "tl.exp" not in text:
+        return ""  # Zeros do a plain sum no harm.
+    return (
+        f"lanes that a load's mask= turns off still count in tl.{reductions[0]}, so check that other= or "
+        "tl.where makes them neutral there, as -float('inf') is in a maximum"
+    )
+
+
+def _has_mask(call: ast.Call) -> bool:
+    is_named = any(keyword.arg == "mask" for keyword in call.keywords)
+    return is_named or len(call.args) > _MASK_POSITIONS.get(_name(call), 2)
+
+
+def _nodes_at(finding: Finding) -> list[ast.AST]:
+    """The statements and expressions that the finding's line is part of, the outermost first."""
     try:
         tree = ast.parse("".join(linecache.getlines(finding.file)))
     except (SyntaxError, ValueError):
@@ -133,8 +172,17 @@ def _accesses_at(finding: Finding, name: str) -> list[ast.Call]:
     return [
         node
         for node in ast.walk(tree)
-        if isinstance(node, ast.Call)
+        if isinstance(node, ast.stmt | ast.expr)
         and node.lineno <= finding.line <= (node.end_lineno or node.lineno)
+    ]
+
+
+def _accesses_at(finding: Finding, name: str) -> list[ast.Call]:
+    """The loads, or else the stores and atomics, that the finding's line is part of."""
+    return [
+        node
+        for node in _nodes_at(finding)
+        if isinstance(node, ast.Call)
         and (_name(node) == name or (name == "store" and _name(node).startswith("atomic_")))
     ]
 
@@ -172,7 +220,14 @@ def _about_grid(launch: Launch) -> str:
     for programs in launch.grid:
         for tile_name, tile in launch.tiles.items():
             for name, size in launch.sizes.items():
-                if tile > 1 and size % tile and size // tile == programs:
+                is_rounded_down = tile > 1 and size % tile and size // tile == programs
+                if is_rounded_down and programs == 1:
+                    return (
+                        f"{tile_name} = {tile:,} covers only part of {name} = {size:,}; launch "
+                        f"triton.cdiv({name}, {tile_name}) programs along that axis, loop over it, or make "
+                        f"{tile_name} triton.next_power_of_2({name})"
+                    )
+                if is_rounded_down:
                     return (
                         f"the grid looks rounded down: {programs:,} x {tile_name} covers {programs * tile:,} "
                         f"of {name} = {size:,}; use triton.cdiv({name}, {tile_name})"

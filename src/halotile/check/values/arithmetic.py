@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from halotile.check.values import phrases
-from halotile.check.values.comparison import EXACT, Comparison, Numbers, has_variety
+from halotile.check.values.comparison import EXACT, PRECISIONS, Comparison, Numbers, has_variety
 from halotile.check.values.rearrangements import splits
 
 _LEAST_IN_A_LINE = 4  # Elements that share a factor, for that to mean something.
+_LEAST_IN_A_RUN = 8
 _MOST_PLACINGS = 64
 _MOST_DIGITS = 5
 
@@ -35,18 +36,20 @@ class Operand(NamedTuple):
     name: str
     values: Numbers
     was_read: bool
+    is_a_source: bool  # Whether some of it flows into a wrong value.
 
 
 def off_by_argument(
     comparison: Comparison, operands: Sequence[Operand], scalars: Mapping[str, float]
 ) -> str | None:
     # Equal values could stand for any constant, unless the kernel has ignored them.
-    for name, values, was_read in sorted(operands, key=lambda operand: operand.was_read):
+    for operand in sorted(operands, key=lambda operand: operand.was_read):
+        name, values, was_read, _ = operand
         if was_read and not has_variety(values, 2):
             continue
         placings = list(itertools.islice(_placings(values, comparison.want.shape), _MOST_PLACINGS))
         for spread in placings:
-            if words := _with_operand(comparison, name, spread, scalars):
+            if words := _with_operand(comparison, operand, spread, scalars):
                 return words if was_read else f"{words}, and never reads it"
         for right, used in itertools.permutations(placings[:4], 2):
             if _fits(comparison, lambda want, a, b: want - a + b, right, used):
@@ -91,10 +94,12 @@ def _is_enough(comparison: Comparison) -> bool:
 
 
 def _with_operand(
-    comparison: Comparison, name: str, spread: Numbers, scalars: Mapping[str, float]
+    comparison: Comparison, operand: Operand, spread: Numbers, scalars: Mapping[str, float]
 ) -> str | None:
+    name = operand.name
     if _fits(comparison, lambda want, other: want - other, spread):
-        return f"each wrong value is short by exactly {name}: the kernel leaves out {name}"
+        more = " as a term of its own; look at a loop's bound, an edge or a residual" * operand.is_a_source
+        return f"each wrong value is short by exactly {name}: the kernel leaves out {name}{more}"
     if _fits(comparison, lambda want, other: want + other, spread):
         return f"each wrong value is over by exactly {name}: the kernel adds {name} once too often"
     if _fits(comparison, lambda want, other: want - 2 * other, spread):
@@ -135,12 +140,51 @@ def scaled(comparison: Comparison, scalars: Mapping[str, float]) -> str | None:
     start = "these are the right values, scaled by"
     if abs(factor + 1) < 1e-3:
         return f"{start} -1; a sign is wrong"
+    if abs(factor - 1) < PRECISIONS["float32"].epsilon:
+        return f"{start} {phrases.number(factor, 12)}; a constant may be a float, such as 0.1f for 0.1"
+    if words := _one_off(factor, scalars, comparison):
+        return f"{start} {words}; a count is off by one, as in a variance"
     if name := _named(1 / factor, scalars, comparison):
         return f"{start} 1 / {name}; a multiplication is missing, or a division is one too many"
     if name := _named(factor, scalars, comparison):
         return f"{start} {name}; a division is missing, or a multiplication is one too many"
     inverse = f", or 1 / {_plainest(1 / factor, comparison)}" if abs(factor) < 1 else ""
     return f"{start} {_plainest(factor, comparison)}{inverse}; look for a missing or a wrong factor"
+
+
+def _one_off(factor: Any, scalars: Mapping[str, float], comparison: Comparison) -> str | None:
+    """Such as n / (n - 1), where the values are precise enough to tell which n."""
+    margin = max(4 * comparison.precision.epsilon, 1e-6)
+    for name, count in scalars.items():
+        if not (isinstance(count, int) and count > 2 and count**2 * margin < 1):
+            continue
+        for words, other in ((f"({name} - 1)", count - 1), (f"({name} + 1)", count + 1)):
+            if abs(factor - count / other) < margin:
+                return f"{name} / {words}"
+            if abs(factor - other / count) < margin:
+                return f"{words} / {name}"
+    return None
+
+
+def lone_value(comparison: Comparison, amounts: Mapping[str, float]) -> str | None:
+    """One or two values fit any factor or term, so only an amount that has a name is evidence."""
+    got, want = comparison.got[comparison.suspect], comparison.want[comparison.suspect]
+    is_precise = 0 < comparison.precision.epsilon <= PRECISIONS["float32"].epsilon
+    if got.size > 2 or not is_precise or np.iscomplexobj(want):
+        return None
+    if not ((got * 64 % 1) + (want * 64 % 1)).all():
+        return None  # Round numbers fit by chance.
+    for name, amount in amounts.items():
+        named = f"{phrases.number(amount)} ({name})"
+        guesses = {
+            f"this is the right value, scaled by {named}; a division is missing": want * amount,
+            f"this is the right value, scaled by 1 / {named}; a multiplication is missing": want / amount,
+            f"the value is short by exactly {named}, which the kernel leaves out": want - amount,
+        }
+        for words, guess in guesses.items():
+            if amount and (np.abs(got - guess) <= 1e-4 * np.minimum(np.abs(got), np.abs(got - want))).all():
+                return words
+    return None
 
 
 def _plainest(factor: Any, comparison: Comparison) -> str:
@@ -168,6 +212,9 @@ def missing_step(comparison: Comparison) -> str | None:
     if np.iscomplexobj(got) or np.iscomplexobj(want):
         is_conjugate = _fits(comparison, np.conjugate)
         return "these are the conjugates of the right values; a sign is wrong" if is_conjugate else None
+    is_cut_off = not comparison.differs(np.where(want < 0, want, got)).any() and not got[want < 0].any()
+    if is_cut_off and has_variety(want[comparison.suspect], 5) and has_variety(got):
+        return "just the negative values have become 0, so a ReLU is one too many, or a maximum starts at 0"
     if not _is_enough(comparison):
         return None
     sample = comparison.sample
@@ -177,6 +224,9 @@ def missing_step(comparison: Comparison) -> str | None:
         )
         if is_possible.all() and not (comparison.differs(function(got)) & ~comparison.unwritten).any():
             return f"{step} of these values gives the right ones, so that step is missing"
+    for step, function in _MISSING_STEPS.items():
+        if _fits(comparison, function):
+            return f"each wrong value is {step} of the right one, so that step is one too many"
     if any(_fits(comparison, rounding) for rounding in (np.trunc, np.floor, np.rint)):
         return "these are the right values without their fractions; look for an integer type or division"
     return None
@@ -201,3 +251,19 @@ def scaled_by_line(comparison: Comparison) -> str | None:
         if is_varied and comparison.is_explained_by(want + (got - want).mean(axis, keepdims=True), lines):
             return f"each wrong {line} is the right one plus a term of its own, such as a mean or a bias"
     return None
+
+
+def offset_by_run(comparison: Comparison) -> str | None:
+    """As in a scan whose blocks each start from nothing."""
+    want, errors = comparison.want, (comparison.got - comparison.want).ravel()
+    steps = np.abs(np.diff(errors)) > comparison.allowance(want).ravel()[1:]
+    starts = np.r_[0, np.flatnonzero(steps) + 1]
+    lengths = np.diff(np.r_[starts, errors.size])
+    is_regular = lengths.size > 1 and lengths[0] >= _LEAST_IN_A_RUN and (lengths[:-1] == lengths[0]).all()
+    guess = want + np.repeat(errors[starts], lengths).reshape(want.shape)
+    if not (is_regular and has_variety(want) and comparison.is_explained_by(guess, comparison.suspect)):
+        return None
+    return (
+        f"each run of {lengths[0]:,} values is the right one plus a term of its own, such as a bias, or the "
+        "total that a scan carries over from the runs before"
+    )

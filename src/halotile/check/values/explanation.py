@@ -12,6 +12,7 @@ from halotile.check.session import Session
 from halotile.check.values import (
     arithmetic,
     experiments,
+    integers,
     location,
     phrases,
     precision,
@@ -41,6 +42,7 @@ class Explanation:
         self._held, self._comparison, self._around = held, comparison, circumstances
         self._machine = circumstances.session.machine
         self._rerun: Rerun | None = None
+        self._follows_all = False  # Whether that run followed the values of every block.
         self._ancestries: dict[int, Ancestry] = {}
         # An element that something wrote makes the better example.
         self._first = int((comparison.suspect if comparison.suspect.any() else comparison.wrong).argmax())
@@ -63,7 +65,8 @@ class Explanation:
         return wording.at(KIND, where, "\n".join(filter(None, sentences)), **fields)
 
     def _element(self, flat: int) -> str:
-        return phrases.element(self._held.name, self._comparison.got.shape, flat)
+        shape = self._comparison.got.shape if self._held.stored.ndim else ()
+        return phrases.element(self._held.name, shape, flat)
 
     def _writer(self, flat: int) -> Any:
         if self._comparison.unwritten.flat[flat]:
@@ -129,6 +132,7 @@ class Explanation:
         chosen = list(found.values())
         for only in ([], chosen) if self._machine.steps <= _MOST_STEPS else (chosen,):
             self._rerun = rerun = reruns.following(only)
+            self._follows_all = not only
             again = rerun and rerun.held.get(self._held.key)
             if not (rerun and again and self._is_repeated_by(again)):
                 self._rerun = None
@@ -176,29 +180,47 @@ class Explanation:
         extremes = {
             flat: self._ancestries[flat] for flat in (self._first, self._worst) if flat in self._ancestries
         }
+        if self._is_left_alone():
+            return "no thread writes these, so they keep their first values; look at the grid and the guards"
         if not np.isfinite(comparison.got.flat[self._first]):
             return precision.not_finite(comparison, self._first, extremes.get(self._first), around.inputs)
         if len(extremes) == len({self._first, self._worst}) and (
             cause := precision.rounding(comparison, extremes)
         ):
             return cause
+        sources = {words.partition("[")[0] for ancestry in extremes.values() for words in ancestry.sources}
         operands = [
             arithmetic.Operand(
-                held.name, widened(held.numbers), bool(held.buffer and held.buffer.was_touched)
+                held.name,
+                widened(held.numbers),
+                was_read=bool(held.buffer and held.buffer.was_touched),
+                is_a_source=held.name in sources,
             )
             for held in around.inputs
         ]
+        sizes = {f"the size of {held.name}": held.stored.size for held in around.inputs}
         return (
             rearrangements.reordered(comparison)
             or arithmetic.scaled(comparison, around.scalars)
             or arithmetic.off_by_argument(comparison, operands, around.scalars)
+            or integers.slip(name, comparison)
             or arithmetic.offset(comparison, around.scalars)
+            or arithmetic.lone_value(comparison, {**around.scalars, **sizes})
             or arithmetic.missing_step(comparison)
             or rearrangements.shifted(name, comparison)
             or self._cause_in_inputs()
             or rearrangements.shuffled(name, comparison)
             or arithmetic.scaled_by_line(comparison)
+            or arithmetic.offset_by_run(comparison)
         )
+
+    def _is_left_alone(self) -> bool:
+        """Whether the wrong elements are just some that no thread wrote, beside others that threads did."""
+        suspect = self._comparison.suspect
+        if self._around.has_host_code or suspect.all() or suspect.size > writers.MOST_ELEMENTS:
+            return False
+        is_written = provenance.writers(self._machine, self._held).launch >= 0
+        return bool(is_written.any() and not is_written[suspect.ravel()].any())
 
     def _cause_in_inputs(self) -> str | None:
         held, around = self._held, self._around
@@ -208,6 +230,9 @@ class Explanation:
         inputs = [other for other in around.inputs if other.key in self._rerun.arrays]
         others = [other for other in inputs if other.expectation is None]
         checks = around.reruns if around.has_host_code else None
-        return experiments.misread_input(
-            held, self._comparison, others, around.reruns
-        ) or experiments.unread_input(held, others, self._rerun, checks)
+        scalars = around.scalars.values()
+        cause = experiments.misread_input(held, self._comparison, others, scalars, around.reruns)
+        cause = cause or experiments.unread_input(held, others, self._rerun, checks)
+        if not cause and self._follows_all:
+            return experiments.dropped_input(held, others, self._rerun, around.reruns)
+        return cause

@@ -86,6 +86,8 @@ def _all_but_a_box(name: str, wrong: Mask) -> str | None:
     slices = [phrases.as_slice(axis, extent) for axis, extent in zip(kept, wrong.shape, strict=True)]
     if None in slices or wrong[np.ix_(*kept)].any() or count < _NEARLY * (wrong.size - size):
         return None
+    if wrong.size - count > 2 * size:
+        return None  # Most of the right elements are elsewhere.
     rest = f"{'' if count == wrong.size - size else 'nearly '}all but {name}[{', '.join(map(str, slices))}]"
     cut = [(axis, extent) for axis, extent in zip(kept, wrong.shape, strict=True) if axis.size < extent]
     if any(axis[-1] - axis[0] + 1 != axis.size for axis, _ in cut):

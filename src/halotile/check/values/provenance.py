@@ -91,32 +91,54 @@ def begin(machine: Machine, only: Sequence[Writer] = ()) -> None:
 
 def ancestry(machine: Machine, held: Held, flat: int, arrays: Sequence[Held]) -> Ancestry | None:
     """Of one element, after a run that followed its values. None if that run lost track."""
-    if not (held.buffer and held.is_on_machine):
+    traced = _trace(machine, held, int(held.offsets(np.array([flat]))[0]), held.stored.itemsize)
+    if traced is None:
         return None
-    ask = native.function(
-        "provenance_of", c_bool, c_void_p, c_uint32, c_uint64, c_uint64, c_void_p, c_void_p, c_int64
-    )
-    found, sources = _Ancestry(), np.empty((_MOST_SOURCES, 3), np.int64)
-    place = held.buffer.slot, int(held.offsets(np.array([flat]))[0]), held.stored.itemsize
-    if not ask(machine.handle, *place, ctypes.addressof(found), sources.ctypes.data, _MOST_SOURCES):
-        return None
-    if found.sources > _MOST_SOURCES:
-        return None
+    found, sources = traced
     sites, roundings = machine.catalog.sites.items, []
     for member, type_name in _FLOAT_TYPES.items():
         in_a_row, site = found.roundings[encoding.number(f"Type.{member}")]
         if in_a_row:
             roundings.append(Roundings(type_name, in_a_row, sites[site]))
     unrounded = complex(*found.unrounded) if held.stored.dtype.kind == "c" else found.unrounded[0]
-    words = _in_words(machine, sources[: found.sources], arrays)
+    words = _in_words(machine, sources, arrays)
     return Ancestry(words, unrounded, roundings, sites[found.bad_site] if found.bad_site >= 0 else None)
+
+
+def reaching(machine: Machine, result: Held, inputs: Sequence[Held]) -> dict[str, Mask]:
+    """By key, the elements of each input that flow into the result. The run must have followed all blocks."""
+    is_small = result.stored.flags.c_contiguous and result.stored.nbytes <= _MOST_SOURCES
+    traced = _trace(machine, result, result.offset, result.stored.nbytes) if is_small else None
+    masks = {}
+    for held in inputs:
+        if traced and held.buffer:
+            masks[held.key] = np.zeros(held.stored.shape, bool)
+            masks[held.key].flat[_elements_at(held, _bytes_of(traced[1], held.buffer.label_number))] = True
+    return masks
+
+
+def _trace(machine: Machine, held: Held, start: int, size: int) -> tuple[_Ancestry, NDArray[np.int64]] | None:
+    """For these bytes of its buffer. Each source is a label, an offset and a size."""
+    if not (held.buffer and held.is_on_machine):
+        return None
+    ask = native.function(
+        "provenance_of", c_bool, c_void_p, c_uint32, c_uint64, c_uint64, c_void_p, c_void_p, c_int64
+    )
+    found, sources = _Ancestry(), np.empty((_MOST_SOURCES, 3), np.int64)
+    place = held.buffer.slot, start, size
+    is_whole = ask(machine.handle, *place, ctypes.addressof(found), sources.ctypes.data, _MOST_SOURCES)
+    return (found, sources[: found.sources]) if is_whole and found.sources <= _MOST_SOURCES else None
+
+
+def _bytes_of(sources: NDArray[np.int64], label: int) -> NDArray[np.int64]:
+    _, starts, sizes = sources[sources[:, 0] == label].T
+    return np.unique(np.concatenate([starts[sizes > byte] + byte for byte in range(8)]))
 
 
 def _in_words(machine: Machine, sources: NDArray[np.int64], arrays: Sequence[Held]) -> list[str]:
     words: dict[int, str] = {}
     for number in np.unique(sources[:, 0]).tolist():
-        _, starts, sizes = sources[sources[:, 0] == number].T
-        touched = np.unique(np.concatenate([starts[sizes > byte] + byte for byte in range(8)]))
+        touched = _bytes_of(sources, number)
         owners = [
             (i, held) for i, held in enumerate(arrays) if held.buffer and held.buffer.label_number == number
         ]

@@ -11,12 +11,12 @@ from halotile.check.values import location, provenance
 from halotile.check.values.comparison import Mask
 from halotile.check.values.held import Held
 
-_MOST_ELEMENTS = 1 << 21
+MOST_ELEMENTS = 1 << 21
 _NEARLY = 0.9
 
 
 def in_common(machine: Machine, held: Held, wrong: Mask) -> str | None:
-    if not 1 < np.count_nonzero(wrong) < wrong.size <= _MOST_ELEMENTS:
+    if not 1 < np.count_nonzero(wrong) < wrong.size <= MOST_ELEMENTS:
         return None
     writers, wrong = provenance.writers(machine, held), wrong.ravel()
     writers, wrong = writers[writers.launch >= 0], wrong[writers.launch >= 0]
