@@ -23,8 +23,8 @@ from halotile.check.compiling import nvcc
 SOURCE = Path(__file__).with_name("nsight_kernels.cu")
 RECORD = Path(__file__).with_name("nsight_h100.json")
 BLOCKS, THREADS, FLOATS = 2, 256, 1 << 16
-SECTORS = [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{kind}.sum" for kind in ("ld", "st", "atom", "red")]
-PASSES = "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"
+# The Source page's columns. The total of the hardware's counters also has barriers and shuffles.
+METRICS = ("memory_l2_theoretical_sectors_global", "memory_l1_wavefronts_shared")
 
 
 class Counts(NamedTuple):
@@ -63,20 +63,16 @@ def count_on_gpu(ptx: Path, compiler: str) -> dict[str, Counts]:
     cubin, log = ptx.with_suffix(".cubin"), ptx.with_suffix(".csv")
     subprocess.run([compiler, "-arch=sm_90", "-cubin", ptx, "-o", cubin], check=True)
     options = ["--clock-control", "none", "--cache-control", "none", "--print-units", "base"]
-    options += ["--csv", "--page", "raw", "--log-file", str(log), "--metrics", ",".join([*SECTORS, PASSES])]
+    options += ["--csv", "--page", "raw", "--log-file", str(log), "--metrics", ",".join(METRICS)]
     subprocess.run(["ncu", *options, sys.executable, __file__, "--launch", cubin], check=True)
     return counts_in(log.read_text())
 
 
 def counts_in(log: str) -> dict[str, Counts]:
     rows = csv.DictReader(line for line in log.splitlines() if line.startswith('"'))
-
-    def total(row: dict[str, str], metrics: list[str]) -> int:
-        return round(sum(float(row[metric].replace(",", "")) for metric in metrics))
-
     # The first row holds the units, and names no kernel.
     return {
-        row["Kernel Name"]: Counts(total(row, SECTORS), total(row, [PASSES]))
+        row["Kernel Name"]: Counts(*(int(row[metric].replace(",", "")) for metric in METRICS))
         for row in rows
         if row["Kernel Name"]
     }

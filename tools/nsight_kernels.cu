@@ -110,6 +110,38 @@ KERNEL(shared_run_of_3) {
   y[id()] = run[0] + run[1] + run[2];
 }
 
+KERNEL(shared_run_of_2) {
+  const float* run = filled_tile<float>(x) + 4 * threadIdx.x;
+  y[id()] = run[2] + run[3];
+}
+
+KERNEL(shared_run_with_a_hole) {
+  const float* run = filled_tile<float>(x) + 8 * threadIdx.x;
+  y[id()] = run[0] + run[2] + run[3];
+}
+
+KERNEL(shared_run_of_3_written) {
+  float* tile = filled_tile<float>(x);
+  for (int i = 0; i < 3; i++) tile[4 * threadIdx.x + i] = x[i * 512 + id()];
+  __syncthreads();
+  y[id()] = tile[threadIdx.x];
+}
+
+KERNEL(shared_run_of_halves) {
+  const short* run = filled_tile<short>(x) + 4 * threadIdx.x;
+  y[id()] = run[0] + run[1] * run[2] + run[3];
+}
+
+KERNEL(shared_atomic_maximum) { y[id()] = atomicMax(filled_tile<int>(x) + scrambled(id()) % 100, id()); }
+KERNEL(shared_atomic_64_bit) { y[id()] = atomicExch(filled_tile<unsigned long long>(x) + threadIdx.x / 2, id()); }
+
+KERNEL(shared_histogram) {
+  int* bins = filled_tile<int>(x);
+  atomicAdd(bins + scrambled(id()) % 64, 1);
+  __syncthreads();
+  y[id()] = bins[threadIdx.x];
+}
+
 KERNEL(shared_atomic_strided) { y[id()] = atomicExch(filled_tile<int>(x) + 4 * threadIdx.x, 1); }
 KERNEL(shared_atomic_same_words) { y[id()] = atomicAdd(filled_tile<int>(x) + threadIdx.x / 4, id()); }
 KERNEL(shared_atomic_count) { y[id()] = atomicAdd(filled_tile<int>(x) + scrambled(id()) % 64, 1); }
@@ -209,4 +241,39 @@ KERNEL(wmma_to_shared) {
   square_on_tensor_cores(reinterpret_cast<const half*>(tile), 40, tile + 1024 + warp() * 256);
   __syncthreads();
   y[id()] = tile[1024 + threadIdx.x];
+}
+
+template <int M, int N, typename Factor, typename Sum, typename Left, typename Right>
+__device__ void multiply_add(const float* from, int pitch, nvcuda::wmma::layout_t layout, float* to) {
+  using namespace nvcuda::wmma;
+  fragment<matrix_a, M, N, 16, Factor, Left> left;
+  fragment<matrix_b, M, N, 16, Factor, Right> right;
+  fragment<accumulator, M, N, 16, Sum> sums;
+  load_matrix_sync(left, reinterpret_cast<const Factor*>(from), pitch);
+  load_matrix_sync(right, reinterpret_cast<const Factor*>(from + 512), pitch);
+  load_matrix_sync(sums, reinterpret_cast<const Sum*>(from + 1024), pitch, layout);
+  mma_sync(sums, left, right, sums);
+  store_matrix_sync(reinterpret_cast<Sum*>(to) + id() / 32 * 2048, sums, pitch, layout);
+}
+
+using Rows = nvcuda::wmma::row_major;
+using Columns = nvcuda::wmma::col_major;
+constexpr auto BY_ROWS = nvcuda::wmma::mem_row_major, BY_COLUMNS = nvcuda::wmma::mem_col_major;
+
+KERNEL(wmma_global_by_columns) { multiply_add<16, 16, half, float, Columns, Columns>(x, 48, BY_COLUMNS, y); }
+KERNEL(wmma_global_half_sums) { multiply_add<16, 16, half, half, Rows, Columns>(x, 32, BY_ROWS, y); }
+KERNEL(wmma_global_tall) { multiply_add<32, 8, half, float, Rows, Columns>(x, 32, BY_ROWS, y); }
+KERNEL(wmma_global_bytes) { multiply_add<16, 16, signed char, int, Rows, Columns>(x, 64, BY_ROWS, y); }
+KERNEL(wmma_shared_by_rows) { multiply_add<16, 16, half, float, Rows, Columns>(filled_tile<float>(x), 32, BY_ROWS, y); }
+
+KERNEL(wmma_shared_by_columns) {
+  multiply_add<16, 16, half, float, Columns, Rows>(filled_tile<float>(x), 40, BY_COLUMNS, y);
+}
+
+KERNEL(wmma_shared_half_sums) {
+  multiply_add<16, 16, half, half, Rows, Columns>(filled_tile<float>(x), 64, BY_ROWS, y);
+}
+
+KERNEL(wmma_shared_bytes) {
+  multiply_add<16, 16, signed char, int, Rows, Columns>(filled_tile<float>(x), 64, BY_ROWS, y);
 }

@@ -6,6 +6,7 @@ In a case, =T is a result of type T and $T is an input. Run this file on a GPU t
 import hashlib
 import itertools
 import json
+import math
 import random
 import re
 from pathlib import Path
@@ -308,7 +309,10 @@ def draw(rng, kind):
     if kind[0] != "w" and rng.random() < 0.25:
         return bits % 256**size
     value = pick(range(5)) if kind[0] == "w" else float(pick([ordinary] * len(edges) + edges))
-    return int.from_bytes(np.array(value * pick([1, -1]), dtype).tobytes(), "little")
+    sign = pick([1, -1])
+    # Whether a product changes a NaN's sign depends on the build of Python.
+    signed = math.copysign(value, sign) if math.isnan(value) else value * sign
+    return int.from_bytes(np.array(signed, dtype).tobytes(), "little")
 
 
 def build(case):
