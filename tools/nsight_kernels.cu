@@ -86,6 +86,13 @@ KERNEL(shared_64_bit_stride_2) { read<double>(x, y, 2 * threadIdx.x); }
 KERNEL(shared_64_bit_pairs) { read<double>(x, y, threadIdx.x / 2); }
 KERNEL(shared_64_bit_halves_alike) { read<double>(x, y, lane() % 16); }
 KERNEL(shared_64_bit_write) { write<double>(x, y, 4 * threadIdx.x); }
+KERNEL(shared_64_bit_write_in_pairs) {
+  double* tile = filled_tile<double>(x);
+  tile[threadIdx.x / 2] = 0;
+  __syncthreads();
+  reinterpret_cast<double*>(y)[id()] = tile[threadIdx.x];
+}
+
 KERNEL(shared_128_bit) { read<float4>(x, y, threadIdx.x); }
 KERNEL(shared_128_bit_stride_2) { read<float4>(x, y, 2 * threadIdx.x); }
 KERNEL(shared_128_bit_broadcast) { read<float4>(x, y, warp()); }
