@@ -51,87 +51,116 @@ def counted(function, *arguments):
     return function(*arguments), dict(call_counts() - before)
 
 
-def gradient_penalty(model):
-    x = X.clone().requires_grad_()
+def gradient_penalty(model, x):
+    x = x.clone().requires_grad_()
     (slope,) = torch.autograd.grad(model(x).square().sum(), x, create_graph=True)
     return torch.autograd.grad(slope.norm(), model[0].weight)
 
 
-def per_example_gradients(model):
+def per_example_gradients(model, x):
     def loss(parameters, x):
         return torch.func.functional_call(model, parameters, x[None]).square().sum()
 
-    return torch.vmap(torch.func.grad(loss), (None, 0))(dict(model.named_parameters()), X)
+    return torch.vmap(torch.func.grad(loss), (None, 0))(dict(model.named_parameters()), x)
 
 
-def flops(model):
+def flops(model, x):
     with FlopCounterMode(display=False) as counter:
-        model(X).sum().backward()
+        model(x).sum().backward()
     return counter.get_total_flops()
 
 
-def quantised(model):
+def quantised(model, x):
     ao = torch.ao.quantization
     model = nn.Sequential(ao.QuantStub(), *ao.fuse_modules(model, [["0", "1", "2"]]), ao.DeQuantStub())
-    model.qconfig = ao.get_default_qconfig()
+    model.qconfig = ao.default_qconfig  # One scale a tensor, which is all that transposed layers take.
     observed = ao.prepare(model)
-    observed(X)
+    observed(x)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return ao.convert(observed)(X)
+        return ao.convert(observed)(x)
 
 
-def with_lora(model):
+def with_lora(model, x):
     peft = pytest.importorskip("peft")
     torch.manual_seed(1)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return peft.get_peft_model(
             model, peft.LoraConfig(r=4, target_modules=["0"], init_lora_weights=False)
-        )(X)
+        )(x)
 
 
-def onnx_operators(model, dynamo):
+def onnx_operators(model, x, dynamo):
     onnx, file = pytest.importorskip("onnx"), io.BytesIO()
     if dynamo:
-        graph = torch.onnx.export(model, (X,), dynamo=True, verbose=False).model_proto.graph
+        graph = torch.onnx.export(model, (x,), dynamo=True, verbose=False).model_proto.graph
     else:
-        torch.onnx.export(model, (X,), file, dynamo=False)
+        torch.onnx.export(model, (x,), file, dynamo=False)
         graph = onnx.load_from_string(file.getvalue()).graph
     return [ord(letter) for node in graph.node for letter in node.domain + node.op_type]
+
+
+def compiled_gradients(model, x):
+    torch.compiler.reset()
+    y = torch.compile(model, backend="aot_eager", fullgraph=True)(x)
+    return y, y.stride(), torch.autograd.grad(y.square().sum(), list(model.parameters()))
 
 
 TOOLS = {
     "gradient penalty": gradient_penalty,
     "per-example gradients": per_example_gradients,
-    "jacfwd": lambda model: torch.func.jacfwd(model)(X),
-    "functionalize": lambda model: torch.func.functionalize(model)(X),
-    "checkpoint": lambda model: torch.autograd.grad(
-        torch.utils.checkpoint.checkpoint(model, X, use_reentrant=False).sum(), model[0].weight
+    "jacfwd": lambda model, x: torch.func.jacfwd(model)(x),
+    "functionalize": lambda model, x: torch.func.functionalize(model)(x),
+    "checkpoint": lambda model, x: torch.autograd.grad(
+        torch.utils.checkpoint.checkpoint(model, x, use_reentrant=False).sum(), model[0].weight
     ),
     "flops": flops,
     "quantised": quantised,
     "lora": with_lora,
-    "meta": lambda model: model.to("meta")(X.to("meta")).shape,
-    "onnx by tracing": lambda model: onnx_operators(model, False),
-    "onnx by export": lambda model: onnx_operators(model, True),
-    "pickle": lambda model: pickle.loads(pickle.dumps(model))(X),
-    "script": lambda model: torch.jit.script(model)(X),
-    "fx": lambda model: torch.fx.symbolic_trace(model)(X),
-    "complex": lambda model: model[0].to(torch.complex64)(X * 1j),
+    "meta": lambda model, x: model.to("meta")(x.to("meta")).shape,
+    "onnx by tracing": lambda model, x: onnx_operators(model, x, False),
+    "onnx by export": lambda model, x: onnx_operators(model, x, True),
+    "pickle": lambda model, x: pickle.loads(pickle.dumps(model))(x),
+    "script": lambda model, x: torch.jit.script(model)(x),
+    "fx": lambda model, x: torch.fx.symbolic_trace(model)(x),
+    "complex": lambda model, x: nn.Sequential(model[0], *model[4:]).to(torch.complex64)(x * 1j),
+    "export": lambda model, x: torch.export.export(model, (x,)).module()(x),
+    "autocast": lambda model, x: torch.autocast("cpu")(model)(x).element_size(),
+    "compile": compiled_gradients,
 }
 
 
 @pytest.mark.filterwarnings("ignore:Complex modules")
 @pytest.mark.parametrize("name", TOOLS)
 def test_a_tool_gives_what_it_gave(name):
-    torch.testing.assert_close(*map(TOOLS[name], pair()))
+    torch.testing.assert_close(*(TOOLS[name](model, X) for model in pair()))
+
+
+@pytest.mark.filterwarnings("ignore:Complex modules")
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("name", TOOLS)
+@pytest.mark.sampled(2)
+def test_a_tool_gives_what_it_gave_at_any_rank_and_transposed(name, rank):
+    convolution, norm, transposition = (
+        getattr(nn, f"{kind}{rank}d") for kind in ("Conv", "BatchNorm", "ConvTranspose")
+    )
+    torch.manual_seed(0)
+    models = pair(
+        convolution(4, 4, 3, stride=2, padding=1, groups=4),
+        norm(4),
+        nn.ReLU(),
+        convolution(4, 4, 1),
+        transposition(4, 4, 3, stride=2, padding=1, output_padding=1, groups=4),
+    )
+    x = random(2, *(3, 4, 5)[:rank], 4).movedim(-1, 1)
+    torch.testing.assert_close(*(TOOLS[name](model, x) for model in models))
 
 
 def test_counts_show_who_convolved():
     ours, _ = pair()
     assert counted(ours, X)[1] == {"DepthwiseConv1d": 1}
-    assert counted(flops, ours)[1] == {"fallback": 1}
+    assert counted(flops, ours, X)[1] == {"fallback": 1}
     torch.compiler.reset()
     compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
     assert counted(lambda: compiled(X).sum().backward())[1] == {"DepthwiseConv1d": 1, "backward": 1}
@@ -153,7 +182,11 @@ class Functions(nn.Module):
     def forward(self, x):
         x = halotile.torch.causal_conv1d_fn(x, self.weight, activation="silu")
         x = halotile.depthwise_conv1d(x, self.weight, padding=1, padding_mode="reflect", activation="gelu")
-        return self.layers(halotile.depthwise_conv_transpose1d(x, self.weight, stride=2))
+        x = self.layers(halotile.depthwise_conv_transpose1d(x, self.weight, stride=2))
+        image, filters = torch.stack([x, -x], -1), self.weight.view(2, 2, 3)
+        options = {"padding": ((1, 0), 1), "layout": "NHWC"}
+        image = halotile.depthwise_conv2d(image, filters, padding_mode="circular", **options)
+        return halotile.depthwise_conv_transpose2d(image, filters, stride=(2, 1), **options)
 
 
 LOADING = """

@@ -9,24 +9,39 @@ import torch
 from torch import Tensor
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError, UnavailableError
-from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise import sides_of, single, spatial
+from halotile.ops.depthwise.options import LAYOUTS, Options
 from halotile.primitives import torch_bridge
 from halotile.primitives.calls import COUNTS
 from halotile.primitives.primitive import Primitive, Values
 from halotile.runtime.frameworks.torch import PLAIN_TYPES
 
 
+def options_for(
+    rank: int, stride: Any, padding: Any, dilation: Any, padding_mode: str = "zeros", output_padding: Any = 0
+) -> Options:
+    """From torch's arguments."""
+    if rank > 1:
+        layout = LAYOUTS[rank][0]
+        return spatial.options_of(rank, layout, stride, padding, dilation, padding_mode, None, output_padding)
+    return Options(
+        stride=single("stride", stride),
+        padding=sides_of(padding),
+        dilation=single("dilation", dilation),
+        padding_mode=padding_mode,
+        output_padding=single("output_padding", output_padding),
+    )
+
+
 def attempt(primitive: Primitive[Options], options: Options, tensors: Values, caller: str) -> Tensor | None:
     """None where the call is torch's: if it is bad, torch then says so in its own words."""
     try:
-        y = primitive.call(options, tensors, None, caller, True)[0]
+        return primitive.call(options, tensors, None, caller, True)[0]
     except (ArgumentTypeError, ArgumentValueError):  # Such as complex numbers, or another kind of device.
         return None
     except UnavailableError as error:
         _warn_once(str(error))
         return None
-    # torch's result has no gaps in this order, and its compiler has rules that are right only for that.
-    return y.contiguous() if torch.compiler.is_compiling() else y
 
 
 def is_for_halotile(x: Any, weight: Any) -> bool:

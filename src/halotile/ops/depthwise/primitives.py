@@ -15,7 +15,7 @@ from halotile.primitives.arrays import Arrays, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
 from halotile.runtime import shelter
 from halotile.runtime.plans import Plan
-from halotile.runtime.view import Spec
+from halotile.runtime.view import Form, Spec
 
 BACKWARD_CALLER = "backward"
 
@@ -58,7 +58,7 @@ class Convolve(_Depthwise):
         return [result]
 
     def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
-        return [Operands(*inputs).x.memory_order]
+        return [_order_like(options, Operands(*inputs).x)]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         _planner(options).convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
@@ -96,7 +96,7 @@ class Transpose(_Depthwise):
     def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
         like = Operands(*inputs[1:]).x or inputs[0]
         assert like
-        return [like.memory_order, None]
+        return [_order_like(options, like), None]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         arrays = planning.located((*self.inputs, "x", "states"), (*inputs, *results))
@@ -181,7 +181,8 @@ class Backward(_Depthwise):
         return list(map(_strong, (given.x, given.weight, given.bias, given.states)))
 
     def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
-        return [Operands(*inputs[1:]).x.memory_order, None, None, None]
+        given = Operands(*inputs[1:])
+        return [_order_like(options, given.x), _filter_order(options, given.weight), None, None]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         _planner(options).backward(
@@ -201,6 +202,26 @@ CONVOLVE, TRANSPOSE, FILTER_GRADIENT, BACKWARD = Convolve(), Transpose(), Filter
 
 def _planner(options: Options) -> Any:
     return planning if options.rank == 1 else shelter.load("halotile.ops.depthwise.spatial.planning")
+
+
+def _order_like(options: Options, form: Form) -> Sequence[int]:
+    """Its memory order. torch knows channels last by all the strides, so axes of one element move too."""
+    order = form.memory_order
+    if options.rank == 1 or not options.is_channels_first:
+        return order
+    channel = options.channel_axis % len(order)
+    last = [*(axis for axis in range(len(order)) if axis != channel), channel]
+
+    def telling(axes: Sequence[int]) -> list[int]:
+        return [axis for axis in axes if form.shape[axis] > 1]
+
+    return last if order != sorted(order) and telling(order) == telling(last) else order
+
+
+def _filter_order(options: Options, weight: Form) -> Sequence[int] | None:
+    """A channels-last weight differs only in the stride of its second axis, but DDP compares that too."""
+    is_last = options.rank > 1 and len(weight.shape) == options.rank + 2 and weight.strides[1] == 1
+    return [0, *range(2, options.rank + 2), 1] if is_last else None
 
 
 def _transpose(options: Options, y: Any, given: Operands, caller: str = "") -> Values:

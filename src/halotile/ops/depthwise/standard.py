@@ -3,6 +3,7 @@
 This is the only part of the operation that imports torch, and it loads only when such a tool asks.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,43 +21,49 @@ _ACTIVATIONS = {
     "relu": functional.relu,
     "relu6": functional.relu6,
 }
+_CONVOLUTIONS = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
+_TRANSPOSITIONS = {
+    1: functional.conv_transpose1d,
+    2: functional.conv_transpose2d,
+    3: functional.conv_transpose3d,
+}
 
 
 def convolve(
     options: Options, x: Tensor, weight: Tensor, bias: Tensor | None, ids: Tensor | None = None,
     states: Tensor | None = None, starts: Tensor | None = None,
 ) -> list[Tensor]:  # fmt: skip
-    dtype, window = x.dtype, options.window(int(weight.shape[-1]))
-    x, weight, bias, states = _alike(_channels_first(options, x), weight, bias, states)
-    weight = weight if weight.ndim == 3 else weight[:, None]
+    dtype, windows = x.dtype, _windows(options, weight)
+    x, weight, bias, states = _alike(_to_channels_first(options, x), weight, bias, states)
+    weight = weight if weight.ndim == options.rank + 2 else weight[:, None]
     if ids is not None:
-        sums = _by_taps(window, x, weight, bias, ids, states, starts)
+        sums = _by_taps(windows[0], x, weight, bias, ids, states, starts)
     else:
-        padding = 0
-        if states is not None:
-            x = torch.cat([states, x], -1)
-        elif window.left == window.right and window.boundary == "zeros":
-            padding = window.left
-        else:
-            x = functional.pad(x, (window.left, window.right), window.boundary.replace("zeros", "constant"))
-        sums = functional.conv1d(x, weight, bias, window.stride, padding, window.dilation, int(x.shape[-2]))
-    return [_channels_first(options, _ACTIVATIONS[options.activation](sums).to(dtype))]
+        x, padding = _padded(windows, x) if states is None else (torch.cat([states, x], -1), [0])
+        strides, dilations = [window.stride for window in windows], [window.dilation for window in windows]
+        groups = int(x.shape[-1 - options.rank])
+        sums = _CONVOLUTIONS[options.rank](x, weight, bias, strides, padding, dilations, groups)
+    return [_from_channels_first(options, _ACTIVATIONS[options.activation](sums).to(dtype))]
 
 
 def transpose(
     options: Options, y: Tensor, like: None, weight: Tensor, bias: Tensor | None, *absent: None
 ) -> list[Any]:
-    dtype, window = y.dtype, options.window(int(weight.shape[-1]))
-    y, weight, bias = _alike(_channels_first(options, y), weight, bias)
-    both = min(window.left, window.right)  # torch crops both ends alike.
-    weight, settings = (
-        weight if weight.ndim == 3 else weight[:, None],
-        (both, options.output_padding, int(y.shape[-2])),
+    dtype, windows = y.dtype, _windows(options, weight)
+    y, weight, bias = _alike(_to_channels_first(options, y), weight, bias)
+    weight = weight if weight.ndim == options.rank + 2 else weight[:, None]
+    cropped = [min(window.left, window.right) for window in windows]  # torch crops both ends alike.
+    strides, extras, dilations = map(
+        options.each_axis, (options.stride, options.output_padding, options.dilation)
     )
-    x = functional.conv_transpose1d(y, weight, bias, window.stride, *settings, options.dilation)
-    if window.left != window.right:
-        x = x[..., window.left - both : both - window.right or None]
-    return [_channels_first(options, x.to(dtype)), None]
+    groups = int(y.shape[-1 - options.rank])
+    x = _TRANSPOSITIONS[options.rank](y, weight, bias, strides, cropped, extras, groups, dilations)
+    if any(window.left != window.right for window in windows):
+        kept = [
+            slice(w.left - both, both - w.right or None) for w, both in zip(windows, cropped, strict=True)
+        ]
+        x = x[(..., *kept)]
+    return [_from_channels_first(options, x.to(dtype)), None]
 
 
 def update(
@@ -84,9 +91,32 @@ def _turned(steps: Tensor, length: int, device: torch.device) -> Tensor:
     return (steps.long()[:, None, None] + torch.arange(length, device=device)) % length
 
 
-def _channels_first(options: Options, tensor: Tensor) -> Tensor:
-    """Also the way back."""
-    return tensor if options.layout == "BDL" else tensor.transpose(-1, -2)
+def _windows(options: Options, weight: Tensor) -> Sequence[Window]:
+    return options.windows([int(taps) for taps in weight.shape[-options.rank :]])
+
+
+def _padded(windows: Sequence[Window], x: Tensor) -> tuple[Tensor, list[int]]:
+    """With the padding that is left to torch's convolution, which takes only zeros, alike at both ends."""
+    modes = {window.boundary for window in windows} - {"zeros"}
+    if not modes and all(window.left == window.right for window in windows):
+        return x, [window.left for window in windows]
+    sides = [side for window in reversed(windows) for side in (window.left, window.right)]
+    return functional.pad(x, sides, modes.pop() if modes else "constant"), [0] * len(windows)
+
+
+def _to_channels_first(options: Options, tensor: Tensor) -> Tensor:
+    return tensor if options.is_channels_first else _moved(tensor, -1, -1 - options.rank)
+
+
+def _from_channels_first(options: Options, tensor: Tensor) -> Tensor:
+    return tensor if options.is_channels_first else _moved(tensor, -1 - options.rank, -1)
+
+
+def _moved(tensor: Tensor, source: int, destination: int) -> Tensor:
+    """As a permutation, which every exporter knows."""
+    axes = list(range(tensor.ndim))
+    axes.insert(destination % tensor.ndim, axes.pop(source))
+    return tensor.permute(axes)
 
 
 def _alike(*tensors: Tensor | None) -> list[Any]:
