@@ -228,8 +228,6 @@ SHORTENED = [layer._replace(length=min(layer.length, 200)) for layer in layers.d
 
 @pytest.mark.parametrize("layer", [*SMALL, *SHORTENED, *SPATIAL], ids=str)
 def test_the_kernels_planned_ahead_are_those_launched(layer):
-    if layer.rank > 1:
-        pytest.importorskip("halotile.ops.depthwise.spatial.gpu")
     recorder = Recorder()
     token = EMULATOR.set(recorder)
     try:

@@ -72,11 +72,32 @@ def test_transformations(name):
     assert_close(*(TRANSFORMS[name](layer)(*operands) for layer in (ours, theirs)))
 
 
+@pytest.mark.parametrize("rank", [2, 3])
+@pytest.mark.parametrize("name", TRANSFORMS)
+@pytest.mark.sampled(2)
+def test_transformations_of_images_and_volumes(name, rank):
+    axes, stride, padding = "DHW"[-rank:], (1, 2, 1)[:rank], ((2, 1), (0, 1), (1, 1))[:rank]
+    function, layout = getattr(ht, f"depthwise_conv{rank}d"), f"N{axes}C"
+
+    def ours(x, weight, bias):
+        return function(x, weight, bias, stride=stride, padding=padding, activation="silu", layout=layout)
+
+    def theirs(x, weight, bias):
+        names = layout, f"OI{axes}", layout
+        y = jax.lax.conv_general_dilated(x, weight[:, None], stride, padding, None, None, names, len(weight))
+        return jax.nn.silu(y + bias)
+
+    operands = noise(2, *(4, 5, 3)[:rank], 3), noise(3, *(3, 2, 2)[:rank]), noise(3)
+    assert_close(*(TRANSFORMS[name](layer)(*operands) for layer in (ours, theirs)))
+
+
 @pytest.mark.parametrize(
     ("function", "shapes", "is_complex"),
     [
         (lambda x, w: ht.depthwise_conv1d(x, w, padding=2, padding_mode="circular", activation="gelu"), [(2, 3, 8), (3, 3)], False),
         (lambda *own: ht.depthwise_conv_transpose1d(*own, stride=2, padding=1), [(2, 2, 5), (2, 2, 3), (4,)], False),
+        (lambda *own: ht.depthwise_conv2d(*own, padding=(1, 2), padding_mode="replicate", activation="silu"), [(2, 2, 4, 3), (4, 1, 3, 2), (4,)], False),
+        (lambda *own: ht.depthwise_conv_transpose3d(*own, stride=(1, 2, 2), layout="NDHWC"), [(2, 2, 3, 2), (2, 2, 2, 1, 3), (4,)], False),
         (lambda a, b: ht.signal.correlate(a, b, "same"), [(9,), (4,)], True),
         (lambda a, b: ht.signal.convolve(a.real, b, axis=-1), [(2, 6), (3,)], True),
         (ht.elementwise(lambda a, b: a * te.exp(b)), [(3, 4), (4,)], False),

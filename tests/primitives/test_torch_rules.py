@@ -25,6 +25,9 @@ each_device = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", mark
 IDS = torch.tensor([[0, 0, 1, 1, 1, -1, 2], [0, 0, 0, 0, 1, 1, 1]], dtype=torch.int32)
 CAUSAL = Options(padding="causal")
 STRIDED = Options(stride=2, padding=(2, 1), dilation=2, padding_mode="reflect")
+IMAGES = Options((2, 1), (1, (2, 0)), (1, 2), layout="NCHW", padding_mode="reflect")
+VOLUMES = Options((1, 2, 1), (0, 1, 0), layout="NDHWC")
+NO_SEQUENCES = None, None, None
 GATE = elementwise.Options(elementwise.Recipe(lambda a, b: a * te.tanh(b) + b, "ab"), "torch.float32")
 
 TORCH_AS_TE = SimpleNamespace(**vars(torch), if_then_else=torch.where)
@@ -43,10 +46,18 @@ CALLS = {
     "transpose-states": (TRANSPOSE, CAUSAL, X, X, W, None, IDS, STATES, None),
     "filter-gradient": (FILTER_GRADIENT, STRIDED, (2, 2, 3), X, W, BIAS, None, None, None),
     "backward": (BACKWARD, CAUSAL._replace(activation="silu"), X, X, W, BIAS, IDS, STATES, None),
+    "convolve-2d": (CONVOLVE, IMAGES._replace(activation="silu"), (2, 2, 4, 5), (4, 1, 3, 2), (4,), *NO_SEQUENCES),
+    "convolve-3d": (CONVOLVE, VOLUMES, (3, 3, 4, 2), (2, 2, 3, 2), BIAS, *NO_SEQUENCES),
+    "transpose-2d": (TRANSPOSE, Options((2, 1), (1, (0, 1)), (1, 3), layout="NCHW", output_padding=(1, 2)), (2, 2, 3, 2), None, (2, 2, 3, 2), (4,), *NO_SEQUENCES),
+    "transpose-3d": (TRANSPOSE, VOLUMES, (2, 2, 3, 2, 2), None, (2, 2, 3, 2), BIAS, *NO_SEQUENCES),
+    "filter-gradient-2d": (FILTER_GRADIENT, IMAGES, (2, 2, 2, 5), (2, 2, 4, 5), (2, 3, 2), BIAS, *NO_SEQUENCES),
+    "filter-gradient-3d": (FILTER_GRADIENT, VOLUMES, (2, 2, 2, 3, 2), (2, 3, 3, 4, 2), (2, 2, 3, 2), BIAS, *NO_SEQUENCES),
+    "backward-2d": (BACKWARD, IMAGES._replace(activation="gelu"), (2, 4, 2, 5), (2, 2, 4, 5), (4, 1, 3, 2), (4,), *NO_SEQUENCES),
+    "backward-3d": (BACKWARD, VOLUMES, (2, 2, 2, 3, 2), (2, 3, 3, 4, 2), (2, 2, 3, 2), BIAS, *NO_SEQUENCES),
     "correlate": (CORRELATE, signal(False, "same"), [2, 6], [3]),
     "convolve-signal": (CORRELATE, signal(True, "valid"), (3,), [2, 5]),
     "elementwise": (elementwise.primitive_for(("a", "b")), GATE, (2, 3), (3,)),
-}
+}  # fmt: skip
 each_call = pytest.mark.parametrize("name", CALLS)
 
 
