@@ -78,8 +78,12 @@ def counts_in(log: str) -> dict[str, Counts]:
     }
 
 
+def read_record() -> dict[str, Counts]:
+    return {name: Counts(*counts) for name, counts in json.loads(RECORD.read_text()).items()}
+
+
 def compare(ptx: Path) -> None:
-    recorded = {name: Counts(*counts) for name, counts in json.loads(RECORD.read_text()).items()}
+    recorded = read_record()
     print(f"{'':32}{'sectors':>16}{'passes':>16}\n{'kernel':32}" + f"{'ours':>8}{'ncu':>8}" * 2)
     agreeing = 0
     for name, theirs in recorded.items():

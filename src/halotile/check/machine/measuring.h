@@ -10,6 +10,7 @@ inline void begin_measuring(Machine& machine) {
   machine.meter->issues.resize(code.size());
   machine.meter->tallies_at.resize(code.size());
   machine.meter->fusions = find_fusions(code);
+  machine.meter->is_increment = find_increments(code);
 }
 
 class Measurement {
@@ -47,6 +48,7 @@ class Measurement {
         return count_access(request_at(in_.a, in_.immediate, in_.space, lanes_ & low_bits(8 * in_.count), 16),
                             in_.op == Op::STMATRIX);
       case Op::LOAD_FRAGMENT:
+      case Op::STORE_FRAGMENT:
         return count_fragment();
       case Op::MMA:
         return count_product();
@@ -127,16 +129,40 @@ class Measurement {
     count_access(request_at(in_.b, operands_[in_.e].bits[0], Space::GLOBAL, reading, in_.count), false);
   }
 
-  // A factor of 16-bit elements in shared memory is loaded by ldmatrix, in pieces of 16 bytes from 8 rows.
+  // The requests are those of the assembler's code for sm_90.
   void count_fragment() {
     const auto access = bit_cast<FragmentAccess>(in_.immediate);
-    const int lane = __builtin_ctz(lanes_);
-    const i64 address = operands_[in_.a].bits[lane], pitch = 2 * i64(i32(operands_[in_.b].bits[lane]));
-    if (!access.is_factor || access.element_bits != 16 || space_of(address) != Space::SHARED) return;
-    const int rows = access.is_across ? access.length : access.lines;
-    Request request{u32(low_bits(access.lines * access.length / 8)), 16, {}};
-    for_each_lane(request.lanes, [&](int i) { request.addresses[i] = address + i % rows * pitch + i / rows * 16; });
-    count_access(request, false);
+    const FragmentLayout layout{access.lines, access.length, access.run, access.band};
+    const int first = __builtin_ctz(lanes_), size = width(in_.type) / 8;
+    const i64 address = operands_[in_.a].bits[first];
+    const i64 pitch = i64(i32(operands_[in_.b].bits[first])) * access.element_bits / 8;
+    const auto address_of = [&](Spot spot) {
+      return address +
+             (access.is_across ? spot.position * pitch + spot.line * size : spot.line * pitch + spot.position * size);
+    };
+    if (becomes_ldmatrix(access, size, space_of(address))) {  // It takes pieces of 16 bytes from 8 rows at a time.
+      const int rows = access.is_across ? access.length : access.lines;
+      const int pieces = access.lines * access.length * size / 16;
+      for (int start = 0; start < pieces; start += WARP) {
+        Request request{u32(low_bits(pieces - start)), 16, {}};
+        for (int i = start; i < start + WARP; i++)
+          request.addresses[i - start] = address + i % rows * pitch + i / rows * 16;
+        count_access(request, false);
+      }
+      return;
+    }
+    // A lane moves a run at a time, or else single elements. But halves move in pairs, and are transposed apart.
+    const bool is_transposed = access.is_across && size == 2;
+    const int run = access.is_across && !is_transposed ? 1 : layout.run;
+    for (int element = 0; element < layout.elements_per_lane(); element += run) {
+      const Spot corner = layout.corner(element);
+      Request request{ALL_LANES, u32(run * size), {}};
+      for (int lane = 0; lane < WARP; lane++) {
+        const Spot transposed{corner.line + lane % 4 * run, corner.position + lane / 4};
+        request.addresses[lane] = address_of(is_transposed ? transposed : layout.of_lane(corner, lane));
+      }
+      count_access(request, in_.op == Op::STORE_FRAGMENT);
+    }
   }
 
   void count_access(Request request, bool writes) {
@@ -148,9 +174,10 @@ class Measurement {
     Price price{1, 1};
     if (place.space == Space::GLOBAL && in_.space != Space::CONST) {
       price = sectors_of(request);
+      if (in_.op == Op::LOAD_FRAGMENT || in_.op == Op::STORE_FRAGMENT) price.least = price.work;  // It has no choice.
     } else if (place.space == Space::SHARED) {
       if (!leads_its_fusion(request)) return;
-      price = passes_of(request, in_.op == Op::LOAD || in_.op == Op::STORE);
+      price = takes_turns() ? atomic_passes_of(request) : passes_of(request, in_.op == Op::LOAD);
     } else if (place.space != Space::LOCAL || in_.space == Space::PARAM) {
       return;
     }
@@ -166,6 +193,11 @@ class Measurement {
     }
   }
 
+  bool takes_turns() const {
+    if (in_.op != Op::ATOMIC) return false;
+    return !(meter_.is_increment[pc_] && u32(operands_[in_.b].bits[__builtin_ctz(lanes_)]) == 1);
+  }
+
   // Widens the request if it is the first part of a wider one. The other parts cost nothing.
   bool leads_its_fusion(Request& request) const {
     for (const Fusion& fusion : meter_.fusions[pc_]) {
@@ -174,7 +206,7 @@ class Measurement {
                     [&](int lane) { is_aligned &= (request.addresses[lane] & (fusion.size - 1)) == fusion.offset; });
       if (!is_aligned) continue;
       request.size = fusion.size;
-      return !fusion.offset;
+      return fusion.is_first;
     }
     return true;
   }

@@ -49,13 +49,15 @@ struct FirstOffsets {
 struct Fusion {
   u32 size = 0;    // Of the whole.
   u32 offset = 0;  // Of this part.
+  bool is_first = false;
 };
 
 struct Meter {
   Totals totals{};
-  std::vector<Issues> issues;                // By instruction, as are the next two.
-  std::vector<std::vector<u32>> tallies_at;  // Indices of the two below.
+  std::vector<Issues> issues;                // By instruction, as are the next three.
+  std::vector<std::vector<u32>> tallies_at;  // Indices of `tallies` and `first_offsets`.
   std::vector<std::array<Fusion, 2>> fusions;
+  std::vector<bool> is_increment;
   std::vector<Tally> tallies;
   std::vector<FirstOffsets> first_offsets;
   std::unordered_map<u32, std::vector<bool>> touched[2];  // By whether written, the object's slot and the sector.

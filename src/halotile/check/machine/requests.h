@@ -41,7 +41,7 @@ inline bool comes_in_pairs(const Request& request, int bit) {
 }
 
 // The banks serve 128 bytes a pass. So wide accesses go a half or a quarter of a warp at a time, or twice as many
-// lanes if they come in pairs. Lanes that want the same word share it.
+// lanes in a load whose lanes come in pairs. Lanes that want the same word share it.
 inline Price passes_of(const Request& request, bool may_pair) {
   const i64 unit = std::max<i64>(request.size, BANK_BYTES), slots = BANKS * BANK_BYTES / unit;
   const bool pairs = may_pair && slots < WARP && (comes_in_pairs(request, 1) || comes_in_pairs(request, 2));
@@ -58,8 +58,48 @@ inline Price passes_of(const Request& request, bool may_pair) {
   return price;
 }
 
+// An atomic takes a pass for each lane in a bank. No layout parts those that want the same word.
+inline Price atomic_passes_of(const Request& request) {
+  const i64 unit = std::max<i64>(request.size, BANK_BYTES), slots = BANKS * BANK_BYTES / unit;
+  Price price{};
+  for (int first = 0; first < WARP; first += slots) {
+    const u32 lanes = request.lanes & low_bits(slots) << first;
+    i64 deepest = 0, most_alike = 0;
+    for_each_lane(lanes, [&](int lane) {
+      i64 depth = 0, alike = 0;
+      for_each_lane(lanes, [&](int other) {
+        const i64 apart = request.addresses[other] / unit - request.addresses[lane] / unit;
+        depth += apart % slots == 0, alike += apart == 0;
+      });
+      deepest = std::max(deepest, depth), most_alike = std::max(most_alike, alike);
+    });
+    price.work += deepest, price.least += most_alike;
+  }
+  return price;
+}
+
+// The atomics that add a constant, and whose result nothing nearby reads. If it is 1, a word's lanes share a pass.
+inline std::vector<bool> find_increments(const std::vector<Instruction>& code) {
+  constexpr size_t REACH = 64;
+  std::vector<bool> is_increment(code.size());
+  for (size_t start = 0; start < code.size(); start++) {
+    const Instruction& atomic = code[start];
+    const bool adds_a_constant = atomic.op == Op::ATOMIC && Combine(atomic.mode) == Combine::ADD && atomic.b < 0;
+    if (!adds_a_constant || is_float(atomic.type) || width(atomic.type) != 32) continue;
+    bool is_read = false;
+    for (size_t at = start + 1; atomic.d && !is_read && at < std::min(code.size(), start + REACH); at++) {
+      const Instruction& in = code[at];
+      is_read = in.a == atomic.d || in.b == atomic.d || in.c == atomic.d || in.e == atomic.d;
+      if (in.d == atomic.d) break;
+    }
+    is_increment[start] = !is_read;
+  }
+  return is_increment;
+}
+
 // The assembler joins neighbouring loads of shared memory, and stores, which the PTX has apart. For each
-// instruction, its place in a whole of 16 bytes and in one of 8, if the rest of that whole is near it.
+// instruction, its place in a whole of 16 bytes and in one of 8, if the rest of that whole is near it. A load of three
+// words in four takes the fourth too.
 inline std::vector<std::array<Fusion, 2>> find_fusions(const std::vector<Instruction>& code) {
   constexpr size_t REACH = 512;
   std::vector<std::array<Fusion, 2>> fusions(code.size());
@@ -88,7 +128,9 @@ inline std::vector<std::array<Fusion, 2>> find_fusions(const std::vector<Instruc
           const u64 place = code[other].immediate - (code[at].immediate - offset);
           if (place < size) found |= low_bits(bytes(first)) << place;
         }
-        if (found == low_bits(size) && size > bytes(first)) fusions[at][size == 8] = {size, offset};
+        const int missing = size - __builtin_popcount(found);
+        const bool is_whole = !missing || (first.op == Op::LOAD && size == 16 && missing == 4);
+        if (is_whole && size > bytes(first)) fusions[at][size == 8] = {size, offset, !(found & low_bits(offset))};
       }
     }
   }

@@ -19,9 +19,12 @@ struct StoredMatrix {
   int rows, row_bytes;
 };
 
+inline bool becomes_ldmatrix(const FragmentAccess& access, int size, Space space) {
+  return space == Space::SHARED && access.is_factor && (size == 2 || (size == 1 && !access.is_across));
+}
+
 inline int needed_alignment(const FragmentAccess& access, int size, Space space) {
-  const bool becomes_ldmatrix = access.is_factor && (size == 2 || (size == 1 && !access.is_across));
-  if (becomes_ldmatrix && space == Space::SHARED) return 16;
+  if (becomes_ldmatrix(access, size, space)) return 16;
   if (!access.is_across) return access.run * size;
   return size == 2 ? 4 : size;
 }
