@@ -1,14 +1,12 @@
-"""The machine gives the bits that an H100 gave or, where none are recorded, that the PTX ISA describes."""
+"""The machine gives the bits that an H100 gave."""
 
 import json
-import subprocess
 
 import numpy as np
 import pytest
-from support import instructions, references
+from support import instructions
 
 import halotile as ht
-from halotile.check.compiling import nvcc
 from halotile.runtime import cuda
 
 groups = pytest.mark.parametrize("group", instructions.GROUPS)
@@ -30,37 +28,15 @@ def test_machine_agrees_with_the_record(group):
 @groups
 @pytest.mark.gpu
 def test_gpu_agrees_with_the_record(group):
-    if cuda.get_device(0).gpu.capability < (9, 0):
-        pytest.skip("some of these need sm_90")
+    if cuda.get_device(0).gpu.capability != (9, 0):
+        pytest.skip("the record is of sm_90")
     assert disagreements(group, on_gpu=True) == []
 
 
-@pytest.mark.parametrize("group", instructions.REFERENCED)
-def test_machine_agrees_with_the_reference(group):
-    cases = instructions.REFERENCED[group]
-    assert [c for c in cases if not np.array_equal(instructions.answers(c), references.answers(c))] == []
-
-
-@pytest.mark.parametrize("group", instructions.UNRECORDED)
-@pytest.mark.gpu
-def test_machine_agrees_with_the_gpu(group):
-    if cuda.get_device(0).gpu.capability != (9, 0):
-        pytest.skip("the machine follows sm_90")
-    cases = instructions.UNRECORDED[group]
-    assert [
-        c for c in cases if not np.array_equal(instructions.answers(c), instructions.answers(c, True))
-    ] == []
-
-
-def test_unrecorded_cases_are_ptx_that_both_ptxas_and_the_machine_take(tmp_path):
-    cases = [case for group in instructions.UNRECORDED.values() for case in group]
-    modules = [instructions.build(case)[0].split(".visible .entry run") for case in cases]
-    entries = "".join(f".visible .entry run{n}{entry}\n" for n, (_, entry) in enumerate(modules))
-    (tmp_path / "all.ptx").write_text(modules[0][0] + entries)
-    command = [nvcc.toolkit().nvcc.with_name("ptxas"), "-arch=sm_90", "-O0", "all.ptx"]
-    assembled = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert assembled.returncode == 0, assembled.stderr
-    assert all(instructions.answers(case).size for case in instructions.PLACEMENT_CASES)
+def test_video_result_goes_into_the_high_half():
+    case = "vadd.u32.u32.u32 =b32.h1, $b32, $b32, $b32"
+    a, b, c = instructions.build(case)[1]
+    assert (instructions.answers(case) == (a + b) % 2**16 * 2**16 + c % 2**16).all()
 
 
 MATH = {

@@ -151,17 +151,13 @@ WARP_CASES = [
     *(mma(f"m16n8k{4 * n}", "f64.f64.f64.f64", ("=f64", 4), ("$wf64", 2 * n), ("$wf64", n), ("$wf64", 4)) for n in (1, 2, 4)),
 ]  # fmt: skip
 
-GROUPS = {"integers": INTEGER_CASES, "floats": FLOAT_CASES, "conversions": CONVERSION_CASES, "memory": MEMORY_CASES, "warps": WARP_CASES}  # fmt: skip
-
-
-# The record has none of the cases below. They are compared with references.py, and with a GPU where there is one.
-
 SIGNS = ("u32.u32.u32", "s32.s32.s32", "u32.s32.u32", "s32.u32.s32")
 VIDEO = ("vadd", "vsub", "vabsdiff", "vmin", "vmax")
 VIDEO_CASES = [
     *each("{o}.{t}.sat =b32, $b32, $b32", o=VIDEO, t=SIGNS),
     *each("{o}.{t}.{s} =b32, $b32.h1, $b32, $b32", o=("vsub", "vabsdiff"), t=SIGNS[:2], s=("add", "min", "max")),
-    *each("vadd.{t}{m} =b32.{d}, $b32.b3, $b32.h0, $b32", t=SIGNS[2:], m=("", ".sat"), d=("b1", "h1")),
+    # Not into .h1, for which CUDA 13.0's assembler takes the wrong half of the result.
+    *each("vadd.{t}{m} =b32.b1, $b32.b3, $b32.h0, $b32", t=SIGNS[2:], m=("", ".sat")),
     *each("{o}.{t}.u32.{m} =b32, $b32, $count", o=("vshl", "vshr"), t=("u32.u32", "s32.s32"), m=("clamp", "wrap")),
     *each("vshl.{t}.u32.sat.wrap =b32, $b32.h1, $few", t=("u32.s32", "s32.s32")),
     *each("vset.{t}.{c}.add =b32, $b32.b0, $b32.b1, $b32", t=("u32.s32", "s32.s32"), c=("eq", "lt", "ge")),
@@ -203,11 +199,8 @@ PRODUCT_CASES = [
     sparse("m16n8k64", "s32.u4.s4.s32", "b32", 2, "kept", 0, "b32"),
 ]  # fmt: skip
 
-REFERENCED = {"video": VIDEO_CASES, "bits": BIT_CASES, "products": PRODUCT_CASES}
-
 FILLED = STAGED + "st.shared.v4.b32 [u], {{$b32, $b32, $b32, $b32}}; bar.sync 0; "
 WIDE = "{ .reg .b128 a, b, c; " + STAGED + "mov.b128 a, {$b64, $b64}; st.shared.b128 [u], a; mov.b128 b, {$b32, $b32, $b32, $b32}; "  # fmt: skip
-# Kernels in test_matrices.py and test_rare_instructions.py check what these do. Here a GPU can check their bits.
 PLACEMENT_CASES = [
     *(
         (FILLED + "wmma.load.{role}.sync.aligned.{layout}.{shape}.shared.{t} {d}, [tile], 32").format(role=role, layout=layout, shape=shape, t=t, d=vector("=b32", count))
@@ -247,8 +240,7 @@ BARRIER = STAGED + "mbarrier.init.shared.b64 [u], 3; "
 RARE_CASES = [
     *each("{o}.{t} =b32, $b32, $b32", o=("max", "min"), t=("u16x2", "relu.s16x2")),
     *each("cvt.{m}.tf32.f32 t, $f32; and.b32 =f32, t, 0xffffe000", m=("rn", "rz", "rn.relu")),
-    *each("cvt.rn.{a}.{b} ={a}, ${b}", a=("f16",), b=("bf16",)),
-    *each("cvt.rn.{a}.{b} ={a}, ${b}", a=("bf16",), b=("f16", "s16")),
+    *each("cvt.rn.{t}", t=("f16.bf16 =f16, $bf16", "bf16.f16 =bf16, $f16", "bf16.s16 =bf16, $s16")),
     *each("cvt.{m}.{t}.f32 ={t}, $f32", m=("rn.relu", "rz.satfinite"), t=("f16", "bf16")),
     *each("cvt.rzi.{a}.bf16 ={a}, $bf16", a=("s32", "u16", "s64")),
     "mad.hi.sat.s32 =b32, $b32, $b32, $b32; mad24.hi.sat.s32 =b32, $b32, $b32, $b32",
@@ -257,7 +249,7 @@ RARE_CASES = [
     *each("mov.b{n} x{n}, $f{n}; st.global.b{n} [source], x{n}; atom.global.add.f{n} =f{n}, [source], $f{n}; ld.global.b{n} =f{n}, [source]", n=(32, 64)),
     "st.global.v2.b32 [source], {$f32, $f32}; atom.global.add.v2.f32 {=f32, =f32}, [source], {$f32, $f32}; ld.global.v2.b32 {=f32, =f32}, [source]",
     *each("st.global.v2.b32 [source], {{${t}, ${t}}}; red.global.{o}.noftz.v2.{t} [source], {{${t}, ${t}}}; ld.global.v2.b32 {{={t}, ={t}}}, [source]", o=("add", "min", "max"), t=("f16x2", "bf16x2")),
-    *each(STAGED + "st.shared.b16 [u], $b16; mov.b16 x16, $b16; atom.shared.cas.b16 x16, [u], x16, 1; atom.shared.cas.b16 =b16, [u], x16, $b16; ld.shared.b16 =b16, [u]"),
+    STAGED + "st.shared.b16 [u], $b16; mov.b16 x16, $b16; atom.shared.cas.b16 x16, [u], x16, 1; atom.shared.cas.b16 =b16, [u], x16, $b16; ld.shared.b16 =b16, [u]",
     BARRIER + "mbarrier.arrive.noComplete.shared.b64 x64, [u], 1; mbarrier.pending_count.b64 =b32, x64; mbarrier.test_wait.shared.b64 =pred, [u], x64",
     BARRIER + "mbarrier.arrive.shared.b64 x64, [u], 3; mbarrier.test_wait.shared.b64 =pred, [u], x64; mbarrier.test_wait.parity.shared.b64 =pred, [u], 1",
     *each(STAGED + "st.shared.v4.b32 [u], {{$b32, $b32, $b32, $b32}}; bar.sync 0; ldmatrix.sync.aligned.m8n8.x2{m}.shared.b16 {{=b32, =b32}}, [u]", m=("", ".trans")),
@@ -265,7 +257,19 @@ RARE_CASES = [
     *each("mov.u32 =b32, %{r}", r=("nwarpid", "nsmid", "total_smem_size", "aggr_smem_size", "dynamic_smem_size", "reserved_smem_offset_cap")),
 ]  # fmt: skip
 
-UNRECORDED = {**REFERENCED, "placement": PLACEMENT_CASES, "wmma": WMMA_CASES, "rare": RARE_CASES}
+GROUPS = {
+    "integers": INTEGER_CASES,
+    "floats": FLOAT_CASES,
+    "conversions": CONVERSION_CASES,
+    "memory": MEMORY_CASES,
+    "warps": WARP_CASES,
+    "video": VIDEO_CASES,
+    "bits": BIT_CASES,
+    "products": PRODUCT_CASES,
+    "placement": PLACEMENT_CASES,
+    "wmma": WMMA_CASES,
+    "rare": RARE_CASES,
+}
 
 
 def width(kind):

@@ -1,4 +1,7 @@
-"""Translating the video instructions, which work on parts of words, into ordinary arithmetic."""
+"""Translating the video instructions, which work on parts of words, into ordinary arithmetic.
+
+An H100 has no scalar ones. This follows the assembler's code for them, which departs from the PTX ISA.
+"""
 
 import re
 from typing import NamedTuple
@@ -70,15 +73,32 @@ def _primary(b: Builder, i: Instruction, kind: str, pairs: list[tuple[int, int]]
     return [b.compute(name.upper(), kind, *pair) for pair in pairs]
 
 
+def _wrapped(b: Builder, value: int) -> int:
+    return b.compute("BFE", "S64", value, b.constant(0), b.constant(32))
+
+
+def _saturated(b: Builder, value: int, bits: int, is_signed: bool) -> int:
+    lowest, highest = integer_range(bits, is_signed)
+    if bits < 32:  # A negative value becomes the highest.
+        return b.compute("MIN", "U64", value, b.constant(highest))
+    return (
+        clamp(b, "S64", value, lowest, highest)
+        if is_signed
+        else b.compute("MAX", "S64", value, b.constant(0))
+    )
+
+
 @translates(*_COMMON, "vshl", "vshr")
 def scalar(b: Builder, i: Instruction) -> None:
     result, left, right = _types(i)
     d, x, y, *third = map(_Operand.of, i.operands)
     (value,) = _primary(b, i, "S64", [(_widened(b, x, left), _widened(b, y, right))])
     if i.take("sat"):
-        value = clamp(b, "S64", value, *integer_range(d.bits, result == "S32"))
+        value = _saturated(b, value, d.bits, result == "S32")
     if second := i.take("add", "min", "max"):
-        value = b.compute(second.upper(), "S64", value, _widened(b, third[0], result))
+        if i.opcode in ("vadd", "vsub"):
+            value = _wrapped(b, value)
+        value = b.compute(second.upper(), f"{result[0]}64", value, _widened(b, third[0], result))
     value = b.compute("CVT", "U32", value, source_type="U64")
     if d.parts:
         value = _insert(b, value, b.value(third[0].name), d.bits, d.parts[0])
@@ -92,18 +112,16 @@ def multiply_add(b: Builder, i: Instruction) -> None:
     saturates, negates_product = i.take("sat"), x.is_negated != y.is_negated
     is_signed = "S32" in (left, right) or negates_product or z.is_negated
     kind = "S64" if is_signed else "U64"
-    product = b.compute("MUL", kind, _widened(b, x, left), _widened(b, y, right))
-    if saturates and is_signed and left == right == "U32":
-        product = b.compute("MIN", "U64", product, b.constant(1 << 62))  # So that it fits with a sign.
+    product = b.compute("MUL", kind, _wrapped(b, _widened(b, x, left)), _wrapped(b, _widened(b, y, right)))
     if negates_product:
         product = b.compute("SUB", kind, b.constant(0), product)
-    total = b.compute("SUB" if z.is_negated else "ADD", kind, product, _widened(b, z, f"{kind[0]}32"))
+    total = b.compute("SUB" if z.is_negated else "ADD", kind, product, _widened(b, z, "S32"))
     if i.take("po"):
         total = b.compute("ADD", kind, total, b.constant(1))
     if scale := i.take("shr7", "shr15"):
         total = b.compute("SHR", kind, total, b.constant(int(scale[3:])))
     if saturates:
-        total = clamp(b, kind, total, *integer_range(32, is_signed))
+        total = clamp(b, "S64", total, *integer_range(32, is_signed))
     b.emit("CVT", "U32", b.target(d.name), total, source_type="U64")
 
 
