@@ -12,6 +12,9 @@ from halotile.check.ptx.syntax import UnsupportedError, Variable
 
 _COMPONENTS = {name: index for names in ("xyzw", "rgba") for index, name in enumerate(names)}
 _WORD = 4
+# Inlined templates, such as CuTe's, bring thousands of tiny variables. Past this many, the smallest share
+# their bounds with their neighbours.
+_MOST_BOUNDED = addresses.MAX_LOCALS // 4
 
 
 class Surroundings(Protocol):
@@ -143,8 +146,8 @@ class Builder:
         routine, label = self.routine, self.surroundings.local_label
         align = max(variable.align, _WORD)
         start, first, done = -(-routine.local_bytes // align) * align, len(routine.locals), 0
-        known = sorted(self.surroundings.variables_in(variable.name), key=lambda v: (v[0], -v[1].size))
-        for offset, declared in known:
+        largest = sorted(self.surroundings.variables_in(variable.name), key=lambda v: -v[1].size)
+        for offset, declared in sorted(largest[:_MOST_BOUNDED], key=lambda v: v[0]):
             size = declared.size
             if (
                 offset < done
