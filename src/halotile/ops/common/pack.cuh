@@ -79,7 +79,23 @@ template <typename T, int N> struct Pack {
     return pack;
   }
 
-  // Likewise. In C++, the compiler would work each address out again behind a branch of its own.
+  // The pack at `source` in global memory, or zeros. On a miss, L2 fetches the whole line.
+  static HT_INLINE Pack load_global_if(unsigned is_wanted, const T* source) {
+    static_assert(BYTES == ACCESS, "one access");
+    const size_t address = __cvta_generic_to_global(source);
+    Pack pack{};
+    unsigned* w = pack.word;
+#define HT_LOAD_IF(flag, load, ...) \
+  asm("{ .reg .pred p; setp.ne.b32 p, " flag ", 0; @p ld.global.nc.L2::128B." load "; }" : __VA_ARGS__ : "r"(is_wanted), "l"(address))
+    if constexpr (BYTES == 16) HT_LOAD_IF("%4", "v4.b32 {%0, %1, %2, %3}, [%5]", "+r"(w[0]), "+r"(w[1]), "+r"(w[2]), "+r"(w[3]));
+    else if constexpr (BYTES == 8) HT_LOAD_IF("%2", "v2.b32 {%0, %1}, [%3]", "+r"(w[0]), "+r"(w[1]));
+    else if constexpr (BYTES == 4) HT_LOAD_IF("%1", "b32 %0, [%2]", "+r"(w[0]));
+    else HT_LOAD_IF("%1", "u16 %0, [%2]", "+r"(w[0]));
+#undef HT_LOAD_IF
+    return pack;
+  }
+
+  // A store to shared memory, under a predicate. In C++, the compiler would work each address out again behind a branch of its own.
   HT_INLINE void store_shared_if(unsigned is_wanted, T* first, int count) const {
     static_assert(BYTES == ACCESS && BYTES < 16, "one narrow access");
     const size_t address = __cvta_generic_to_shared(first) + count * int(sizeof(T));

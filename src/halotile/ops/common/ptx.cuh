@@ -26,7 +26,7 @@ HT_INLINE void copy_async_if(bool is_wanted, void* shared, const void* global) {
 #undef HT_COPY_IF
 }
 
-// The same for 4, 8 or 16 aligned bytes, which become zeros unless they are wanted.
+// The same with no predicate, and with zeros in place of the bytes unless they are wanted.
 template <int BYTES>
 HT_INLINE void copy_async_or_zeros(bool is_wanted, void* shared, const void* global) {
   const unsigned address = __cvta_generic_to_shared(shared), bytes = is_wanted ? BYTES : 0;

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.depthwise import gpu_parts
 from halotile.ops.depthwise.arguments import geometry
-from halotile.ops.depthwise.spatial.boxes.rooms import FOLDER
 from halotile.ops.depthwise.spatial.parts import conv_type, flattened, gradient_kernels, most_parts
 from halotile.ops.depthwise.spatial.problem import POSITIONS, Problem, is_channels_last
+from halotile.ops.depthwise.spatial.sweep import FOLDER
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import WARP

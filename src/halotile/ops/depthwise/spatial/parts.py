@@ -4,8 +4,8 @@ import math
 
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise import arguments, gpu_parts, problem
-from halotile.ops.depthwise.spatial.boxes.rooms import FOLDER
 from halotile.ops.depthwise.spatial.problem import Problem
+from halotile.ops.depthwise.spatial.sweep import FOLDER
 from halotile.runtime.plans import Plan
 from halotile.runtime.sources import KernelSource, packaged_kernels
 from halotile.runtime.view import Form, Spec

@@ -4,38 +4,30 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor, evenly, round_up
+from halotile.ops.common.indexing import ceil_div, evenly, round_up
 from halotile.ops.depthwise.spatial.boxes import costs, products
 from halotile.ops.depthwise.spatial.boxes.costs import Block, Work
-from halotile.ops.depthwise.spatial.boxes.rooms import FOLDER
-from halotile.ops.depthwise.spatial.boxes.sweep import Sweep
 from halotile.ops.depthwise.spatial.boxes.tiling import Item, Tiling, item_heights, tilings
 from halotile.ops.depthwise.spatial.parts import conv_type
-from halotile.ops.depthwise.spatial.problem import POSITIONS, Problem
+from halotile.ops.depthwise.spatial.problem import Problem
+from halotile.ops.depthwise.spatial.sweep import FOLDER, Arrays, Sweep, filters_of, register_cap
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import WARP, Gpu
-from halotile.runtime.plans import NULL, Candidate, Plan, Pointer
+from halotile.runtime.plans import Candidate, Plan
 from halotile.runtime.sources import asserting, packaged_kernel
 from halotile.runtime.structs import Struct
-from halotile.runtime.view import VECTOR_BYTES, Form
+from halotile.runtime.view import VECTOR_BYTES
 
-_FILTERS = Struct(f"{FOLDER}/convolving.cuh", "Filters", Divisor=DIVISORS[32])
-_MOST_SUMS, _MOST_WEIGHTS = 40, 50  # Registers of a thread.
-_OTHER_REGISTERS, _MOVING_REGISTERS = 36, 72
-WARP_COUNTS = (4, 8)
-
-
-class Arrays(NamedTuple):
-    source: Pointer
-    result: Pointer
-    outer: tuple[Form, Pointer] | None = None  # A gradient to take back through the activation.
+_FILTER_ROOM = Struct(f"{FOLDER}/convolving.cuh", "FilterRoom")
+_MOST_SUMS, _MOST_WEIGHTS = 56, 50  # Registers of a thread.
+_OTHER_REGISTERS, _MOVING_REGISTERS = 30, 72
+WARP_COUNTS = (1, 2, 4, 8)
 
 
 class Way(NamedTuple):
     block: Block
     chunk: int
-    bound: int  # For __launch_bounds__.
 
 
 def candidate(plan: Plan, p: Problem, sweep: Sweep | None, arrays: Arrays) -> Candidate | None:
@@ -48,15 +40,16 @@ def candidate(plan: Plan, p: Problem, sweep: Sweep | None, arrays: Arrays) -> Ca
     if not found:
         return None
     (time, parts), way = min(found, key=lambda pair: pair[0])
-    pointers = arrays.source, p.at.weight, p.at.bias, arrays.outer[1] if arrays.outer else NULL, arrays.result
-    return Candidate("box_convolve", time, lambda: plan.add(launch(p, way, parts, arrays), *pointers))
+    return Candidate(
+        "box_convolve", time, lambda: plan.add(launch(p, way, parts, arrays), *arrays.pointers(p))
+    )
 
 
 def ways(gpu: Gpu, p: Problem, sweep: Sweep, arrays: Arrays) -> Iterator[Way]:
     filter_bytes = _filter_bytes(p, sweep)
     for item in _items(sweep):
         chunk, held = _chunk(sweep, item)
-        registers, bound = products.register_cap(max(held + _OTHER_REGISTERS, _MOVING_REGISTERS))
+        registers = register_cap(max(held + _OTHER_REGISTERS, _MOVING_REGISTERS))
         for tiling in tilings(sweep, item, gpu.shared_per_block):
             filters = tiling.channels * sweep.fan_in
             shared = _places(tiling, filter_bytes).end
@@ -64,11 +57,11 @@ def ways(gpu: Gpu, p: Problem, sweep: Sweep, arrays: Arrays) -> Iterator[Way]:
             for warps in WARP_COUNTS:
                 block = Block(tiling, work, warps, registers, shared, setup, 2 if arrays.outer else 1)
                 if block.resident(gpu):
-                    yield Way(block, chunk, bound)
+                    yield Way(block, chunk)
 
 
 def launch(p: Problem, way: Way, parts: int, arrays: Arrays) -> Launch:
-    tiling, weight = way.block.tiling, p.weight
+    tiling = way.block.tiling
     sweep, source, result = tiling.sweep, tiling.source, tiling.result
     outer = result.for_array(arrays.outer[0]) if arrays.outer else result
     types, shape = conv_type(p), sweep.cuda(*tiling.item)
@@ -77,26 +70,22 @@ def launch(p: Problem, way: Way, parts: int, arrays: Arrays) -> Launch:
     kernel = packaged_kernel(
         f"{FOLDER}/box_convolve.cuh", "box_convolve", types, shape, core,
         source.mover.cuda(source.form, sweep.boundary), result.mover.cuda(result.form, "zeros"),
-        outer.mover.cuda(outer.form, "zeros") if arrays.outer else "void", way.bound,
+        outer.mover.cuda(outer.form, "zeros") if arrays.outer else "void", way.block.registers,
     )  # fmt: skip
     filter_bytes = _filter_bytes(p, sweep)
     at = _places(tiling, filter_bytes)
-    filters = _FILTERS(
-        channel_step=weight.strides[0],
-        member_step=weight.strides[1],
-        tap_steps=tuple(weight.strides[axis] for axis in POSITIONS),
-        bias_step=p.bias.strides[0] if p.bias else 0,
-        members=divisor(weight.shape[1]),
-        at=at.filters,
-        biases_at=at.biases,
+    room = _FILTER_ROOM(filters_at=at.filters, biases_at=at.biases)
+    boxes = (
+        source.struct(sweep, tiling.source_at),
+        result.struct(sweep, tiling.result_at),
+        outer.struct(sweep, tiling.result_at),
     )
-    boxes = source.struct(tiling.source_at), result.struct(tiling.result_at), outer.struct(tiling.result_at)
     return Launch(
         kernel=asserting(kernel, {f"({core}::FILTER_BYTES)": filter_bytes}),
         grid=grids.covering(tiling.groups * parts),
         block=(way.block.warps * WARP, 1, 1),
         pointers=5,
-        constants=(tiling.struct(parts), *boxes, filters),
+        constants=(tiling.struct(parts), *boxes, filters_of(p), room),
         shared=at.end,
     )
 
@@ -126,10 +115,13 @@ def _filter_bytes(p: Problem, sweep: Sweep) -> int:
 
 
 def _items(sweep: Sweep) -> list[Item]:
-    width = sweep.vector * sweep.columns.upsampling
-    # Either way, a thread has four registers of sums for each vector of results.
-    heights = item_heights(sweep, _MOST_SUMS // (4 * sweep.columns.upsampling))
-    return [Item(height, width) for height in dict.fromkeys(heights)]
+    """Wide items reuse their source more, which only long filters need."""
+    least, found = sweep.columns.upsampling, []
+    for vectors in (least, 2 * least, 3 * least)[: 3 if sweep.columns.taps >= 7 else 1]:
+        # With either core, a thread has four registers of sums for each vector of results.
+        heights = item_heights(sweep, _MOST_SUMS // (4 * vectors))
+        found += [Item(height, vectors * sweep.vector) for height in dict.fromkeys(heights)]
+    return found
 
 
 def _chunk(sweep: Sweep, item: Item) -> tuple[int, int]:
@@ -142,8 +134,10 @@ def _chunk(sweep: Sweep, item: Item) -> tuple[int, int]:
     else:
         each_row = columns.taps * sweep.source.dtype.size // 4
     chunk = min(round_up(evenly(rows.taps, _MOST_WEIGHTS // each_row), rows.upsampling), rows.taps)
-    sums = 4 * item.height * columns.upsampling
-    return chunk, sums + min(chunk, item.height * rows.stride) * each_row + columns.reach(item.width) // 2
+    sums = 4 * math.prod(item) // sweep.vector
+    return chunk, sums + min(chunk, item.height * rows.stride) * each_row + columns.reach(
+        item.width
+    ) * sweep.source.dtype.size // 4
 
 
 def _work(p: Problem, tiling: Tiling, chunk: int) -> Work:

@@ -70,7 +70,7 @@ class Launching(NamedTuple):
 def best_launch(block: Block, gpu: Gpu, most_parts: int) -> Launching:
     """Blocks that last longer set up less often, but may leave SMs idle at the end."""
     tile, sets = _tile_clocks(block, RATES), block.tiling.groups * block.patches
-    resident, count = block.resident(gpu), block.tiling.count
+    resident, count = block.resident(gpu), block.tiling.each_group
     choices = {max(min(waves * gpu.sms * resident // sets, count, most_parts), 1) for waves in (1, 2, 4)}
     return min(Launching(_microseconds(block, gpu, parts, tile, RATES), parts) for parts in choices)
 
@@ -81,7 +81,7 @@ class _TileClocks(NamedTuple):
 
 
 def _microseconds(block: Block, gpu: Gpu, parts: int, tile: _TileClocks, rates: Rates) -> float:
-    tiles_each, resident = ceil_div(block.tiling.count, parts), block.resident(gpu)
+    tiles_each, resident = ceil_div(block.tiling.each_group, parts), block.resident(gpu)
     setup = block.setup_instructions * rates.setup_instruction
     busy, alone = tiles_each * tile.busy + setup, tiles_each * tile.alone + setup + rates.setup
     waves, rest = divmod(ceil_div(block.tiling.groups * block.patches * parts, gpu.sms), resident)
@@ -91,7 +91,7 @@ def _microseconds(block: Block, gpu: Gpu, parts: int, tile: _TileClocks, rates: 
 
 def _tile_clocks(block: Block, rates: Rates) -> _TileClocks:
     tiling, warps = block.tiling, block.warps
-    tasks, tiles = tiling.channels * tiling.passes, tiling.count * tiling.groups * block.patches
+    tasks, tiles = tiling.channels * tiling.passes, tiling.each_group * tiling.groups * block.patches
     issuing = tasks * block.work.instructions * rates.instruction + warps * rates.tile_instructions
     wavefronts = tasks * block.work.wavefronts
     alone = ceil_div(tasks, warps) * block.work.instructions * rates.own_instruction

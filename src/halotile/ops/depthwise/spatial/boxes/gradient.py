@@ -8,11 +8,10 @@ from halotile.ops.depthwise import gpu_parts
 from halotile.ops.depthwise.arguments import geometry
 from halotile.ops.depthwise.spatial.boxes import costs, products
 from halotile.ops.depthwise.spatial.boxes.costs import Block, Work
-from halotile.ops.depthwise.spatial.boxes.rooms import FOLDER
-from halotile.ops.depthwise.spatial.boxes.sweep import Sweep, convolving
 from halotile.ops.depthwise.spatial.boxes.tiling import Item, item_heights, tilings
 from halotile.ops.depthwise.spatial.parts import flattened, gradient_kernels, most_parts
 from halotile.ops.depthwise.spatial.problem import Problem
+from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep, convolving, register_cap
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import WARP, Gpu
@@ -29,7 +28,6 @@ class Way(NamedTuple):
     block: Block
     sets: int
     workers: int
-    bound: int  # For __launch_bounds__.
 
 
 def candidate(plan: Plan, p: Problem) -> Candidate | None:
@@ -47,7 +45,7 @@ def candidate(plan: Plan, p: Problem) -> Candidate | None:
 
 
 def ways(gpu: Gpu, p: Problem) -> Iterator[Way]:
-    whole = convolving(p)
+    whole = convolving(p, in_vectors=True)
     if not whole:
         return
     for sweep in _patch_sweeps(whole):
@@ -66,15 +64,13 @@ def ways(gpu: Gpu, p: Problem) -> Iterator[Way]:
                 for warps, sets, workers in _teams(tiling.channels, tiling.passes):
                     if sets * sums > _MOST_SUMS:
                         continue
-                    registers, bound = products.register_cap(
-                        sets * (sums + 4) + _OTHER_REGISTERS + 2 * height
-                    )
+                    registers = register_cap(sets * (sums + 4) + _OTHER_REGISTERS + 2 * height)
                     shared = max(tiling.end, warps * _room(sweep))
                     block = Block(
                         tiling, work, warps, registers, shared, 12 * warps * sets * sums, 1, patches
                     )
                     if block.resident(gpu):
-                        yield Way(block, sets, workers, bound)
+                        yield Way(block, sets, workers)
 
 
 def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
@@ -86,7 +82,7 @@ def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
     main, adding = (
         asserting(kernel, {f"({core}::ROOM)": _room(sweep)})
         for kernel in gradient_kernels(
-            "box_gradient", p, "box_gradient", shape, core, *movers, way.sets, way.bound
+            "box_gradient", p, "box_gradient", shape, core, *movers, way.sets, way.block.registers
         )
     )
     summing = geometry(flat), gpu_parts.reserve(plan, flat, parts * way.workers)
@@ -97,7 +93,7 @@ def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
         rows=divisor(ceil_div(rows.taps, sweep.rows.taps)),
         workers=way.workers,
     )
-    boxes = source.struct(tiling.source_at), result.struct(tiling.result_at)
+    boxes = source.struct(sweep, tiling.source_at), result.struct(sweep, tiling.result_at)
     launch = Launch(
         kernel=main,
         grid=grids.covering(way.block.patches * tiling.groups * parts),
@@ -137,7 +133,7 @@ def _patch_sweeps(whole: Sweep) -> set[Sweep]:
 def _teams(channels: int, passes: int) -> set[tuple[int, int, int]]:
     """Warps, sets and workers."""
     found = set()
-    for most in (_MOST_WARPS // 2, _MOST_WARPS):
+    for most in (2, 4, _MOST_WARPS):
         sets, workers = ceil_div(channels, most), evenly(passes, most // channels)
         if sets <= _MOST_SETS:
             found.add((ceil_div(channels, sets) * workers, sets, workers))

@@ -2,10 +2,8 @@
 
 from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.depthwise.spatial.boxes.costs import Work
-from halotile.ops.depthwise.spatial.boxes.sweep import Axis, Sweep
 from halotile.ops.depthwise.spatial.boxes.tiling import Item
-
-_REGISTER_CAPS = {4: 64, 3: 80, 2: 128, 1: 255}  # By the blocks of 256 threads that they allow on an SM.
+from halotile.ops.depthwise.spatial.sweep import Axis, Sweep
 
 
 def blocks(columns: Axis, width: int) -> int:
@@ -25,17 +23,13 @@ def pairs_a_strip(columns: Axis) -> int:
 def walk(sweep: Sweep, item: Item, tap_rows: int, conflicts: float) -> Work:
     rows, columns = sweep.rows, sweep.columns
     source_rows = min(rows.reach(item.height, tap_rows), item.height * tap_rows)
-    vectors = min(ceil_div(columns.reach(item.width), sweep.vector), 2 * columns.taps * columns.stride + 1)
+    vectors = min(
+        ceil_div(columns.reach(item.width), sweep.vector),
+        2 * columns.taps * columns.stride + item.width // sweep.vector,
+    )
     uses = item.height * tap_rows / rows.upsampling
     if sweep.on_tensor_cores:
         products = uses * item.width // 8 * pairs_a_strip(columns)
-        return Work(
-            products + source_rows * (2 + 2 * vectors), 2 * source_rows * vectors * conflicts, products
-        )
+        return Work(products + source_rows * (5 + vectors), 2 * source_rows * vectors * conflicts, products)
     multiply_adds = uses * item.width * columns.taps / columns.upsampling * sweep.source.dtype.size / 4
-    return Work(multiply_adds + source_rows * (2 + 3 * vectors), 4 * source_rows * vectors * conflicts)
-
-
-def register_cap(wanted: int) -> tuple[int, int]:
-    """The registers that a thread gets, and the launch bound that gives them."""
-    return next(((cap, bound) for bound, cap in _REGISTER_CAPS.items() if wanted <= cap), (255, 1))
+    return Work(multiply_adds + source_rows * (4 + 2 * vectors), 4 * source_rows * vectors * conflicts)

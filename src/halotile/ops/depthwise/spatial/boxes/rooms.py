@@ -6,13 +6,14 @@ import functools
 import math
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor
+from halotile.ops.common.indexing import ceil_div
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, COLUMN, POSITIONS, is_channels_last
+from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES, Form
 
-FOLDER = "ops/depthwise/spatial/kernels"
-_BOX = Struct(f"{FOLDER}/boxes.cuh", "Box", Divisor=DIVISORS[32])
+SMALL_DIVISOR, SMALL_LIMIT = Struct(f"{FOLDER}/boxes.cuh", "SmallDivisor"), 2**15
+_BOX = Struct(f"{FOLDER}/boxes.cuh", "Box", SmallDivisor=SMALL_DIVISOR)
 _BANKS = 8  # In vectors.
 
 
@@ -39,12 +40,13 @@ class Mover(NamedTuple):
     channels: int
     rows: int
     columns: int
+    at_once: int = 0  # For ByRows.
 
     def cuda(self, form: Form, boundary: str) -> str:
         common = f"{form.dtype.cuda}, halotile::Boundary::{boundary.upper()}"
         if self.channels:
             return f"halotile::ByChannels<{common}, {self.channels}, {self.rows}>"
-        return f"halotile::ByRows<{common}, {self.columns}>"
+        return f"halotile::ByRows<{common}, {self.columns}, {self.at_once}>"
 
 
 class Room(NamedTuple):
@@ -73,24 +75,29 @@ class Room(NamedTuple):
         """The same memory, for another array of that shape."""
         return self._replace(form=form, mover=mover_for(form, self.channels))
 
-    def struct(self, at: int) -> ctypes.Structure:
+    def struct(self, sweep: Sweep, at: int) -> ctypes.Structure:
         form, size, (channels, rows, columns) = self.form, self.form.dtype.size, self.slot_counts
         return _BOX(
             image_bytes=form.step(BATCH) * size,
             channel_bytes=form.step(CHANNEL) * size,
             bytes=tuple(form.step(axis) * size for axis in POSITIONS),
             extents=form.shape[2:],
+            phase_bytes=sweep.phase_bytes(form),
             at=at,
             channel_pitch=self.pitches.channel * VECTOR_BYTES,
             image_pitch=self.pitches.image * VECTOR_BYTES,
             plane_pitch=self.pitches.plane * VECTOR_BYTES,
             row_pitch=self.pitches.row * VECTOR_BYTES,
             slots=self.slots,
-            slot_channels=divisor(channels),
-            slot_columns=divisor(columns),
-            slot_rows=divisor(rows),
-            slot_planes=divisor(self.moved.planes),
+            slot_channels=small_divisor(channels),
+            slot_columns=small_divisor(columns),
+            slot_rows=small_divisor(rows),
+            slot_planes=small_divisor(self.moved.planes),
         )
+
+
+def small_divisor(value: int) -> ctypes.Structure:
+    return SMALL_DIVISOR(value=value, magic=2**31 // value + 1)
 
 
 @functools.lru_cache(maxsize=256)
@@ -102,7 +109,8 @@ def mover_for(form: Form, channels: int) -> Mover:
         together = math.gcd(form.widest_access(CHANNEL, vector), form.shape[CHANNEL], channels)
         columns = 2 if size == 2 else 1
         return Mover(together, 4 if together * columns * size > VECTOR_BYTES else 8, columns)
-    return Mover(0, 1, math.gcd(form.widest_access(COLUMN, vector), form.shape[COLUMN]))
+    columns = math.gcd(form.widest_access(COLUMN, vector), form.shape[COLUMN])
+    return Mover(0, 1, columns, next(n for n in (8, 4, 3, 2, 1) if channels % n == form.shape[CHANNEL] % n == 0))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,14 +6,22 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, evenly, round_up
-from halotile.ops.depthwise.spatial.boxes.rooms import FOLDER, Extents, Room, mover_for, pitches_for
-from halotile.ops.depthwise.spatial.boxes.sweep import Sweep
+from halotile.ops.depthwise.spatial.boxes.rooms import (
+    SMALL_DIVISOR,
+    SMALL_LIMIT,
+    Extents,
+    Room,
+    mover_for,
+    pitches_for,
+    small_divisor,
+)
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, is_channels_last
+from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep
 from halotile.runtime.gpus import WARP
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import Form
 
-_TILES = Struct(f"{FOLDER}/boxes.cuh", "Tiles", Divisor=DIVISORS[32])
+_TILES = Struct(f"{FOLDER}/boxes.cuh", "Tiles", Divisor=DIVISORS[32], SmallDivisor=SMALL_DIVISOR)
 _ALL_BANKS = 128  # Bytes.
 _HEIGHTS = (1, 2, 3, 4, 7, 8)
 _PIXEL_BYTES = (16, 32, 64, 128)  # Of a tile, with channels last.
@@ -48,7 +56,7 @@ class Tiling(NamedTuple):
         return [ceil_div(axis.results, own) for axis, own in zip(self.sweep.axes, self.extents, strict=True)]
 
     @property
-    def count(self) -> int:
+    def each_group(self) -> int:
         """The tiles of a group of channels."""
         phases = self.sweep.planes.period * self.sweep.rows.period
         return math.prod(self.along) * phases * ceil_div(self.sweep.result.shape[BATCH], self.items.images)
@@ -77,8 +85,9 @@ class Tiling(NamedTuple):
 
     @property
     def is_countable(self) -> bool:
-        """A block counts on once past the last tile."""
-        return 2 * self.count < DIVISOR_LIMIT
+        """A block counts on past its last tile, and past its last slot."""
+        slots = max(self.source.slots, self.result.slots)
+        return 2 * self.each_group < DIVISOR_LIMIT and 2 * slots < SMALL_LIMIT
 
     def struct(self, parts: int) -> ctypes.Structure:
         sweep = self.sweep
@@ -89,14 +98,14 @@ class Tiling(NamedTuple):
             tile_channels=self.channels,
             tile_extents=self.extents,
             starts=tuple(axis.start for axis in sweep.axes),
-            count=self.count,
+            count=self.each_group,
             parts=parts,
             groups=divisor(self.groups),
             along=tuple(map(divisor, self.along)),
             periods=tuple(divisor(axis.period) for axis in sweep.axes),
             fan_out=divisor(sweep.fan_out),
-            items_along=tuple(map(divisor, self.items[1:])),
-            passes=divisor(self.passes),
+            items_along=tuple(map(small_divisor, self.items[1:])),
+            passes=small_divisor(self.passes),
         )
 
 

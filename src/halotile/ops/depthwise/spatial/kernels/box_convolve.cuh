@@ -7,17 +7,17 @@ namespace halotile {
 
 // Source, Result and Outer move their arrays. `outer` is the gradient, and shares the result's box; Outer is void
 // where there is none.
-template <typename C, typename S, typename Core, typename Source, typename Result, typename Outer, int RESIDENT>
-__global__ void __launch_bounds__(256, RESIDENT)
+template <typename C, typename S, typename Core, typename Source, typename Result, typename Outer, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     box_convolve(const typename C::Element* __restrict__ source, const typename C::Weight* __restrict__ weights,
                  const typename C::Bias* __restrict__ bias, const typename C::Element* __restrict__ outer,
                  typename C::Element* __restrict__ result, const __grid_constant__ Tiles tiles,
                  const __grid_constant__ Box from, const __grid_constant__ Box to,
-                 const __grid_constant__ Box outer_box, const __grid_constant__ Filters filters) {
+                 const __grid_constant__ Box outer_box, const __grid_constant__ Filters filters, const FilterRoom room) {
   unsigned part = blockIdx.x;
   const int group = tiles.groups.pop(part), warp = warp_number(), warps = blockDim.x / WARP;
   const Region channels = locate_group<S>(tiles, group).result;
-  const Core core{{tiles, from, to, filters, weights, channels.channel}};
+  const Core core{{tiles, from, to, filters, room, weights, channels.channel}};
 
   // Each turn stores one tile and loads the next. Copies that need no registers start first.
   Region finished{};

@@ -16,8 +16,8 @@ struct Patches {
   int workers;
 };
 
-template <typename C, typename S, typename Core, typename Source, typename Result, int SETS, int RESIDENT>
-__global__ void __launch_bounds__(256, RESIDENT)
+template <typename C, typename S, typename Core, typename Source, typename Result, int SETS, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     box_gradient(const typename C::Element* __restrict__ x, const typename C::Element* __restrict__ y,
                  char* __restrict__ scratch, const __grid_constant__ Geometry g, const __grid_constant__ Backward b,
                  const __grid_constant__ Tiles tiles, const __grid_constant__ Box from, const __grid_constant__ Box to,

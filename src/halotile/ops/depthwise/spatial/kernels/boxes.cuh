@@ -1,71 +1,39 @@
 // How the box kernels cut up a convolution of volumes, and what they are told of it.
 //
-// A *source* array is convolved into a *result*: x into y, or for a transpose, y into x with the filter reversed. A
-// block keeps to one group of the result's channels, and works through *tiles* of it: some images, planes, rows and
+// A block keeps to one group of the result's channels, and works through *tiles* of it: some images, planes, rows and
 // columns. For each tile, a *box* of either array is staged in shared memory. Whatever an array's memory order, its box
-// has each channel apart and the columns adjacent, so the arithmetic is written once, and the arrays' orders may
-// differ.
+// has each channel apart and the columns adjacent, so the arithmetic is written once, and the arrays' orders may differ.
 //
 // Zero padding is never staged. A box holds only what lies inside its array, and a read outside it is sent to a few
 // zeros at the start of shared memory.
 //
-// Planes and rows with a dilation are taken in *phases*: every period-th of them, which makes a problem with none.
+// Planes and rows are taken in phases. Columns are not, since they are moved in vectors.
 #pragma once
-#include "ops/common/boundary.cuh"
-#include "ops/common/ptx.cuh"
-#include "ops/depthwise/kernels/conv.cuh"
+#include "ops/depthwise/spatial/kernels/sweep.cuh"
 
 namespace halotile {
 
-constexpr int PLANES = 0, ROWS = 1, COLUMNS = 2;
 constexpr int BANK_BITS = 0x70;  // Of a vector's offset in shared memory.
 
-// Along one axis of a tile, tap k of result i meets the source at (i * STRIDE + k * DILATION + OFFSET) / UPSAMPLING,
-// where that is whole. For columns, OFFSET puts the source's start on a vector.
-template <int TAPS_, int STRIDE_, int DILATION_, int UPSAMPLING_, int OFFSET_>
-struct Axis {
-  static constexpr int TAPS = TAPS_, STRIDE = STRIDE_, DILATION = DILATION_, UPSAMPLING = UPSAMPLING_, OFFSET = OFFSET_;
-  static constexpr int SPAN = (TAPS - 1) * DILATION + 1;
+// For the numbers within a tile, which are below 2^15. It takes half the instructions of a Divisor.
+struct SmallDivisor {
+  unsigned value, magic;
 
-  // The source positions that so many results look at.
-  static constexpr int reach(int results, int taps = TAPS) {
-    return ((results - 1) * STRIDE + (taps - 1) * DILATION + OFFSET) / UPSAMPLING + 1;
+  HT_INLINE unsigned pop(unsigned& index) const {
+    const unsigned quotient = __umulhi(2 * index, magic), remainder = index - quotient * value;
+    index = quotient;
+    return remainder;
   }
-
-  // Both give -1 where there is none.
-  static constexpr int source_of(int result, int tap) {
-    const int at = result * STRIDE + tap * DILATION + OFFSET;
-    return at % UPSAMPLING ? -1 : at / UPSAMPLING;
-  }
-  static constexpr int result_of(int source, int tap) {
-    const int at = source * UPSAMPLING - tap * DILATION - OFFSET;
-    return at < 0 || at % STRIDE ? -1 : at / STRIDE;
-  }
-
-  // From the first tap to a source position, in the window of a result.
-  static constexpr int distance(int result, int source) { return source * UPSAMPLING - result * STRIDE - OFFSET; }
-  static constexpr bool is_tap(int distance) { return distance >= 0 && distance < SPAN && distance % DILATION == 0; }
-};
-
-// All that is compiled in about a tile. Its results are worked out in *items* of HEIGHT rows and WIDTH columns.
-template <typename Planes_, typename Rows_, typename Columns_, Boundary BOUNDARY_, int FAN_IN_, int HEIGHT_, int WIDTH_>
-struct Sweep {
-  using Planes = Planes_;
-  using Rows = Rows_;
-  using Columns = Columns_;
-  static constexpr Boundary BOUNDARY = BOUNDARY_;
-  static constexpr int FAN_IN = FAN_IN_;  // The source channels that add to one of the result.
-  static constexpr int HEIGHT = HEIGHT_, WIDTH = WIDTH_;
-  static_assert(HEIGHT % Rows::UPSAMPLING == 0 && WIDTH % Columns::UPSAMPLING == 0, "all items meet the taps alike");
 };
 
 // An array, and its box.
 struct Box {
   i64 image_bytes, channel_bytes;  // Between neighbours in the array.
   int bytes[3], extents[3];
+  int phase_bytes[3];  // Between neighbours in a phase.
   int at, channel_pitch, image_pitch, plane_pitch, row_pitch;  // Bytes in shared memory.
   unsigned slots;                                              // The pieces that threads move. See moving.cuh.
-  Divisor slot_channels, slot_columns, slot_rows, slot_planes;
+  SmallDivisor slot_channels, slot_columns, slot_rows, slot_planes;
 };
 
 struct Tiles {
@@ -75,10 +43,10 @@ struct Tiles {
   unsigned count, parts;   // A group of channels has `count` tiles, which `parts` blocks take in turns.
   Divisor groups;          // Of channels.
   Divisor along[3];        // Tiles in a phase.
-  Divisor periods[3];      //
+  Divisor periods[3];
   Divisor fan_out;         // Result channels for each source channel.
-  Divisor items_along[3];  // Of a tile.
-  Divisor passes;          // Of a warp, over one channel's items.
+  SmallDivisor items_along[3];  // Of a tile.
+  SmallDivisor passes;          // Of a warp, over one channel's items.
 };
 
 // What a box holds for one tile. Position i of an axis is at `first + i * period` in the array.
@@ -92,16 +60,6 @@ struct Region {
 struct Tile {
   Region source, result;
 };
-
-HT_INLINE char* shared_memory() {
-  extern __shared__ __align__(128) char bytes[];
-  return bytes;
-}
-
-template <typename T>
-HT_INLINE T* shared_at(int offset) {
-  return reinterpret_cast<T*>(shared_memory() + offset);
-}
 
 // They lie before the source's box: enough for an item's source row, from any bank on.
 HT_INLINE void write_zeros(const Box& from) {

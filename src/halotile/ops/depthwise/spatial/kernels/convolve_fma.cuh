@@ -16,15 +16,13 @@ struct ConvolveByFma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
   };
   static constexpr int FILTER_BYTES = Base::TAP_ROWS * sizeof(TapRow);
 
-  HT_INLINE TapRow* filter_at(int filter) const { return shared_at<TapRow>(this->filters.at + filter * FILTER_BYTES); }
+  HT_INLINE TapRow* filter_at(int filter) const { return shared_at<TapRow>(this->room.filters_at + filter * FILTER_BYTES); }
 
   HT_INLINE void stage_filters(int count) const {
-    constexpr int PITCH = round_up(TAPS, V);
-#pragma unroll 4
-    for (unsigned i = threadIdx.x; i < count * Base::TAP_ROWS * PITCH; i += blockDim.x) {
-      const int tap = i % PITCH, tap_row = i / PITCH % Base::TAP_ROWS, filter = i / PITCH / Base::TAP_ROWS;
-      filter_at(filter)[tap_row].taps[tap] = tap < TAPS ? this->weight(filter, tap_row, tap) : 0;
-    }
+    stage_in_batches(
+        count * Base::TAP_ROWS * TAPS,
+        [&](unsigned i) { return this->weight(i / TAPS / Base::TAP_ROWS, i / TAPS % Base::TAP_ROWS, i % TAPS); },
+        [&](unsigned i, T weight) { filter_at(0)[i / TAPS].taps[i % TAPS] = weight; });
   }
 
   HT_INLINE void run(const Tile& tile, int channel, int first_item) const {

@@ -29,27 +29,29 @@ struct ConvolveByMma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
   using Sums = float[S::HEIGHT][STRIPS][4];
 
   HT_INLINE unsigned* band_of(int filter, int piece, int tap_row) const {
-    return shared_at<unsigned>(this->filters.at + filter * FILTER_BYTES) + (piece * Base::TAP_ROWS + tap_row) * ENTRIES;
+    return shared_at<unsigned>(this->room.filters_at + filter * FILTER_BYTES) + (piece * Base::TAP_ROWS + tap_row) * ENTRIES;
   }
 
   HT_INLINE void stage_filters(int count) const {
-#pragma unroll 4
-    for (unsigned i = threadIdx.x; i < count * Base::TAP_ROWS * ENTRIES; i += blockDim.x) {
-      const int entry = i % ENTRIES, tap_row = i / ENTRIES % Base::TAP_ROWS, filter = i / ENTRIES / Base::TAP_ROWS;
-      float rests[2];
-#pragma unroll
-      for (int half = 0; half < 2; half++) {
-        const int distance = entry - UP + half * UP;
-        rests[half] = Columns::is_tap(distance) ? this->weight(filter, tap_row, distance / Columns::DILATION) : 0;
-      }
+    constexpr int ROWS = Base::TAP_ROWS;
+    const auto read = [&](unsigned i) {
+      const auto at = [&](int distance) {
+        const bool is_tap = Columns::is_tap(distance);
+        const float value = this->weight(i / ENTRIES / ROWS, i / ENTRIES % ROWS, is_tap ? distance / Columns::DILATION : 0);
+        return is_tap ? value : 0;
+      };
+      return float2{at(int(i % ENTRIES) - UP), at(i % ENTRIES)};
+    };
+    stage_in_batches(count * ROWS * ENTRIES, read, [&](unsigned i, float2 taps) {
+      float rests[2] = {taps.x, taps.y};
 #pragma unroll
       for (int piece = 0; piece < PIECES; piece++) {
         const auto pair = Pack<T, 2>::rounded(rests);
-        band_of(filter, piece, tap_row)[entry] = pair.word[0];
+        band_of(i / (ROWS * ENTRIES), piece, 0)[i % (ROWS * ENTRIES)] = pair.word[0];
 #pragma unroll
         for (int half = 0; half < 2; half++) rests[half] = (rests[half] - pair[half]) * SCALE;
       }
-    }
+    });
   }
 
   HT_INLINE void run(const Tile& tile, int channel, int first_item) const {

@@ -4,11 +4,9 @@
 
 namespace halotile {
 
-// Steps count elements. Filter f is member f % members of channel f / members.
-struct Filters {
-  i64 channel_step, member_step, tap_steps[3], bias_step;
-  Divisor members;
-  int at, biases_at;  // In shared memory.
+// In shared memory.
+struct FilterRoom {
+  int filters_at, biases_at;
 };
 
 template <int N>
@@ -30,16 +28,13 @@ struct Convolving {
   const Tiles& tiles;
   const Box &from, &to;
   const Filters& filters;
+  FilterRoom room;
   const typename C::Weight* weights;
   int first_channel;
 
   // `filter` counts from the group's first.
   HT_INLINE Sum weight(int filter, int tap_row, int tap) const {
-    unsigned channel = first_channel * S::FAN_IN + filter;
-    const unsigned member = filters.members.pop(channel);
-    return widen(weights[channel * filters.channel_step + member * filters.member_step +
-                         tap_row / Rows::TAPS * filters.tap_steps[PLANES] +
-                         tap_row % Rows::TAPS * filters.tap_steps[ROWS] + tap * filters.tap_steps[COLUMNS]]);
+    return widen(weights[filters.offset<S>(first_channel * S::FAN_IN + filter, tap_row, tap)]);
   }
 
   HT_INLINE void stage_biases(const typename C::Bias* bias, int channels) const {
@@ -47,7 +42,7 @@ struct Convolving {
       bias_of(channel) = bias ? Sum(widen(bias[(first_channel + channel) * filters.bias_step])) : 0;
   }
 
-  HT_INLINE Sum& bias_of(int channel) const { return shared_at<Sum>(filters.biases_at)[channel]; }
+  HT_INLINE Sum& bias_of(int channel) const { return shared_at<Sum>(room.biases_at)[channel]; }
 
   // Calls visit(source, filter, first tap row, Count<tap rows>) for all that adds to an item.
   template <int AT_ONCE = CHUNK, typename Visit>

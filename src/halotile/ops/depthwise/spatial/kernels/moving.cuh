@@ -1,6 +1,6 @@
 // Moving a box between its array and shared memory, by the whole block.
 //
-// The box is cut into *slots*, which the threads take in turn. Finding a slot takes some 35 instructions, so each is
+// The box is cut into *slots*, which the threads take in turn. Finding a slot takes some 30 instructions, so each is
 // several accesses: along the axis that the array's own order has slowest. A row's last vector is filled up with zeros.
 #pragma once
 #include "ops/depthwise/spatial/kernels/boxes.cuh"
@@ -9,6 +9,8 @@ namespace halotile {
 
 struct Slot {
   int image, channel, plane, row, column;
+  int at;        // In shared memory.
+  bool is_real;  // Whether this tile has it.
 };
 
 template <typename T, Boundary BOUNDARY>
@@ -17,105 +19,134 @@ struct Mover {
   const Box& box;
   const Region& region;
 
-  // Calls visit(slot, its offset in shared memory) for each of this thread's slots that the tile has.
-  template <int CHANNELS, int HEIGHT, int WIDTH, typename Visit>
-  HT_INLINE void for_each_slot(Visit visit) const {
-    const int columns = round_up(region.count[COLUMNS], VECTOR<T>);
-#pragma unroll 1
-    for (unsigned number = threadIdx.x; number < box.slots; number += blockDim.x) {
-      unsigned rest = number;
-      Slot slot;
-      slot.channel = CHANNELS ? box.slot_channels.pop(rest) * CHANNELS : 0;
-      slot.column = box.slot_columns.pop(rest) * WIDTH;
-      slot.row = box.slot_rows.pop(rest) * HEIGHT;
-      slot.plane = box.slot_planes.pop(rest);
-      slot.image = rest;
-      if (slot.channel < region.channels && slot.column < columns && slot.row < region.count[ROWS] &&
-          slot.plane < region.count[PLANES] && slot.image < region.images) {
-        visit(slot, box.at + slot.channel * box.channel_pitch + slot.image * box.image_pitch +
-                        slot.plane * box.plane_pitch + slot.row * box.row_pitch + slot.column * int(sizeof(T)));
-      }
-    }
+  // A slot has so many CHANNELS, or all of them for 0, and HEIGHT rows and WIDTH columns.
+  template <int CHANNELS, int HEIGHT, int WIDTH>
+  HT_INLINE Slot slot_of(unsigned number) const {
+    Slot slot;
+    slot.channel = CHANNELS ? box.slot_channels.pop(number) * CHANNELS : 0;
+    slot.column = box.slot_columns.pop(number) * WIDTH;
+    slot.row = box.slot_rows.pop(number) * HEIGHT;
+    slot.plane = box.slot_planes.pop(number);
+    slot.image = number;
+    slot.at = box.at + slot.channel * box.channel_pitch + slot.image * box.image_pitch + slot.plane * box.plane_pitch +
+              slot.row * box.row_pitch + slot.column * int(sizeof(T));
+    slot.is_real = slot.channel < region.channels && slot.image < region.images && slot.plane < region.count[PLANES] &&
+                   slot.row < region.count[ROWS] && slot.column < round_up(unsigned(region.count[COLUMNS]), VECTOR<T>);
+    return slot;
   }
 
-  // Moves along an axis of the array, from its start to a position of the region.
+  // What `along` counts from, in the region's first image and channel.
+  template <typename P>
+  HT_INLINE P* origin_in(P* array) const {
+    i64 offset = region.image * box.image_bytes + region.channel * box.channel_bytes;
+#pragma unroll
+    for (int axis = 0; axis < 3 && BOUNDARY == Boundary::ZEROS; axis++) offset += i64(region.first[axis]) * box.bytes[axis];
+    return (P*)((const char*)array + offset);
+  }
+
+  // Moves along an axis, to a position of the region.
   template <int AXIS, typename P>
   HT_INLINE P* along(P* pointer, int position) const {
-    const int at = region.first[AXIS] + position * (AXIS == COLUMNS ? 1 : int(tiles.periods[AXIS].value));
+    if constexpr (BOUNDARY == Boundary::ZEROS) return advance(pointer, position, box.phase_bytes[AXIS]);
+    const int at = region.first[AXIS] + position * int(tiles.periods[AXIS].value);
     return advance(pointer, sample_position<BOUNDARY>(at, box.extents[AXIS]), box.bytes[AXIS]);
   }
 
-  // The start of a slot's plane, in the region's first channel.
   template <typename P>
-  HT_INLINE P* plane_of(P* array, const Slot& slot) const {
-    const i64 offset = (region.image + slot.image) * box.image_bytes + region.channel * box.channel_bytes;
-    return along<PLANES>((P*)((const char*)array + offset), slot.plane);
+  HT_INLINE P* plane_of(P* origin, const Slot& slot) const {
+    return along<PLANES>((P*)((const char*)origin + unsigned(slot.image) * box.image_bytes), slot.plane);
   }
 };
 
-// For any strides. A slot is WIDTH adjacent columns, of all the channels.
-template <typename T, Boundary BOUNDARY, int WIDTH>
+// For any strides. A slot is WIDTH adjacent columns, of all the channels. They come in whole batches of AT_ONCE.
+template <typename T, Boundary BOUNDARY, int WIDTH, int AT_ONCE>
 struct ByRows : Mover<T, BOUNDARY> {
   using Piece = Pack<T, WIDTH>;
   static constexpr bool IS_ASYNCHRONOUS = Piece::BYTES >= 4;  // No copy of two bytes is.
-  static constexpr int AT_ONCE = 8;
 
   HT_INLINE void load(const T* array) const {
-    const Region& region = this->region;
-    this->template for_each_slot<0, 1, WIDTH>([&](const Slot& slot, int at) {
-      const T* row = this->template along<ROWS>(this->plane_of(array, slot), slot.row);
-      const int first = region.first[COLUMNS] + slot.column;
-      if (BOUNDARY != Boundary::ZEROS && WIDTH > 1 && (first < 0 || first >= this->box.extents[COLUMNS])) {
-#pragma unroll 1
-        for (int i = 0; i < WIDTH; i++)
-          load_through_registers<1>(true, at + i * sizeof(T), this->template along<COLUMNS>(row, slot.column + i));
-        return;
-      }
-      const bool is_wanted = slot.column < region.count[COLUMNS];
-      const T* source = is_wanted ? this->template along<COLUMNS>(row, slot.column) : row;
-      if constexpr (IS_ASYNCHRONOUS) {
-#pragma unroll 4
-        for (int channel = 0; channel < region.channels; channel++) {
-          copy_async_or_zeros<Piece::BYTES>(is_wanted, shared_at<T>(at), source);
-          at += this->box.channel_pitch, source = next_channel(source);
-        }
-      } else {
-        load_through_registers<WIDTH>(is_wanted, at, source);
-      }
-    });
+    if constexpr (IS_ASYNCHRONOUS) {
+      copy_in(this->origin_in(array));
+    } else {
+      load_through_registers(this->origin_in(array));
+    }
   }
 
   HT_INLINE void store(T* array) const {
-    const Region& region = this->region;
-    this->template for_each_slot<0, 1, WIDTH>([&](const Slot& slot, int at) {
-      if (slot.column >= region.count[COLUMNS]) return;
-      T* row = this->template along<ROWS>(this->plane_of(array, slot), slot.row);
-      T* target = this->template along<COLUMNS>(row, slot.column);
-#pragma unroll 4
-      for (int channel = 0; channel < region.channels; channel++) {
-        Piece::load(shared_at<T>(at)).store_global(target);
-        at += this->box.channel_pitch, target = next_channel(target);
-      }
-    });
+    T* const origin = this->origin_in(array);
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < this->box.slots; number += blockDim.x) {
+      const Slot slot = slot_of(number);
+      if (!(slot.is_real && is_inside(slot))) continue;
+      T* const first = this->template along<COLUMNS>(row_of(origin, slot), slot.column);
+      for_each_channel(slot, first, [&](const T* own, T* target) { Piece::load(own).store_global(target); });
+    }
   }
 
  private:
+  HT_INLINE Slot slot_of(unsigned number) const { return Mover<T, BOUNDARY>::template slot_of<0, 1, WIDTH>(number); }
+  HT_INLINE bool is_inside(const Slot& slot) const { return slot.column < this->region.count[COLUMNS]; }
+  HT_INLINE T* staged(const Slot& slot, int channel) const { return shared_at<T>(slot.at + channel * this->box.channel_pitch); }
+
   template <typename P>
-  HT_INLINE P* next_channel(P* pointer) const {
-    return (P*)((const char*)pointer + this->box.channel_bytes);
+  HT_INLINE P* row_of(P* origin, const Slot& slot) const {
+    return this->template along<ROWS>(this->plane_of(origin, slot), slot.row);
   }
 
-  template <int N>
-  HT_INLINE void load_through_registers(bool is_wanted, int at, const T* source) const {
+  // Calls visit(the slot's place in shared memory, `pointer` in that channel).
+  template <typename P, typename Visit>
+  HT_INLINE void for_each_channel(const Slot& slot, P* pointer, Visit visit) const {
 #pragma unroll 1
-    for (int left = this->region.channels; left > 0; left -= AT_ONCE) {
-      Pack<T, N> pieces[AT_ONCE];
+    for (int first = 0; first < this->region.channels; first += AT_ONCE) {
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++, source = next_channel(source))
-        pieces[i] = is_wanted && i < left ? Pack<T, N>::load(source) : Pack<T, N>{};
+      for (int i = 0; i < AT_ONCE; i++, pointer = stepped(pointer, this->box.channel_bytes)) visit(staged(slot, first + i), pointer);
+    }
+  }
+
+  HT_INLINE void copy_in(const T* origin) const {
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < this->box.slots; number += blockDim.x) {
+      const Slot slot = slot_of(number);
+      if (!slot.is_real) continue;
+      const T* const row = row_of(origin, slot);
+      const unsigned column = this->region.first[COLUMNS] + slot.column;
+      if (BOUNDARY != Boundary::ZEROS && WIDTH > 1 && column >= this->box.extents[COLUMNS]) {
+        for_each_channel(slot, row, [&](T* own, const T* source) {
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++, at += this->box.channel_pitch)
-        if (i < left) pieces[i].store_shared(shared_at<T>(at));
+          for (int i = 0; i < WIDTH; i++) own[i] = *this->template along<COLUMNS>(source, slot.column + i);
+        });
+        continue;
+      }
+      const T* const first = this->template along<COLUMNS>(row, is_inside(slot) ? slot.column : 0);
+      for_each_channel(slot, first, [&](T* own, const T* source) { copy_async_or_zeros<Piece::BYTES>(is_inside(slot), own, source); });
+    }
+  }
+
+  // Several slots at a time, so that enough is on its way.
+  HT_INLINE void load_through_registers(const T* origin) const {
+    constexpr int SLOTS = min_of(32 / AT_ONCE, 8);
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < this->box.slots; number += SLOTS * blockDim.x) {
+#pragma unroll 1
+      for (int channel = 0; channel < this->region.channels; channel += AT_ONCE) {
+        Piece pieces[SLOTS][AT_ONCE];
+        Slot slots[SLOTS];
+#pragma unroll
+        for (int s = 0; s < SLOTS; s++) {
+          const Slot& slot = slots[s] = slot_of(number + s * blockDim.x);
+          const T* source = this->template along<COLUMNS>(row_of(origin, slot), slot.column);
+          source = stepped(source, channel * this->box.channel_bytes);
+#pragma unroll
+          for (int i = 0; i < AT_ONCE; i++, source = stepped(source, this->box.channel_bytes))
+            pieces[s][i] = Piece::load_global_if(slot.is_real && is_inside(slot), source);
+        }
+#pragma unroll
+        for (int s = 0; s < SLOTS; s++) {
+#pragma unroll
+          for (int i = 0; i < AT_ONCE; i++)
+            pieces[s][i].store_shared_if(slots[s].is_real, staged(slots[s], channel + i), 0);
+        }
+      }
     }
   }
 };
@@ -130,9 +161,12 @@ struct ByChannels : Mover<T, BOUNDARY> {
   using Word = Pack<T, WIDTH>;
 
   HT_INLINE void load(const T* array) const {
-    this->template for_each_slot<CHANNELS, HEIGHT, WIDTH>([&](const Slot& slot, int at) {
-      Pixel pixels[HEIGHT][WIDTH] = {};
-      for_each_pixel(array, slot, [&](int i, int j, const T* source) { pixels[i][j] = Pixel::load(source); });
+    const T* const origin = this->origin_in(array);
+    for_each_slot([&](const Slot& slot) {
+      Pixel pixels[HEIGHT][WIDTH];
+      for_each_pixel(origin, slot, [&](bool exists, int i, int j, const T* source) {
+        pixels[i][j] = Pixel::load_global_if(exists, source);
+      });
 #pragma unroll
       for (int i = 0; i < HEIGHT; i++) {
         if (slot.row + i >= this->region.count[ROWS]) break;
@@ -141,46 +175,56 @@ struct ByChannels : Mover<T, BOUNDARY> {
           Word word{};
 #pragma unroll
           for (int j = 0; j < WIDTH; j++) word.take(j, pixels[i][j], c);
-          word.store_shared(word_at(at, i, c));
+          word.store_shared(staged(slot, i, c));
         }
       }
     });
   }
 
   HT_INLINE void store(T* array) const {
-    this->template for_each_slot<CHANNELS, HEIGHT, WIDTH>([&](const Slot& slot, int at) {
+    T* const origin = this->origin_in(array);
+    for_each_slot([&](const Slot& slot) {
       Pixel pixels[HEIGHT][WIDTH] = {};
 #pragma unroll
       for (int i = 0; i < HEIGHT; i++) {
-        if (slot.row + i >= this->region.count[ROWS]) break;
+        const int row = min(i, this->region.count[ROWS] - 1 - slot.row);
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) {
-          const Word word = Word::load(word_at(at, i, c));
+          const Word word = Word::load(staged(slot, row, c));
 #pragma unroll
           for (int j = 0; j < WIDTH; j++) pixels[i][j].take(c, word, j);
         }
       }
-      for_each_pixel(array, slot, [&](int i, int j, T* target) { pixels[i][j].store_global(target); });
+      for_each_pixel(origin, slot, [&](bool exists, int i, int j, T* target) { pixels[i][j].store_global_if(exists, target); });
     });
   }
 
  private:
-  HT_INLINE T* word_at(int at, int row, int channel) const {
-    return shared_at<T>(at + row * this->box.row_pitch + channel * this->box.channel_pitch);
+  HT_INLINE T* staged(const Slot& slot, int row, int channel) const {
+    return shared_at<T>(slot.at + row * this->box.row_pitch + channel * this->box.channel_pitch);
   }
 
+  template <typename Visit>
+  HT_INLINE void for_each_slot(Visit visit) const {
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < this->box.slots; number += blockDim.x) {
+      const Slot slot = this->template slot_of<CHANNELS, HEIGHT, WIDTH>(number);
+      if (slot.is_real) visit(slot);
+    }
+  }
+
+  // Calls visit(whether the pixel is needed, row, column, its place in the array).
   template <typename P, typename Visit>
-  HT_INLINE void for_each_pixel(P* array, const Slot& slot, Visit visit) const {
+  HT_INLINE void for_each_pixel(P* origin, const Slot& slot, Visit visit) const {
     const Region& region = this->region;
-    P* const plane = this->plane_of(array, slot) + slot.channel;
+    P* const plane = this->plane_of(origin, slot) + slot.channel;
 #pragma unroll
     for (int j = 0; j < WIDTH; j++) {
       const bool is_needed = slot.column + j >= region.unneeded && slot.column + j < region.count[COLUMNS];
+      const int rows = is_needed ? region.count[ROWS] - slot.row : 0;
       P* const column = this->template along<COLUMNS>(plane, slot.column + j);
 #pragma unroll
-      for (int i = 0; i < HEIGHT; i++)
-        if (is_needed && slot.row + i < region.count[ROWS])
-          visit(i, j, this->template along<ROWS>(column, slot.row + i));
+      for (int i = 0; i < HEIGHT; i++) visit(i < rows, i, j, this->template along<ROWS>(column, slot.row + i));
     }
   }
 };

@@ -1,20 +1,26 @@
-"""A convolution or a transpose as the box kernels see it: a source, swept along three axes into a result."""
+"""A convolution or a transpose as the tuned kernels see it. This is the host's side of sweep.cuh."""
 
+import ctypes
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import ceil_div
+from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, POSITIONS, Problem
+from halotile.runtime.plans import NULL, Pointer
+from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES, Form
 
-_MOST_POSITIONS, _MOST_STEP_BYTES = 2**29, 2**31 - 1  # The kernels count both in 32 bits.
+FOLDER = "ops/depthwise/spatial/kernels"
+_FILTERS = Struct(f"{FOLDER}/sweep.cuh", "Filters", Divisor=DIVISORS[32])
+_REGISTER_CAPS = (64, 80, 96, 128, 168, 255)  # Each is the most for some number of warps on an SM.
+_MOST_POSITIONS, MOST_STEP_BYTES = 2**29, 2**31 - 1  # The kernels count both in 32 bits.
 _MOST_UPSAMPLING = 4  # An item has this many times the results along the axis.
 _MOST_COLUMN_REACH = 256  # An item's columns are unrolled.
 
 
 class Axis(NamedTuple):
-    """The first five are those of Axis in boxes.cuh."""
+    """The first five are compiled in."""
 
     taps: int
     stride: int
@@ -63,6 +69,10 @@ class Sweep(NamedTuple):
         return self.filters // self.source.shape[CHANNEL]
 
     @property
+    def taps(self) -> int:
+        return self.planes.taps * self.rows.taps * self.columns.taps
+
+    @property
     def vector(self) -> int:
         return VECTOR_BYTES // self.source.dtype.size
 
@@ -70,39 +80,73 @@ class Sweep(NamedTuple):
     def on_tensor_cores(self) -> bool:
         return self.source.dtype.size == 2
 
+    def phase_bytes(self, form: Form) -> tuple[int, ...]:
+        """Between neighbours in a phase, along each axis."""
+        return tuple(
+            form.step(position) * form.dtype.size * axis.period
+            for position, axis in zip(POSITIONS, self.axes, strict=True)
+        )
+
+    def can_address(self, form: Form) -> bool:
+        return max(map(abs, self.phase_bytes(form))) <= MOST_STEP_BYTES
+
     def cuda(self, height: int, width: int) -> str:
         axes = ", ".join(axis.cuda for axis in self.axes)
         boundary = f"halotile::Boundary::{self.boundary.upper()}"
         return f"halotile::Sweep<{axes}, {boundary}, {self.fan_in}, {height}, {width}>"
 
 
-def convolving(p: Problem) -> Sweep | None:
-    """None where the box kernels can't take it."""
-    return _sweep(p, p.x, p.y, ((window, 1) for window in p.windows), p.boundary)
+class Arrays(NamedTuple):
+    source: Pointer
+    result: Pointer
+    outer: tuple[Form, Pointer] | None = None  # A gradient to take back through the activation.
+
+    def pointers(self, p: Problem) -> tuple[Pointer, ...]:
+        return self.source, p.at.weight, p.at.bias, self.outer[1] if self.outer else NULL, self.result
 
 
-def transposing(p: Problem) -> Sweep | None:
+def convolving(p: Problem, in_vectors: bool) -> Sweep | None:
+    """None where the tuned kernels can't take it. The box kernels move columns ``in_vectors``."""
+    return _sweep(p, p.x, p.y, ((window, 1) for window in p.windows), p.boundary, in_vectors)
+
+
+def transposing(p: Problem, in_vectors: bool) -> Sweep | None:
     """With the filters reversed, and zeros as the boundary."""
     turned = ((window.reversed()._replace(stride=1), window.stride) for window in p.windows)
-    return _sweep(p, p.y, p.x, turned, "zeros")
+    return _sweep(p, p.y, p.x, turned, "zeros", in_vectors)
 
 
-def has_narrow_steps(form: Form) -> bool:
-    return all(abs(form.step(axis)) * form.dtype.size <= _MOST_STEP_BYTES for axis in POSITIONS)
+def filters_of(p: Problem) -> ctypes.Structure:
+    return _FILTERS(
+        channel_step=p.weight.strides[0],
+        member_step=p.weight.strides[1],
+        tap_steps=tuple(p.weight.strides[axis] for axis in POSITIONS),
+        bias_step=p.bias.strides[0] if p.bias else 0,
+        members=divisor(p.weight.shape[1]),
+    )
+
+
+def register_cap(wanted: int) -> int:
+    return next((cap for cap in _REGISTER_CAPS if wanted <= cap), _REGISTER_CAPS[-1])
 
 
 def _sweep(
-    p: Problem, source: Form, result: Form, windows: Iterable[tuple[Window, int]], boundary: str
+    p: Problem,
+    source: Form,
+    result: Form,
+    windows: Iterable[tuple[Window, int]],
+    boundary: str,
+    in_vectors: bool,
 ) -> Sweep | None:
     """Each window comes with its upsampling."""
     axes = []
     for position, (window, upsampling) in zip(POSITIONS, windows, strict=True):
-        is_columns = position == POSITIONS[-1]
+        has_vectors = in_vectors and position == POSITIONS[-1]
         sources, results = source.shape[position], result.shape[position]
         if max(sources, results * window.stride, window.span, abs(window.left)) > _MOST_POSITIONS:
             return None
-        period = 1 if is_columns or upsampling > 1 else window.dilation
-        alignment = VECTOR_BYTES // source.dtype.size if is_columns else 1
+        period = 1 if has_vectors or upsampling > 1 else window.dilation
+        alignment = VECTOR_BYTES // source.dtype.size if has_vectors else 1
         start = -window.left // (upsampling * alignment) * alignment
         axes.append(
             Axis(
@@ -118,12 +162,14 @@ def _sweep(
             )
         )
     planes, rows, columns = axes
+    sweep = Sweep(source, result, planes, rows, columns, boundary, p.filters)
     if (
         not (source.size and result.size)
-        or not (has_narrow_steps(source) and has_narrow_steps(result))
+        or p.weight.reach[1] - p.weight.reach[0] > _MOST_POSITIONS
+        or not (sweep.can_address(source) and sweep.can_address(result))
         or max(source.shape[BATCH], p.filters) > _MOST_POSITIONS
         or max(rows.upsampling, columns.upsampling) > _MOST_UPSAMPLING
         or max(columns.reach(8 * columns.upsampling), rows.reach(rows.upsampling, 1)) > _MOST_COLUMN_REACH
     ):
         return None
-    return Sweep(source, result, planes, rows, columns, boundary, p.filters)
+    return sweep

@@ -1,0 +1,1 @@
+"""Planning the walk kernels. kernels/walks.cuh explains the words."""

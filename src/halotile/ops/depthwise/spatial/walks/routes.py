@@ -1,0 +1,141 @@
+"""The ways to cut a sweep into walks, and what each costs. The constants are fitted to launches on an H100."""
+
+import ctypes
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, evenly, round_up
+from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, PLANE, POSITIONS
+from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep, register_cap
+from halotile.runtime.gpus import WARP, Gpu
+from halotile.runtime.structs import Struct
+from halotile.runtime.view import Form
+
+_PIXELS = Struct(f"{FOLDER}/walks.cuh", "Pixels")
+_WALKS = Struct(f"{FOLDER}/walks.cuh", "Walks", Divisor=DIVISORS[32])
+_WIDTHS, _TOGETHER, _AHEAD = (2, 4, 7, 8), (1, 2, 4), (1, 2, 3)
+_LANES, _THREADS, _BANDS = (32, 64), (128,), (8, 16, 32, 64)
+_OTHER_REGISTERS, _MOST_REGISTERS = 30, 240
+_LEAST_TO_SKIP = 40  # Multiply-adds that are worth a branch.
+
+
+class Gait(NamedTuple):
+    """What is compiled in."""
+
+    width: int
+    together: int  # A thread's channels.
+    ahead: int
+    skips: bool
+    registers: int
+
+
+class Route(NamedTuple):
+    sweep: Sweep
+    gait: Gait
+    lanes: int
+    walkers: int
+    band: int
+
+    @property
+    def threads(self) -> int:
+        return round_up(self.lanes * self.walkers, WARP)
+
+    @property
+    def groups(self) -> int:
+        return ceil_div(self.sweep.result.shape[CHANNEL], self.lanes * self.gait.together)
+
+    @property
+    def along(self) -> tuple[int, int, int]:
+        sweep = self.sweep
+        bands, strips = ceil_div(steps(sweep), self.band), ceil_div(sweep.columns.results, self.gait.width)
+        return sweep.result.shape[PLANE], bands, strips
+
+    @property
+    def each_group(self) -> int:
+        """The walks of a group of channels."""
+        sweep = self.sweep
+        return math.prod(self.along) * sweep.rows.period * sweep.columns.period * sweep.result.shape[BATCH]
+
+    def resident(self, gpu: Gpu) -> int:
+        return min(65536 // self.gait.registers // 128 * 128, gpu.threads_per_sm) // self.threads
+
+    def struct(self, parts: int) -> ctypes.Structure:
+        sweep = self.sweep
+        return _WALKS(
+            channels=sweep.result.shape[CHANNEL],
+            band=self.band,
+            steps=steps(sweep),
+            starts=tuple(axis.start for axis in sweep.axes),
+            count=self.each_group,
+            parts=parts,
+            walkers=self.walkers,
+            lanes=divisor(self.lanes),
+            groups=divisor(self.groups),
+            fan_out=divisor(sweep.fan_out),
+            along=tuple(map(divisor, self.along)),
+            periods=tuple(divisor(axis.period) for axis in sweep.axes),
+        )
+
+
+def pixels(sweep: Sweep, form: Form) -> ctypes.Structure:
+    return _PIXELS(
+        image_bytes=form.step(BATCH) * form.dtype.size,
+        bytes=tuple(form.step(axis) * form.dtype.size for axis in POSITIONS),
+        extents=form.shape[2:],
+        column_bytes=sweep.phase_bytes(form)[-1],
+    )
+
+
+def steps(sweep: Sweep) -> int:
+    """Those with results, in a phase. With an upsampling, the first may lie partly above the array."""
+    rows = sweep.rows
+    return ceil_div(rows.results + rows.offset + rows.upsampling - 1, rows.upsampling)
+
+
+def live(sweep: Sweep) -> int:
+    return ceil_div(sweep.rows.taps, sweep.rows.stride * sweep.rows.upsampling)
+
+
+def loads_a_step(sweep: Sweep, width: int) -> int:
+    return sweep.planes.taps * min(sweep.rows.stride, sweep.rows.taps) * sweep.columns.reach(width)
+
+
+def products_a_step(sweep: Sweep, width: int, together: int) -> int:
+    return sweep.taps * width * together // sweep.columns.upsampling
+
+
+def routes(sweep: Sweep, forms: Sequence[Form], is_gradient: bool) -> Iterator[Route]:
+    """``forms`` are all the arrays of pixels that the kernel reads or writes."""
+    if (
+        sweep.fan_in > 1
+        or sweep.planes.upsampling > 1
+        or any(axis.dilation > 1 for axis in sweep.axes)
+        or any(form.step(CHANNEL, 1) != 1 for form in forms)
+    ):
+        return
+    channels = sweep.result.shape[CHANNEL]
+    widest = math.gcd(channels, *(form.widest_access(CHANNEL, sweep.vector) for form in forms))
+    for gait in _gaits(sweep, widest if sweep.fan_out == 1 else 1, is_gradient):
+        for lanes in {evenly(channels // gait.together, most) for most in _LANES}:
+            for walkers in {threads // lanes for threads in _THREADS}:
+                for band in {evenly(steps(sweep), most) for most in _BANDS}:
+                    route = Route(sweep, gait, lanes, walkers, band)
+                    if 4 * route.each_group < DIVISOR_LIMIT:
+                        yield route
+
+
+def _gaits(sweep: Sweep, widest: int, is_gradient: bool) -> Iterator[Gait]:
+    size, columns, ages = sweep.source.dtype.size, sweep.columns, live(sweep)
+    words = max(size // 4, 1)  # Of a sum.
+    for together in (own for own in _TOGETHER if widest % own == 0):
+        for width in {round_up(own, columns.upsampling) for own in _WIDTHS}:
+            held = (sweep.taps + 1 + ages * sweep.rows.upsampling * width) * together * words
+            loads = loads_a_step(sweep, width)
+            fetched = (loads + (width if is_gradient else 0)) * ceil_div(together * size, 4)
+            skips = products_a_step(sweep, width, together) >= _LEAST_TO_SKIP * ages and ages > 3
+            in_use = loads * together * words if skips else fetched
+            for ahead in _AHEAD[: 1 if skips else None]:
+                wanted = held + in_use + ahead * fetched + _OTHER_REGISTERS
+                if wanted <= _MOST_REGISTERS and columns.reach(width) < 32:
+                    yield Gait(width, together, ahead, skips, register_cap(wanted))
