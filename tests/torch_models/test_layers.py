@@ -117,10 +117,12 @@ INPUT_ORDERS = {
 
 
 @each_place
-@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+@pytest.mark.parametrize(
+    ("kind", "mode"), [(nn.Conv2d, "zeros"), (nn.Conv2d, "circular"), (nn.ConvTranspose2d, "zeros")]
+)
 @pytest.mark.parametrize("weight_format", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_results_have_the_strides_that_torch_gives(kind, weight_format, place):
-    plain = kind(8, 8, 3, padding=1, groups=8).to(place, memory_format=weight_format)
+def test_results_have_the_strides_that_torch_gives(kind, mode, weight_format, place):
+    plain = kind(8, 8, 3, padding=1, groups=8, padding_mode=mode).to(place, memory_format=weight_format)
     ours = convert(copy.deepcopy(plain))
     for name, ordered in INPUT_ORDERS.items():
         x = ordered(random(2, 8, 5, 6).to(place))
@@ -129,8 +131,15 @@ def test_results_have_the_strides_that_torch_gives(kind, weight_format, place):
         assert ours(x).stride() == intercepted.stride() == plain(x).stride(), name
 
 
-def test_a_channels_last_weight_gets_a_gradient_with_its_strides():
-    layer = convert(nn.Conv2d(8, 8, 3, groups=8).to(memory_format=torch.channels_last))
+def test_a_float32_bias_gets_a_sum_past_the_range_of_float16():
+    x, bias = torch.ones(1, 2, 300, 300, dtype=torch.float16), torch.zeros(2, requires_grad=True)
+    y = halotile.depthwise_conv_transpose2d(x, torch.ones(2, 1, 1), bias)
+    assert torch.autograd.grad(y, bias, x)[0].tolist() == [90000, 90000]
+
+
+@pytest.mark.parametrize("kind", [nn.Conv2d, nn.ConvTranspose2d])
+def test_a_channels_last_weight_gets_a_gradient_with_its_strides(kind):
+    layer = convert(kind(8, 8, 3, groups=8).to(memory_format=torch.channels_last))
     assert (
         torch.autograd.grad(layer(random(2, 8, 5, 6)).sum(), layer.weight)[0].stride()
         == layer.weight.stride()

@@ -74,7 +74,7 @@ class TakenConvolution(Hook):
             y = self._eagerly(layer, input, weight, bias)
         if y is None:
             return by_torch(kind.layer._conv_forward, layer, input, weight, bias)
-        return _running.in_order(kind, y, input, weight, self.is_contiguous)
+        return _running.in_order(kind, layer, y, input, weight, self.is_contiguous)
 
     def _eagerly(self, layer: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor | None:
         """A repeat has passed the other tests before."""

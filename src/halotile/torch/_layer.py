@@ -60,7 +60,9 @@ class _Convolution(_Depthwise):
         kind, weight, bias = kind_of(type(self)), self.weight, self.bias
         y = _running.convolve(kind, self, x, weight, bias)
         return (
-            by_torch(self._by_torch, x, weight, bias) if y is None else _running.in_order(kind, y, x, weight)
+            by_torch(self._by_torch, x, weight, bias)
+            if y is None
+            else _running.in_order(kind, self, y, x, weight)
         )
 
     def _by_torch(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

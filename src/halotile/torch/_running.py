@@ -42,12 +42,14 @@ def options_of(kind: Kind, layer: Any) -> Options:
     return options_for(kind.rank, layer.stride, padding, layer.dilation, mode)
 
 
-def in_order(kind: Kind, y: Tensor, x: Tensor, weight: Tensor, is_contiguous: bool = False) -> Tensor:
+def in_order(
+    kind: Kind, layer: Any, y: Tensor, x: Tensor, weight: Tensor, is_contiguous: bool = False
+) -> Tensor:
     """A 1-D convolution keeps the order of x unless asked, since torch has no channels-last format for it."""
     if kind.rank == 1 and not is_contiguous and not torch.compiler.is_compiling():
         return y
     # torch's compiler has rules that are right only for the order that torch gives.
-    return as_torch_gives_it(y, x, weight)
+    return as_torch_gives_it(y, x, weight, layer.padding_mode)
 
 
 def transpose(kind: Kind, layer: Any, x: Tensor, output_size: list[int] | None) -> Tensor:

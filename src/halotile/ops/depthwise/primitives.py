@@ -119,7 +119,7 @@ class Transpose(_Depthwise):
         x, states = _or_zeros(xp, cotangents[0], given.x), cotangents[1]
         # Each of a channel's m filters counts as the one filter of a channel of its own.
         spread, taps = options.spread(given.weight.shape), given.weight.shape[-options.rank :]
-        weight = given.weight.reshape((given.weight.shape[0] * spread, 1, *taps))
+        weight = _reshaped(given.weight, (given.weight.shape[0] * spread, 1, *taps))
         forward = given._replace(x=x, weight=weight, bias=None, states=states)
         dy = dweight = dbias = None
         if wanted[0]:
@@ -127,10 +127,12 @@ class Transpose(_Depthwise):
             dy = batching.sum_neighbours(options, dy, spread)
         if needs.weight:
             repeated = batching.repeat_channels(xp, options, y, spread)
-            dweight = FILTER_GRADIENT.call(options, (repeated, *forward))[0].reshape(given.weight.shape)
+            dweight = _reshaped(FILTER_GRADIENT.call(options, (repeated, *forward))[0], given.weight.shape)
         if needs.bias:
             others = tuple(axis for axis in range(x.ndim) if axis != options.channel_axis % x.ndim)
-            dbias = xp.cast(x.sum(others), xp.spec(given.bias).dtype)
+            # In the wider type, or a float32 bias would get a sum that was rounded to 16 bits, or overflowed.
+            wider = max(x, given.bias, key=lambda array: array.dtype.itemsize).dtype
+            dbias = xp.cast(x.sum(others, dtype=wider), xp.spec(given.bias).dtype)
         return dy, *Operands(None, dweight, dbias)
 
 
@@ -143,6 +145,9 @@ class FilterGradient(_Depthwise):
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         given = Operands(*inputs[1:])
         return [_strong(given.weight), _strong(given.bias)]
+
+    def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
+        return [_filter_order(options, Operands(*inputs[1:]).weight), None]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         arrays = planning.located((*self.inputs, "weight", "bias"), (*inputs, *results))
@@ -240,6 +245,11 @@ def _change(xp: Arrays, options: Options, given: Operands, changes: Operands) ->
 
 def _or_zeros(xp: Arrays, array: Any, like: Any) -> Any:
     return xp.zeros_like(like) if array is None else array
+
+
+def _reshaped(array: Any, shape: Sequence[int]) -> Any:
+    """Even to its own shape, torch's reshape would forget that a weight is channels-last."""
+    return array if tuple(array.shape) == tuple(shape) else array.reshape(shape)
 
 
 def _cropped(options: Options, y: Any, like: Any) -> Any:
