@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor
 from halotile.ops.common.window import Window
-from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, POSITIONS, Problem
+from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, PLANE, POSITIONS, Problem
 from halotile.runtime.plans import NULL, Pointer
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES, Form
@@ -42,9 +42,8 @@ class Axis(NamedTuple):
 
     @property
     def cuda(self) -> str:
-        return (
-            f"halotile::Axis<{self.taps}, {self.stride}, {self.dilation}, {self.upsampling}, {self.offset}>"
-        )
+        numbers = f"{self.taps}, {self.stride}, {self.dilation}, {self.upsampling}, {self.offset}"
+        return f"halotile::Axis<{numbers}, {int(self.period > 1)}>"
 
 
 class Sweep(NamedTuple):
@@ -55,6 +54,7 @@ class Sweep(NamedTuple):
     columns: Axis
     boundary: str
     filters: int
+    is_flat: bool  # Both arrays have one plane, and one tap joins them.
 
     @property
     def axes(self) -> tuple[Axis, Axis, Axis]:
@@ -93,7 +93,7 @@ class Sweep(NamedTuple):
     def cuda(self, height: int, width: int) -> str:
         axes = ", ".join(axis.cuda for axis in self.axes)
         boundary = f"halotile::Boundary::{self.boundary.upper()}"
-        return f"halotile::Sweep<{axes}, {boundary}, {self.fan_in}, {height}, {width}>"
+        return f"halotile::Sweep<{axes}, {boundary}, {int(self.is_flat)}, {self.fan_in}, {height}, {width}>"
 
 
 class Arrays(NamedTuple):
@@ -162,7 +162,8 @@ def _sweep(
             )
         )
     planes, rows, columns = axes
-    sweep = Sweep(source, result, planes, rows, columns, boundary, p.filters)
+    is_flat = p.windows[0] == Window(taps=1) and source.shape[PLANE] == result.shape[PLANE] == 1
+    sweep = Sweep(source, result, planes, rows, columns, boundary, p.filters, is_flat)
     if (
         not (source.size and result.size)
         or p.weight.reach[1] - p.weight.reach[0] > _MOST_POSITIONS

@@ -22,7 +22,6 @@ from halotile.runtime.view import VECTOR_BYTES
 _FILTER_ROOM = Struct(f"{FOLDER}/convolving.cuh", "FilterRoom")
 _MOST_SUMS, _MOST_WEIGHTS = 56, 50  # Registers of a thread.
 _OTHER_REGISTERS, _MOVING_REGISTERS = 30, 72
-WARP_COUNTS = (1, 2, 4, 8)
 
 
 class Way(NamedTuple):
@@ -49,15 +48,19 @@ def ways(gpu: Gpu, p: Problem, sweep: Sweep, arrays: Arrays) -> Iterator[Way]:
     filter_bytes = _filter_bytes(p, sweep)
     for item in _items(sweep):
         chunk, held = _chunk(sweep, item)
-        registers = register_cap(max(held + _OTHER_REGISTERS, _MOVING_REGISTERS))
-        for tiling in tilings(sweep, item, gpu.shared_per_block):
-            filters = tiling.channels * sweep.fan_in
-            shared = _places(tiling, filter_bytes).end
-            work, setup = _work(p, tiling, chunk), filters * filter_bytes / 4
-            for warps in WARP_COUNTS:
-                block = Block(tiling, work, warps, registers, shared, setup, 2 if arrays.outer else 1)
-                if block.resident(gpu):
-                    yield Way(block, chunk)
+        for any_tiling in tilings(sweep, item, gpu.shared_per_block):
+            if arrays.outer:
+                any_tiling = any_tiling._replace(result=any_tiling.result._replace(is_skewed=False))
+            shared, work = _places(any_tiling, filter_bytes).end, _work(p, any_tiling, chunk)
+            setup = any_tiling.channels * sweep.fan_in * filter_bytes / 4
+            for warps in (4, 8) if any_tiling.source.mover.channels else (1, 2, 4, 8):
+                tiling = any_tiling.for_warps(warps)
+                for fetched in {0, tiling.source.fetched_registers}:
+                    registers = register_cap(max(held + _OTHER_REGISTERS, _MOVING_REGISTERS) + fetched)
+                    trips = 2 if arrays.outer else 1
+                    block = Block(tiling, work, warps, registers, shared, setup, bool(fetched), trips)
+                    if block.resident(gpu):
+                        yield Way(block, chunk)
 
 
 def launch(p: Problem, way: Way, parts: int, arrays: Arrays) -> Launch:
@@ -69,8 +72,8 @@ def launch(p: Problem, way: Way, parts: int, arrays: Arrays) -> Launch:
     core = f"halotile::ConvolveBy{'Mma' if sweep.on_tensor_cores else 'Fma'}<{settings}>"
     kernel = packaged_kernel(
         f"{FOLDER}/box_convolve.cuh", "box_convolve", types, shape, core,
-        source.mover.cuda(source.form, sweep.boundary), result.mover.cuda(result.form, "zeros"),
-        outer.mover.cuda(outer.form, "zeros") if arrays.outer else "void", way.block.registers,
+        source.mover.cuda(sweep, sweep.boundary), result.mover.cuda(sweep),
+        outer.mover.cuda(sweep) if arrays.outer else "void", way.block.fetches, way.block.registers,
     )  # fmt: skip
     filter_bytes = _filter_bytes(p, sweep)
     at = _places(tiling, filter_bytes)

@@ -6,10 +6,17 @@ from typing import NamedTuple
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.depthwise.spatial.boxes.rooms import Room
 from halotile.ops.depthwise.spatial.boxes.tiling import Tiling
+from halotile.ops.depthwise.spatial.estimates import (
+    Clocks,
+    Launching,
+    launch_microseconds,
+    norm,
+    part_counts,
+    threads_an_sm,
+)
 from halotile.ops.depthwise.spatial.problem import CHANNEL, COLUMN
 from halotile.runtime.gpus import WARP, Gpu
 
-_CLOCKS_A_MICROSECOND, _REGISTERS_AN_SM, _LAUNCH_MICROSECONDS = 1900, 65536, 2.0
 _SECTOR_BYTES = 32
 
 
@@ -26,11 +33,14 @@ class Rates(NamedTuple):
     wavefront: float = 1.0  # Of shared memory.
     product: float = 1.6  # On tensor cores.
     trip: float = 1200.0  # A thread's wait for memory.
+    hidden_trip: float = 1100.0  # What fetching ahead saves of that.
     asynchronous_trip: float = 1200.0
     own_instruction: float = 3.0  # On the path of one warp.
     setup: float = 2000.0
     setup_instruction: float = 0.3
-    overlap: float = 3.0  # The norm that combines the times of an SM's units, which overlap only in part.
+    unit_overlap: float = 3.0  # Of an SM's units,
+    overlap: float = 3.0  # and of its blocks.
+    tail: float = 0.05
 
 
 RATES = Rates()
@@ -53,43 +63,37 @@ class Block(NamedTuple):
     registers: int
     shared: int
     setup_instructions: float  # Those of all its warps, before its first tile and after its last.
+    fetches: bool
     result_trips: int = 1  # The result's box may go both in and out.
     patches: int = 1
+    reads_result: bool = False
 
     def resident(self, gpu: Gpu) -> int:
         reserved = gpu.shared_per_sm - gpu.shared_per_block
-        threads = min(gpu.threads_per_sm, _REGISTERS_AN_SM // self.registers)
-        return min(gpu.shared_per_sm // (self.shared + reserved), threads // (self.warps * WARP))
-
-
-class Launching(NamedTuple):
-    microseconds: float
-    parts: int
+        threads = threads_an_sm(gpu, self.registers)
+        return min(
+            gpu.shared_per_sm // (self.shared + reserved), threads // (self.warps * WARP), gpu.blocks_per_sm
+        )
 
 
 def best_launch(block: Block, gpu: Gpu, most_parts: int) -> Launching:
-    """Blocks that last longer set up less often, but may leave SMs idle at the end."""
-    tile, sets = _tile_clocks(block, RATES), block.tiling.groups * block.patches
-    resident, count = block.resident(gpu), block.tiling.each_group
-    choices = {max(min(waves * gpu.sms * resident // sets, count, most_parts), 1) for waves in (1, 2, 4)}
-    return min(Launching(_microseconds(block, gpu, parts, tile, RATES), parts) for parts in choices)
+    tile, tiling = tile_clocks(block, RATES), block.tiling
+    at_once = gpu.sms * block.resident(gpu) / (tiling.groups * block.patches)
+    choices = part_counts(tiling.each_group, at_once, most_parts)
+    return min(Launching(microseconds(block, gpu, parts, tile, RATES), parts) for parts in choices)
 
 
-class _TileClocks(NamedTuple):
-    busy: float  # What it takes of the SM.
-    alone: float  # How long it takes with the SM to itself.
+def microseconds(block: Block, gpu: Gpu, parts: int, tile: Clocks, rates: Rates) -> float:
+    turns, setup = (
+        ceil_div(block.tiling.each_group, parts),
+        block.setup_instructions * rates.setup_instruction,
+    )
+    whole = Clocks(turns * tile.busy + setup, turns * tile.alone + setup * 4 / block.warps + rates.setup)
+    blocks = block.tiling.groups * block.patches * parts
+    return launch_microseconds(gpu, blocks, block.resident(gpu), whole, rates.overlap, rates.tail)
 
 
-def _microseconds(block: Block, gpu: Gpu, parts: int, tile: _TileClocks, rates: Rates) -> float:
-    tiles_each, resident = ceil_div(block.tiling.each_group, parts), block.resident(gpu)
-    setup = block.setup_instructions * rates.setup_instruction
-    busy, alone = tiles_each * tile.busy + setup, tiles_each * tile.alone + setup + rates.setup
-    waves, rest = divmod(ceil_div(block.tiling.groups * block.patches * parts, gpu.sms), resident)
-    clocks = waves * _norm(rates, resident * busy, alone) + (_norm(rates, rest * busy, alone) if rest else 0)
-    return clocks / _CLOCKS_A_MICROSECOND + _LAUNCH_MICROSECONDS
-
-
-def _tile_clocks(block: Block, rates: Rates) -> _TileClocks:
+def tile_clocks(block: Block, rates: Rates) -> Clocks:
     tiling, warps = block.tiling, block.warps
     tasks, tiles = tiling.channels * tiling.passes, tiling.each_group * tiling.groups * block.patches
     issuing = tasks * block.work.instructions * rates.instruction + warps * rates.tile_instructions
@@ -122,11 +126,18 @@ def _tile_clocks(block: Block, rates: Rates) -> _TileClocks:
             trips * ceil_div(room.slots, WARP) * (rates.slot_instructions + accesses * rates.instruction)
         )
         alone += trips * ceil_div(room.slots, warps * WARP) * (40 + accesses) * rates.own_instruction
-    alone += _waiting(tiling.source, warps, rates)
-    busy = _norm(
-        rates, memory, issuing, wavefronts * rates.wavefront, tasks * block.work.products * rates.product
+    for room in (tiling.source, tiling.result)[: 2 if block.reads_result else 1]:
+        alone += _waiting(room, warps, rates) - (
+            rates.hidden_trip if block.fetches and room.mover.channels else 0
+        )
+    busy = norm(
+        rates.unit_overlap,
+        memory,
+        issuing,
+        wavefronts * rates.wavefront,
+        tasks * block.work.products * rates.product,
     )
-    return _TileClocks(busy, alone)
+    return Clocks(busy, alone)
 
 
 def _waiting(room: Room, warps: int, rates: Rates) -> float:
@@ -134,10 +145,10 @@ def _waiting(room: Room, warps: int, rates: Rates) -> float:
     if room.mover.channels:
         return rounds * rates.trip
     if room.mover.columns * room.form.dtype.size < 4:
-        return rounds * ceil_div(room.channels, 8) * rates.trip
+        return (
+            ceil_div(rounds, min(32 // room.mover.at_once, 8))
+            * room.channels
+            // room.mover.at_once
+            * rates.trip
+        )
     return rates.asynchronous_trip
-
-
-def _norm(rates: Rates, *times: float) -> float:
-    total: float = sum(time**rates.overlap for time in times) ** (1 / rates.overlap)
-    return total

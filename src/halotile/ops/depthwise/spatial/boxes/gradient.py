@@ -64,13 +64,26 @@ def ways(gpu: Gpu, p: Problem) -> Iterator[Way]:
                 for warps, sets, workers in _teams(tiling.channels, tiling.passes):
                     if sets * sums > _MOST_SUMS:
                         continue
-                    registers = register_cap(sets * (sums + 4) + _OTHER_REGISTERS + 2 * height)
-                    shared = max(tiling.end, warps * _room(sweep))
-                    block = Block(
-                        tiling, work, warps, registers, shared, 12 * warps * sets * sums, 1, patches
-                    )
-                    if block.resident(gpu):
-                        yield Way(block, sets, workers)
+                    own = tiling.for_warps(warps)
+                    for fetched in {0, own.source.fetched_registers + own.result.fetched_registers}:
+                        wanted = sets * (sums + 4) + _OTHER_REGISTERS + 2 * height + fetched
+                        if fetched and wanted > 255:
+                            continue
+                        shared, setup = max(own.end, warps * _room(sweep)), 12 * warps * sets * sums
+                        block = Block(
+                            own,
+                            work,
+                            warps,
+                            register_cap(wanted),
+                            shared,
+                            setup,
+                            bool(fetched),
+                            1,
+                            patches,
+                            True,
+                        )
+                        if block.resident(gpu):
+                            yield Way(block, sets, workers)
 
 
 def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
@@ -78,11 +91,19 @@ def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
     sweep, source, result = tiling.sweep, tiling.source, tiling.result
     shape = sweep.cuda(*tiling.item)
     core = f"halotile::GradientBy{'Mma' if sweep.on_tensor_cores else 'Fma'}<{p.x.dtype.cuda}, {shape}>"
-    movers = source.mover.cuda(source.form, sweep.boundary), result.mover.cuda(result.form, "zeros")
+    movers = source.mover.cuda(sweep, sweep.boundary), result.mover.cuda(sweep)
     main, adding = (
         asserting(kernel, {f"({core}::ROOM)": _room(sweep)})
         for kernel in gradient_kernels(
-            "box_gradient", p, "box_gradient", shape, core, *movers, way.sets, way.block.registers
+            "box_gradient",
+            p,
+            "box_gradient",
+            shape,
+            core,
+            *movers,
+            way.sets,
+            way.block.fetches,
+            way.block.registers,
         )
     )
     summing = geometry(flat), gpu_parts.reserve(plan, flat, parts * way.workers)

@@ -29,7 +29,10 @@ def walk(sweep: Sweep, item: Item, tap_rows: int, conflicts: float) -> Work:
     )
     uses = item.height * tap_rows / rows.upsampling
     if sweep.on_tensor_cores:
-        products = uses * item.width // 8 * pairs_a_strip(columns)
+        each_strip = pairs_a_strip(columns)
+        if item.width > 8 * columns.upsampling:  # Its inner strips can't fold.
+            each_strip = max(each_strip, ceil_div(columns.reach(8), 16))
+        products = uses * item.width // 8 * each_strip
         return Work(products + source_rows * (5 + vectors), 2 * source_rows * vectors * conflicts, products)
     multiply_adds = uses * item.width * columns.taps / columns.upsampling * sweep.source.dtype.size / 4
     return Work(multiply_adds + source_rows * (4 + 2 * vectors), 4 * source_rows * vectors * conflicts)

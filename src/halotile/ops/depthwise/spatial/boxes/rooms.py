@@ -15,6 +15,7 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 SMALL_DIVISOR, SMALL_LIMIT = Struct(f"{FOLDER}/boxes.cuh", "SmallDivisor"), 2**15
 _BOX = Struct(f"{FOLDER}/boxes.cuh", "Box", SmallDivisor=SMALL_DIVISOR)
 _BANKS = 8  # In vectors.
+_SLOT_HEIGHTS, _MOST_FETCHED = (4, 5, 7, 10), 40  # For ByChannels: rows, and registers.
 
 
 class Extents(NamedTuple):
@@ -42,8 +43,8 @@ class Mover(NamedTuple):
     columns: int
     at_once: int = 0  # For ByRows.
 
-    def cuda(self, form: Form, boundary: str) -> str:
-        common = f"{form.dtype.cuda}, halotile::Boundary::{boundary.upper()}"
+    def cuda(self, sweep: Sweep, boundary: str = "zeros") -> str:
+        common = f"{sweep.source.dtype.cuda}, halotile::Boundary::{boundary.upper()}, {int(sweep.is_flat)}"
         if self.channels:
             return f"halotile::ByChannels<{common}, {self.channels}, {self.rows}>"
         return f"halotile::ByRows<{common}, {self.columns}, {self.at_once}>"
@@ -55,10 +56,21 @@ class Room(NamedTuple):
     moved: Extents  # The most that a tile has. Its columns are whole vectors.
     pitches: Pitches
     mover: Mover
+    is_skewed: bool = True  # Not where ByRows moves it too.
 
     @property
     def bytes(self) -> int:
-        return self.channels * self.pitches.channel * VECTOR_BYTES
+        return (self.channels * self.pitches.channel + (self.channels - 1) // 8 * self.skew) * VECTOR_BYTES
+
+    @property
+    def skew(self) -> int:
+        """In vectors. Eight channels on lie the next lanes, which should start where these leave off."""
+        return max(_BANKS // ceil_div(self.channels, 8), 1) if self.is_skewed and self.mover.channels else 0
+
+    @property
+    def fetched_registers(self) -> int:
+        mover = self.mover
+        return mover.rows * mover.columns * ceil_div(mover.channels * self.form.dtype.size, 4)
 
     @property
     def slot_counts(self) -> tuple[int, int, int]:
@@ -70,6 +82,20 @@ class Room(NamedTuple):
     @property
     def slots(self) -> int:
         return math.prod(self.slot_counts) * self.moved.planes * self.moved.images
+
+    def for_threads(self, threads: int) -> "Room":
+        """With slots of the height that gives each thread the least to do."""
+        if not self.mover.channels:
+            return self
+        across, _, columns = self.slot_counts
+        each_band = across * columns * self.moved.planes * self.moved.images
+        heights = [
+            own for own in _SLOT_HEIGHTS if own * self.fetched_registers <= _MOST_FETCHED * self.mover.rows
+        ]
+        best = min(
+            heights, key=lambda own: ceil_div(each_band * ceil_div(self.moved.rows, own), threads) * (own + 3)
+        )
+        return self._replace(mover=self.mover._replace(rows=best))
 
     def for_array(self, form: Form) -> "Room":
         """The same memory, for another array of that shape."""
@@ -88,6 +114,7 @@ class Room(NamedTuple):
             image_pitch=self.pitches.image * VECTOR_BYTES,
             plane_pitch=self.pitches.plane * VECTOR_BYTES,
             row_pitch=self.pitches.row * VECTOR_BYTES,
+            skew=self.skew * VECTOR_BYTES,
             slots=self.slots,
             slot_channels=small_divisor(channels),
             slot_columns=small_divisor(columns),
@@ -108,9 +135,11 @@ def mover_for(form: Form, channels: int) -> Mover:
     if is_channels_last(form) and form.strides[CHANNEL] == 1:
         together = math.gcd(form.widest_access(CHANNEL, vector), form.shape[CHANNEL], channels)
         columns = 2 if size == 2 else 1
-        return Mover(together, 4 if together * columns * size > VECTOR_BYTES else 8, columns)
+        return Mover(together, _SLOT_HEIGHTS[0], columns)
     columns = math.gcd(form.widest_access(COLUMN, vector), form.shape[COLUMN])
-    return Mover(0, 1, columns, next(n for n in (8, 4, 3, 2, 1) if channels % n == form.shape[CHANNEL] % n == 0))
+    return Mover(
+        0, 1, columns, next(n for n in (8, 4, 3, 2, 1) if channels % n == form.shape[CHANNEL] % n == 0)
+    )
 
 
 @functools.lru_cache(maxsize=4096)

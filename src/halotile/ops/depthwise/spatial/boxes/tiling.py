@@ -89,6 +89,10 @@ class Tiling(NamedTuple):
         slots = max(self.source.slots, self.result.slots)
         return 2 * self.each_group < DIVISOR_LIMIT and 2 * slots < SMALL_LIMIT
 
+    def for_warps(self, warps: int) -> "Tiling":
+        source, result = (room.for_threads(warps * WARP) for room in (self.source, self.result))
+        return self._replace(source=source, result=result)
+
     def struct(self, parts: int) -> ctypes.Structure:
         sweep = self.sweep
         return _TILES(

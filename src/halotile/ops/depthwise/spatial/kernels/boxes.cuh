@@ -34,6 +34,9 @@ struct Box {
   int at, channel_pitch, image_pitch, plane_pitch, row_pitch;  // Bytes in shared memory.
   unsigned slots;                                              // The pieces that threads move. See moving.cuh.
   SmallDivisor slot_channels, slot_columns, slot_rows, slot_planes;
+  int skew;  // Bytes after every eighth channel, which put the lanes of ByChannels in different banks.
+
+  HT_INLINE int channel_at(unsigned channel) const { return at + channel * channel_pitch + channel / 8 * skew; }
 };
 
 struct Tiles {
@@ -70,7 +73,7 @@ HT_INLINE void write_zeros(const Box& from) {
 template <typename A, int AXIS, Boundary BOUNDARY>
 HT_INLINE void locate_axis(Tile& tile, unsigned& number, const Tiles& tiles, const Box& from, const Box& to,
                            int shift) {
-  const Divisor period = AXIS == COLUMNS ? Divisor{1, 0, 0} : tiles.periods[AXIS];
+  const Divisor period = A::period(tiles.periods[AXIS]);
   const int step = period.value;
   const auto positions_in = [&](int length) -> int { return period.divide(max(length, 0) + step - 1); };
 
@@ -91,7 +94,7 @@ HT_INLINE void locate_axis(Tile& tile, unsigned& number, const Tiles& tiles, con
 // The channels of a group.
 template <typename S>
 HT_INLINE Tile locate_group(const Tiles& tiles, int group) {
-  Tile tile;
+  Tile tile{};
   Region &source = tile.source, &result = tile.result;
   result.channel = group * tiles.tile_channels;
   result.channels = min(tiles.tile_channels, tiles.channels - result.channel);
@@ -106,8 +109,12 @@ HT_INLINE Tile locate(const Tiles& tiles, const Box& from, const Box& to, int gr
   Tile tile = locate_group<S>(tiles, group);
   locate_axis<typename S::Columns, COLUMNS, S::BOUNDARY>(tile, number, tiles, from, to, 0);
   locate_axis<typename S::Rows, ROWS, S::BOUNDARY>(tile, number, tiles, from, to, first_row_tap);
-  locate_axis<typename S::Planes, PLANES, S::BOUNDARY>(tile, number, tiles, from, to, first_plane_tap);
   Region &source = tile.source, &result = tile.result;
+  if constexpr (S::IS_FLAT) {
+    source.count[PLANES] = result.count[PLANES] = 1;
+  } else {
+    locate_axis<typename S::Planes, PLANES, S::BOUNDARY>(tile, number, tiles, from, to, first_plane_tap);
+  }
   source.image = result.image = number * tiles.tile_images;
   source.images = result.images = min(tiles.tile_images, tiles.images - result.image);
   source.unneeded = S::Columns::OFFSET / S::Columns::UPSAMPLING - source.skipped[COLUMNS];

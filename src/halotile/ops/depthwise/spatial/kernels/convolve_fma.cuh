@@ -19,10 +19,10 @@ struct ConvolveByFma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
   HT_INLINE TapRow* filter_at(int filter) const { return shared_at<TapRow>(this->room.filters_at + filter * FILTER_BYTES); }
 
   HT_INLINE void stage_filters(int count) const {
+    constexpr unsigned ROWS = Base::TAP_ROWS, PITCH = sizeof(TapRow) / sizeof(T);
     stage_in_batches(
-        count * Base::TAP_ROWS * TAPS,
-        [&](unsigned i) { return this->weight(i / TAPS / Base::TAP_ROWS, i / TAPS % Base::TAP_ROWS, i % TAPS); },
-        [&](unsigned i, T weight) { filter_at(0)[i / TAPS].taps[i % TAPS] = weight; });
+        count * ROWS * PITCH, [&](unsigned i) { return this->weight(i / PITCH / ROWS, i / PITCH % ROWS, min(i % PITCH, TAPS - 1)); },
+        [&](unsigned i, T weight) { shared_at<T>(this->room.filters_at)[i] = weight; });
   }
 
   HT_INLINE void run(const Tile& tile, int channel, int first_item) const {
@@ -36,7 +36,7 @@ struct ConvolveByFma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
     this->for_each_chunk(item, channel, [&](const View<T>& source, int filter, int first, auto count) {
       const TapRow* rows = filter_at(filter) + first;
       for_each_product<T, S, count.VALUE>(source, [&](int row, int column, int tap_row, int tap, T sample) {
-        sums[row][column / V][column % V] += sample * rows[tap_row].taps[tap];
+        sums[row][column / V][column % V] += sample * Vector<T>::load(rows[tap_row].taps + tap / V * V)[tap % V];
       });
     });
 

@@ -69,7 +69,8 @@ struct ConvolveByMma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
     }
 
     bool has_nan = false;
-    for_each_sum(sums, [&](float& sum) { has_nan |= sum != sum; });
+#pragma unroll
+    for (int i = 0; i < S::HEIGHT * STRIPS * 2; i++) has_nan |= is_either_nan(sums[i / 2 / STRIPS][i / 2 % STRIPS] + i % 2 * 2);
     if (__any_sync(ALL_LANES, has_nan)) return run_plainly(item, channel, bias);
 
     const View<T> results = item.results(this->to, channel);
@@ -87,6 +88,13 @@ struct ConvolveByMma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
   }
 
  private:
+  // One instruction.
+  static HT_INLINE bool is_either_nan(const float* pair) {
+    int found;
+    asm("{ .reg .pred p; setp.nan.f32 p, %1, %2; selp.b32 %0, 1, 0, p; }" : "=r"(found) : "f"(pair[0]), "f"(pair[1]));
+    return found;
+  }
+
   template <typename Visit>
   static HT_INLINE void for_each_sum(Sums& sums, Visit visit) {
 #pragma unroll

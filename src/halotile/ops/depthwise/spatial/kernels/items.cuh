@@ -40,7 +40,7 @@ struct Item {
   HT_INLINE Item(const Tiles& tiles, const Tile& tile, unsigned number) : tile(tile) {
     column = tiles.items_along[COLUMNS].pop(number) * S::WIDTH;
     row = tiles.items_along[ROWS].pop(number) * S::HEIGHT;
-    plane = tiles.items_along[PLANES].pop(number);
+    plane = S::IS_FLAT ? 0 : tiles.items_along[PLANES].pop(number);
     image = number;
     const Region& own = tile.result;
     is_real = image < own.images && plane < own.count[PLANES] && row < own.count[ROWS] && column < own.count[COLUMNS];
@@ -61,7 +61,7 @@ struct Item {
 
  private:
   HT_INLINE View<T> view(const Box& box, const Region& own, int channel, int z, int y, int x, bool exists) const {
-    const int at = box.at + channel * box.channel_pitch + image * box.image_pitch + z * box.plane_pitch +
+    const int at = box.channel_at(channel) + image * box.image_pitch + z * box.plane_pitch +
                    y * box.row_pitch + x * int(sizeof(T));
     return {at, box.row_pitch, y, x, exists ? unsigned(own.count[ROWS]) : 0, unsigned(own.count[COLUMNS])};
   }

@@ -2,6 +2,8 @@
 //
 // The box is cut into *slots*, which the threads take in turn. Finding a slot takes some 30 instructions, so each is
 // several accesses: along the axis that the array's own order has slowest. A row's last vector is filled up with zeros.
+//
+// A load has two halves: `fetch` may start to fill registers while the box is still in use, and `load` does the rest.
 #pragma once
 #include "ops/depthwise/spatial/kernels/boxes.cuh"
 
@@ -13,7 +15,7 @@ struct Slot {
   bool is_real;  // Whether this tile has it.
 };
 
-template <typename T, Boundary BOUNDARY>
+template <typename T, Boundary BOUNDARY, bool IS_FLAT>
 struct Mover {
   const Tiles& tiles;
   const Box& box;
@@ -26,9 +28,9 @@ struct Mover {
     slot.channel = CHANNELS ? box.slot_channels.pop(number) * CHANNELS : 0;
     slot.column = box.slot_columns.pop(number) * WIDTH;
     slot.row = box.slot_rows.pop(number) * HEIGHT;
-    slot.plane = box.slot_planes.pop(number);
+    slot.plane = IS_FLAT ? 0 : box.slot_planes.pop(number);
     slot.image = number;
-    slot.at = box.at + slot.channel * box.channel_pitch + slot.image * box.image_pitch + slot.plane * box.plane_pitch +
+    slot.at = box.channel_at(slot.channel) + slot.image * box.image_pitch + slot.plane * box.plane_pitch +
               slot.row * box.row_pitch + slot.column * int(sizeof(T));
     slot.is_real = slot.channel < region.channels && slot.image < region.images && slot.plane < region.count[PLANES] &&
                    slot.row < region.count[ROWS] && slot.column < round_up(unsigned(region.count[COLUMNS]), VECTOR<T>);
@@ -59,12 +61,15 @@ struct Mover {
 };
 
 // For any strides. A slot is WIDTH adjacent columns, of all the channels. They come in whole batches of AT_ONCE.
-template <typename T, Boundary BOUNDARY, int WIDTH, int AT_ONCE>
-struct ByRows : Mover<T, BOUNDARY> {
+template <typename T, Boundary BOUNDARY, bool IS_FLAT, int WIDTH, int AT_ONCE>
+struct ByRows : Mover<T, BOUNDARY, IS_FLAT> {
   using Piece = Pack<T, WIDTH>;
   static constexpr bool IS_ASYNCHRONOUS = Piece::BYTES >= 4;  // No copy of two bytes is.
 
-  HT_INLINE void load(const T* array) const {
+  struct Fetched {};
+  HT_INLINE Fetched fetch(const T*) const { return {}; }
+
+  HT_INLINE void load(const T* array, Fetched = {}) const {
     if constexpr (IS_ASYNCHRONOUS) {
       copy_in(this->origin_in(array));
     } else {
@@ -84,7 +89,7 @@ struct ByRows : Mover<T, BOUNDARY> {
   }
 
  private:
-  HT_INLINE Slot slot_of(unsigned number) const { return Mover<T, BOUNDARY>::template slot_of<0, 1, WIDTH>(number); }
+  HT_INLINE Slot slot_of(unsigned number) const { return Mover<T, BOUNDARY, IS_FLAT>::template slot_of<0, 1, WIDTH>(number); }
   HT_INLINE bool is_inside(const Slot& slot) const { return slot.column < this->region.count[COLUMNS]; }
   HT_INLINE T* staged(const Slot& slot, int channel) const { return shared_at<T>(slot.at + channel * this->box.channel_pitch); }
 
@@ -153,50 +158,42 @@ struct ByRows : Mover<T, BOUNDARY> {
 
 // For channels last. A slot is CHANNELS adjacent channels, of HEIGHT rows and as many columns as fill a word. It is
 // transposed in registers.
-template <typename T, Boundary BOUNDARY, int CHANNELS, int HEIGHT>
-struct ByChannels : Mover<T, BOUNDARY> {
+template <typename T, Boundary BOUNDARY, bool IS_FLAT, int CHANNELS, int HEIGHT>
+struct ByChannels : Mover<T, BOUNDARY, IS_FLAT> {
   static constexpr int WIDTH = sizeof(T) == 2 ? 2 : 1;
-  static constexpr bool IS_ASYNCHRONOUS = false;
   using Pixel = Pack<T, CHANNELS>;
   using Word = Pack<T, WIDTH>;
 
-  HT_INLINE void load(const T* array) const {
-    const T* const origin = this->origin_in(array);
-    for_each_slot([&](const Slot& slot) {
-      Pixel pixels[HEIGHT][WIDTH];
-      for_each_pixel(origin, slot, [&](bool exists, int i, int j, const T* source) {
-        pixels[i][j] = Pixel::load_global_if(exists, source);
-      });
-#pragma unroll
-      for (int i = 0; i < HEIGHT; i++) {
-        if (slot.row + i >= this->region.count[ROWS]) break;
-#pragma unroll
-        for (int c = 0; c < CHANNELS; c++) {
-          Word word{};
-#pragma unroll
-          for (int j = 0; j < WIDTH; j++) word.take(j, pixels[i][j], c);
-          word.store_shared(staged(slot, i, c));
-        }
-      }
-    });
+  struct Fetched {
+    Pixel at[HEIGHT][WIDTH];
+  };
+
+  // The thread's first slot.
+  HT_INLINE Fetched fetch(const T* array) const { return fetch(array, slot_of(threadIdx.x)); }
+
+  HT_INLINE void load(const T* array, const Fetched& first) const {
+    put(slot_of(threadIdx.x), first);
+    load_from(array, threadIdx.x + blockDim.x);
   }
 
+  HT_INLINE void load(const T* array) const { load_from(array, threadIdx.x); }
+
   HT_INLINE void store(T* array) const {
-    T* const origin = this->origin_in(array);
-    for_each_slot([&](const Slot& slot) {
-      Pixel pixels[HEIGHT][WIDTH] = {};
-#pragma unroll
-      for (int i = 0; i < HEIGHT; i++) {
-        const int row = min(i, this->region.count[ROWS] - 1 - slot.row);
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < this->box.slots; number += blockDim.x) {
+      const Slot slot = slot_of(number);
+      if (!slot.is_real) continue;
+      Word words[CHANNELS];
+      for_each_pixel(array, slot, [&](bool exists, int i, int j, T* target) {
+        Pixel pixel{};
 #pragma unroll
         for (int c = 0; c < CHANNELS; c++) {
-          const Word word = Word::load(staged(slot, row, c));
-#pragma unroll
-          for (int j = 0; j < WIDTH; j++) pixels[i][j].take(c, word, j);
+          if (j == 0) words[c] = Word::load(staged(slot, min(i, rows_of(slot) - 1), c));
+          pixel.take(c, words[c], j);
         }
-      }
-      for_each_pixel(origin, slot, [&](bool exists, int i, int j, T* target) { pixels[i][j].store_global_if(exists, target); });
-    });
+        pixel.store_global_if(exists, target);
+      });
+    }
   }
 
  private:
@@ -204,27 +201,59 @@ struct ByChannels : Mover<T, BOUNDARY> {
     return shared_at<T>(slot.at + row * this->box.row_pitch + channel * this->box.channel_pitch);
   }
 
-  template <typename Visit>
-  HT_INLINE void for_each_slot(Visit visit) const {
+  HT_INLINE Slot slot_of(unsigned number) const {
+    return Mover<T, BOUNDARY, IS_FLAT>::template slot_of<CHANNELS, HEIGHT, WIDTH>(number);
+  }
+
+  // From its first to the region's last.
+  HT_INLINE int rows_of(const Slot& slot) const { return slot.is_real ? this->region.count[ROWS] - slot.row : 0; }
+
+  HT_INLINE void load_from(const T* array, unsigned first) const {
 #pragma unroll 1
-    for (unsigned number = threadIdx.x; number < this->box.slots; number += blockDim.x) {
-      const Slot slot = this->template slot_of<CHANNELS, HEIGHT, WIDTH>(number);
-      if (slot.is_real) visit(slot);
+    for (unsigned number = first; number < this->box.slots; number += blockDim.x) {
+      const Slot slot = slot_of(number);
+      put(slot, fetch(array, slot));
+    }
+  }
+
+  HT_INLINE Fetched fetch(const T* array, const Slot& slot) const {
+    Fetched pixels;
+    for_each_pixel(array, slot, [&](bool exists, int i, int j, const T* source) {
+      pixels.at[i][j] = Pixel::load_global_if(exists, source);
+    });
+    return pixels;
+  }
+
+  HT_INLINE void put(const Slot& slot, const Fetched& pixels) const {
+#pragma unroll
+    for (int i = 0; i < HEIGHT; i++) {
+      if (i >= rows_of(slot)) break;
+#pragma unroll
+      for (int c = 0; c < CHANNELS; c++) {
+        Word word{};
+#pragma unroll
+        for (int j = 0; j < WIDTH; j++) word.take(j, pixels.at[i][j], c);
+        word.store_shared(staged(slot, i, c));
+      }
     }
   }
 
   // Calls visit(whether the pixel is needed, row, column, its place in the array).
   template <typename P, typename Visit>
-  HT_INLINE void for_each_pixel(P* origin, const Slot& slot, Visit visit) const {
+  HT_INLINE void for_each_pixel(P* array, const Slot& slot, Visit visit) const {
     const Region& region = this->region;
-    P* const plane = this->plane_of(origin, slot) + slot.channel;
+    P* const plane = this->plane_of(this->origin_in(array), slot) + slot.channel;
+    P* columns[WIDTH];
+    int rows[WIDTH];
 #pragma unroll
     for (int j = 0; j < WIDTH; j++) {
-      const bool is_needed = slot.column + j >= region.unneeded && slot.column + j < region.count[COLUMNS];
-      const int rows = is_needed ? region.count[ROWS] - slot.row : 0;
-      P* const column = this->template along<COLUMNS>(plane, slot.column + j);
+      columns[j] = this->template along<COLUMNS>(plane, slot.column + j);
+      rows[j] = slot.column + j >= region.unneeded && slot.column + j < region.count[COLUMNS] ? rows_of(slot) : 0;
+    }
 #pragma unroll
-      for (int i = 0; i < HEIGHT; i++) visit(i < rows, i, j, this->template along<ROWS>(column, slot.row + i));
+    for (int i = 0; i < HEIGHT; i++) {
+#pragma unroll
+      for (int j = 0; j < WIDTH; j++) visit(i < rows[j], i, j, this->template along<ROWS>(columns[j], slot.row + i));
     }
   }
 };

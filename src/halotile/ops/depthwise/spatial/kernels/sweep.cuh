@@ -17,10 +17,14 @@ __host__ __device__ constexpr int threads_with(int registers) { return 65536 / r
 
 // Along one axis, tap k of result i meets the source at (i * STRIDE + k * DILATION + OFFSET) / UPSAMPLING,
 // where that is whole. For columns, OFFSET puts the source's start on a vector.
-template <int TAPS_, int STRIDE_, int DILATION_, int UPSAMPLING_, int OFFSET_>
+template <int TAPS_, int STRIDE_, int DILATION_, int UPSAMPLING_, int OFFSET_, bool HAS_PHASES_>
 struct Axis {
   static constexpr int TAPS = TAPS_, STRIDE = STRIDE_, DILATION = DILATION_, UPSAMPLING = UPSAMPLING_, OFFSET = OFFSET_;
+  static constexpr bool HAS_PHASES = HAS_PHASES_;
   static constexpr int SPAN = (TAPS - 1) * DILATION + 1;
+
+  // Without phases, all the arithmetic on a period is compiled away.
+  static HT_INLINE Divisor period(const Divisor& given) { return HAS_PHASES ? given : Divisor{1, 0, 0}; }
 
   // The source positions that so many results look at.
   static constexpr int reach(int results, int taps = TAPS) {
@@ -43,12 +47,13 @@ struct Axis {
 };
 
 // All that is compiled in about a sweep. Its results are worked out in *items* of HEIGHT rows and WIDTH columns.
-template <typename Planes_, typename Rows_, typename Columns_, Boundary BOUNDARY_, int FAN_IN_, int HEIGHT_, int WIDTH_>
+template <typename Planes_, typename Rows_, typename Columns_, Boundary BOUNDARY_, bool IS_FLAT_, int FAN_IN_, int HEIGHT_, int WIDTH_>
 struct Sweep {
   using Planes = Planes_;
   using Rows = Rows_;
   using Columns = Columns_;
   static constexpr Boundary BOUNDARY = BOUNDARY_;
+  static constexpr bool IS_FLAT = IS_FLAT_;  // Both arrays have one plane, and one tap joins them.
   static constexpr int FAN_IN = FAN_IN_;  // The source channels that add to one of the result.
   static constexpr int HEIGHT = HEIGHT_, WIDTH = WIDTH_;
   static_assert(HEIGHT % Rows::UPSAMPLING == 0 && WIDTH % Columns::UPSAMPLING == 0, "all items meet the taps alike");

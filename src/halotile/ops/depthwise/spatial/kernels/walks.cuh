@@ -85,15 +85,19 @@ struct Walk {
   int begin, end;       // The steps with results.
 
   HT_INLINE Walk(const Walks& walks, unsigned number) : walks(walks) {
-    first[COLUMNS] = walks.periods[COLUMNS].pop(number);
+    first[COLUMNS] = phases(COLUMNS).pop(number);
     first[COLUMNS] += walks.along[COLUMNS].pop(number) * S::WIDTH * period(COLUMNS);
-    first[ROWS] = walks.periods[ROWS].pop(number);
-    first[PLANES] = walks.along[PLANES].pop(number);
+    first[ROWS] = phases(ROWS).pop(number);
+    first[PLANES] = S::IS_FLAT ? 0 : walks.along[PLANES].pop(number);
     begin = walks.along[ROWS].pop(number) * walks.band, end = min(begin + walks.band, walks.steps);
     image = number;
   }
 
-  HT_INLINE int period(int axis) const { return walks.periods[axis].value; }
+  HT_INLINE Divisor phases(int axis) const {
+    const Divisor& given = walks.periods[axis];
+    return axis == PLANES ? Planes::period(given) : axis == ROWS ? Rows::period(given) : Columns::period(given);
+  }
+  HT_INLINE int period(int axis) const { return phases(axis).value; }
 
   // Whether the results that are so many steps old belong to this walk.
   HT_INLINE bool has_results(int step, int age) const { return unsigned(step - age - begin) < unsigned(end - begin); }
@@ -136,9 +140,9 @@ struct Walk {
       columns = (1u << min(positions_in(from.extents[COLUMNS] - left), REACH)) - 1 & ~0u << min(positions_in(-left), REACH);
 #pragma unroll
     for (int i = 0; i < Planes::TAPS * STRIDE; i++) {
-      const int z = first[PLANES] * Planes::STRIDE + walks.starts[PLANES] + i / STRIDE * period(PLANES);
+      const int z = S::IS_FLAT ? 0 : first[PLANES] * Planes::STRIDE + walks.starts[PLANES] + i / STRIDE * period(PLANES);
       const int y = source_row(step) + i % STRIDE * period(ROWS);
-      const bool is_read = step < end + LIVE - 1 && is_inside(from, PLANES, z) && is_inside(from, ROWS, y);
+      const bool is_read = step < end + LIVE - 1 && (S::IS_FLAT || is_inside(from, PLANES, z)) && is_inside(from, ROWS, y);
       unsigned wanted = is_read ? columns : 0;
       asm("" : "+r"(wanted));  // Or each column would be tested twice.
       const T* row = moved<S::BOUNDARY>(moved<S::BOUNDARY>(image_in(array, from), from, PLANES, z), from, ROWS, y);
@@ -192,7 +196,7 @@ struct Walk {
 
  private:
   // Columns of a phase.
-  HT_INLINE int positions_in(int length) const { return walks.periods[COLUMNS].divide(max(length, 0) + period(COLUMNS) - 1); }
+  HT_INLINE int positions_in(int length) const { return phases(COLUMNS).divide(max(length, 0) + period(COLUMNS) - 1); }
 
   static HT_INLINE bool is_inside(const Pixels& array, int axis, int at) {
     return !PADS_WITH_ZEROS || unsigned(at) < unsigned(array.extents[axis]);

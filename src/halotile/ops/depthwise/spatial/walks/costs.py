@@ -3,39 +3,44 @@
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.depthwise.spatial.boxes.costs import Launching
+from halotile.ops.depthwise.spatial.estimates import (
+    Clocks,
+    Launching,
+    launch_microseconds,
+    norm,
+    part_counts,
+)
 from halotile.ops.depthwise.spatial.walks.routes import Route, live, loads_a_step, products_a_step, steps
 from halotile.runtime.gpus import WARP, Gpu
 
-_CLOCKS_A_MICROSECOND, _LAUNCH_MICROSECONDS = 1900, 2.0
 _LINE_BYTES = 128
 
 
 class Rates(NamedTuple):
     """Clocks of one SM, for each of these."""
 
-    byte: float = 0.083
+    byte: float = 0.0678
     reread_byte: float = 0.01
-    request: float = 1.0  # For a line of the cache.
-    instruction: float = 0.28  # A warp's.
-    access_instructions: float = 1.0
-    step_instructions: float = 8.0
-    walk_instructions: float = 50.0
-    trip: float = 1000.0  # A thread's wait for memory.
-    own_instruction: float = 1.5  # On the path of one warp.
-    setup: float = 2500.0
-    setup_tap: float = 1.0  # Of one filter.
-    overlap: float = 4.0  # The norm that combines the times of an SM's units, which overlap only in part.
+    request: float = 0.253  # For a line of the cache.
+    instruction: float = 0.123  # A warp's.
+    access_instructions: float = 1.44
+    step_instructions: float = 7.55
+    walk_instructions: float = 4.85
+    trip: float = 653.0  # A thread's wait for memory.
+    own_instruction: float = 1.61  # On the path of one warp.
+    setup: float = 2790.0
+    setup_tap: float = 0.903  # Of one filter.
+    unit_overlap: float = 2.1  # Of an SM's units,
+    overlap: float = 1.24  # and of its blocks.
+    tail: float = 0.004
 
 
 RATES = Rates()
 
 
 def best_launch(route: Route, gpu: Gpu, most_parts: int, is_gradient: bool) -> Launching:
-    """Blocks that last longer set up less often, but may leave SMs idle at the end."""
-    turns = ceil_div(route.each_group, route.walkers)
-    at_once = max(gpu.sms * route.resident(gpu) // route.groups, 1)
-    choices = {ceil_div(turns, ceil_div(turns, min(waves * at_once, most_parts))) for waves in (1, 2, 4, 16)}
+    at_once = gpu.sms * route.resident(gpu) / route.groups
+    choices = part_counts(ceil_div(route.each_group, route.walkers), at_once, most_parts)
     return min(Launching(microseconds(route, gpu, parts, is_gradient, RATES), parts) for parts in choices)
 
 
@@ -59,17 +64,11 @@ def microseconds(route: Route, gpu: Gpu, parts: int, is_gradient: bool, rates: R
 
     turns = ceil_div(route.each_group, parts * route.walkers)
     setup = sweep.taps * route.lanes * gait.together * rates.setup_tap
-    busy = turns * _norm(
-        rates, route.walkers * memory, warps * issuing, warps * accesses * lines * rates.request
+    busy = turns * norm(
+        rates.unit_overlap, route.walkers * memory, warps * issuing, warps * accesses * lines * rates.request
     )
-    waiting = _norm(rates, reading / gait.ahead * rates.trip, issuing * 4 * rates.own_instruction)
-    busy, alone = busy + setup, turns * (waiting + rates.trip) + setup + rates.setup
-    resident = route.resident(gpu)
-    waves, rest = divmod(ceil_div(route.groups * parts, gpu.sms), resident)
-    clocks = waves * _norm(rates, resident * busy, alone) + (_norm(rates, rest * busy, alone) if rest else 0)
-    return clocks / _CLOCKS_A_MICROSECOND + _LAUNCH_MICROSECONDS
-
-
-def _norm(rates: Rates, *times: float) -> float:
-    total: float = sum(time**rates.overlap for time in times) ** (1 / rates.overlap)
-    return total
+    waiting = norm(rates.unit_overlap, reading / gait.ahead * rates.trip, issuing * 4 * rates.own_instruction)
+    whole = Clocks(busy + setup, turns * (waiting + rates.trip) + setup + rates.setup)
+    return launch_microseconds(
+        gpu, route.groups * parts, route.resident(gpu), whole, rates.overlap, rates.tail
+    )

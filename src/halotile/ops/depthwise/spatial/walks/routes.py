@@ -6,6 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, evenly, round_up
+from halotile.ops.depthwise.spatial.estimates import (
+    threads_an_sm,
+)
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, PLANE, POSITIONS
 from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep, register_cap
 from halotile.runtime.gpus import WARP, Gpu
@@ -14,10 +17,10 @@ from halotile.runtime.view import Form
 
 _PIXELS = Struct(f"{FOLDER}/walks.cuh", "Pixels")
 _WALKS = Struct(f"{FOLDER}/walks.cuh", "Walks", Divisor=DIVISORS[32])
-_WIDTHS, _TOGETHER, _AHEAD = (2, 4, 7, 8), (1, 2, 4), (1, 2, 3)
-_LANES, _THREADS, _BANDS = (32, 64), (128,), (8, 16, 32, 64)
+_WIDTHS, _TOGETHER, _AHEAD = (2, 4, 7, 8, 14), (1, 2, 4), (1, 2, 3)
+_LANES, _THREADS, _BANDS = (32, 64), (64, 128), (4, 8, 16, 32, 64)
 _OTHER_REGISTERS, _MOST_REGISTERS = 30, 240
-_LEAST_TO_SKIP = 40  # Multiply-adds that are worth a branch.
+_LEAST_TO_SKIP = 32  # Multiply-adds that are worth a branch.
 
 
 class Gait(NamedTuple):
@@ -58,7 +61,7 @@ class Route(NamedTuple):
         return math.prod(self.along) * sweep.rows.period * sweep.columns.period * sweep.result.shape[BATCH]
 
     def resident(self, gpu: Gpu) -> int:
-        return min(65536 // self.gait.registers // 128 * 128, gpu.threads_per_sm) // self.threads
+        return threads_an_sm(gpu, self.gait.registers) // self.threads
 
     def struct(self, parts: int) -> ctypes.Structure:
         sweep = self.sweep
@@ -135,7 +138,7 @@ def _gaits(sweep: Sweep, widest: int, is_gradient: bool) -> Iterator[Gait]:
             fetched = (loads + (width if is_gradient else 0)) * ceil_div(together * size, 4)
             skips = products_a_step(sweep, width, together) >= _LEAST_TO_SKIP * ages and ages > 3
             in_use = loads * together * words if skips else fetched
-            for ahead in _AHEAD[: 1 if skips else None]:
+            for ahead in _AHEAD[: 2 if skips else None]:
                 wanted = held + in_use + ahead * fetched + _OTHER_REGISTERS
                 if wanted <= _MOST_REGISTERS and columns.reach(width) < 32:
                     yield Gait(width, together, ahead, skips, register_cap(wanted))

@@ -1,0 +1,48 @@
+"""What the cost models of the walk and the box kernels share: from one block's clocks to a launch's time."""
+
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import ceil_div
+from halotile.runtime.gpus import Gpu
+
+_CLOCKS_A_MICROSECOND, _REGISTERS_AN_SM = 1900, 65536
+_WAVES = (1, 2, 4, 8, 32)
+
+
+class Launching(NamedTuple):
+    microseconds: float
+    parts: int
+
+
+class Clocks(NamedTuple):
+    busy: float  # What some work takes of an SM.
+    alone: float  # How long it lasts with the SM to itself.
+
+
+def threads_an_sm(gpu: Gpu, registers: int) -> int:
+    return min(_REGISTERS_AN_SM // registers // 128 * 128, gpu.threads_per_sm)
+
+
+def part_counts(turns: int, at_once: float, most: int) -> set[int]:
+    """Among how many blocks to share some turns of work, where so many of those blocks fill the GPU.
+
+    Blocks that last longer set up less often, but may leave SMs idle at the end.
+    """
+    return {ceil_div(turns, ceil_div(turns, min(max(int(waves * at_once), 1), most))) for waves in _WAVES}
+
+
+def launch_microseconds(
+    gpu: Gpu, blocks: int, resident: int, block: Clocks, overlap: float, tail: float
+) -> float:
+    """``tail`` is the share of a block's life that passes between the ends of the first and the last SM."""
+    waves, rest = divmod(ceil_div(blocks, gpu.sms), resident)
+    full, last = (
+        norm(overlap, count * block.busy, block.alone) if count else 0 for count in (resident, rest)
+    )
+    return (waves * full + last + tail * (full if waves else last)) / _CLOCKS_A_MICROSECOND
+
+
+def norm(overlap: float, *times: float) -> float:
+    """The time of several things that overlap only in part: their sum for 1, and their longest for infinity."""
+    total: float = sum(time**overlap for time in times) ** (1 / overlap)
+    return total
