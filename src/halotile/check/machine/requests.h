@@ -105,19 +105,20 @@ inline std::vector<std::array<Fusion, 2>> find_fusions(const std::vector<Instruc
   std::vector<std::array<Fusion, 2>> fusions(code.size());
   std::vector<bool> is_seen(code.size());
   const auto bytes = [](const Instruction& in) { return u32(in.count * width(in.type) / 8); };
+  const auto may_join = [&](const Instruction& in) {
+    return (in.op == Op::LOAD || in.op == Op::STORE) && in.space == Space::SHARED &&
+           !(in.flags & (STRONG | VOLATILE)) && bytes(in) >= 4 && bytes(in) < 16;
+  };
   for (size_t start = 0; start < code.size(); start++) {
     const Instruction& first = code[start];
-    const bool may_join = (first.op == Op::LOAD || first.op == Op::STORE) && first.space == Space::SHARED &&
-                          !(first.flags & (STRONG | VOLATILE)) && bytes(first) >= 4 && bytes(first) < 16;
-    if (!may_join || is_seen[start]) continue;
+    if (!may_join(first) || is_seen[start]) continue;
 
     // The like accesses through the same register, until it changes or the straight code ends.
     std::vector<size_t> alike;
     for (size_t at = start; at < std::min(code.size(), start + REACH); at++) {
       const Instruction& in = code[at];
       if ((in.op >= Op::BRANCH && in.op <= Op::EXIT) || in.op == Op::BARRIER || in.op == Op::WARP_SYNC) break;
-      if (in.op == first.op && in.space == first.space && in.a == first.a && bytes(in) == bytes(first))
-        alike.push_back(at), is_seen[at] = true;
+      if (in.op == first.op && in.a == first.a && may_join(in)) alike.push_back(at), is_seen[at] = true;
       if (in.d == first.a) break;
     }
     for (const size_t at : alike) {
@@ -126,11 +127,11 @@ inline std::vector<std::array<Fusion, 2>> find_fusions(const std::vector<Instruc
         u32 found = 0;
         for (const size_t other : alike) {
           const u64 place = code[other].immediate - (code[at].immediate - offset);
-          if (place < size) found |= low_bits(bytes(first)) << place;
+          if (place < size) found |= low_bits(bytes(code[other])) << place;
         }
         const int missing = size - __builtin_popcount(found);
         const bool is_whole = !missing || (first.op == Op::LOAD && size == 16 && missing == 4);
-        if (is_whole && size > bytes(first)) fusions[at][size == 8] = {size, offset, !(found & low_bits(offset))};
+        if (is_whole && size > bytes(code[at])) fusions[at][size == 8] = {size, offset, !(found & low_bits(offset))};
       }
     }
   }
