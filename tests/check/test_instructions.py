@@ -4,9 +4,10 @@ import json
 
 import numpy as np
 import pytest
-from support import instructions
+from support import instructions, texture_cases
 
 import halotile as ht
+from halotile.check.program import check_program
 from halotile.runtime import cuda
 
 groups = pytest.mark.parametrize("group", instructions.GROUPS)
@@ -31,6 +32,17 @@ def test_gpu_agrees_with_the_record(group):
     if cuda.get_device(0).gpu.capability != (9, 0):
         pytest.skip("the record is of sm_90")
     assert disagreements(group, on_gpu=True) == []
+
+
+def test_textures_and_surfaces_agree_with_the_record(tmp_path):
+    def run(program, *arguments):
+        report = check_program([program], arguments)
+        assert report.verdict == "clean", report
+        return report.stdout
+
+    recorded = json.loads(instructions.RECORD.read_text())
+    for name, results in texture_cases.answers(tmp_path, run).items():
+        assert list(map(instructions.digest, results)) == recorded[name].split(), name
 
 
 def test_video_result_goes_into_the_high_half():

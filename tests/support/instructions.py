@@ -9,13 +9,14 @@ import json
 import math
 import random
 import re
+import tempfile
 from pathlib import Path
 
 import ml_dtypes
 import numpy as np
 
 import halotile as ht
-from support import gpu
+from support import gpu, texture_cases
 
 RECORD = Path(__file__).parent.parent / "check" / "h100_answers.json"
 THREADS = 512
@@ -390,4 +391,7 @@ if __name__ == "__main__":
     recorded = {
         name: " ".join(digest(answers(case, on_gpu=True)) for case in cases) for name, cases in GROUPS.items()
     }
+    with tempfile.TemporaryDirectory() as folder:
+        fetched = texture_cases.answers(Path(folder), texture_cases.run_on_gpu)
+    recorded |= {name: " ".join(map(digest, results)) for name, results in fetched.items()}
     RECORD.write_text(json.dumps(recorded, indent=1) + "\n")

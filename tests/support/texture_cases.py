@@ -1,12 +1,15 @@
 """Texture fetches at arbitrary coordinates, for textures.cu to make on the machine and on a GPU."""
 
 import itertools
+import subprocess
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 PROGRAM = Path(__file__).parent.parent / "check" / "textures" / "textures.cu"
+SURFACES = PROGRAM.with_name("surfaces.cu")
 LINE, PLANE, VOLUME, LINES, PLANES, CUBE, CUBES, LEVEL, GRADIENT, GATHER, SIGNED, PITCHED, LINEAR = range(13)
 WRAP, CLAMP, MIRROR, BORDER = EDGES = range(4)
 POINTS = 256
@@ -106,23 +109,42 @@ def cubemaps(rng):
         yield Fetches(lookup, [texels], points, edge, is_filtered, True, is_seamless=is_seamless)
 
 
-def mipmaps(rng, lookup=LEVEL, details=(-1, 4)):
+def mipmaps(rng):
+    """By level only. From gradients, a GPU estimates the level, to within two 256ths."""
     for is_filtered, edge in itertools.product((False, True), (WRAP, CLAMP)):
         levels = [whole(rng, 8 >> n, 12 >> n, 4) for n in range(4)]
         for number, level in enumerate(levels):
             level[..., 3] = number
-        points = np.column_stack([around(rng, (1, 1, 1), reach=0.2), rng.uniform(*details, POINTS)])
-        yield Fetches(lookup, levels, points, edge, is_filtered, True)
-
-
-def gradients(rng):
-    return mipmaps(rng, GRADIENT, (0, 0.8))
+        points = np.column_stack([around(rng, (1, 1, 1), reach=0.2), rng.uniform(-1, 4, POINTS)])
+        yield Fetches(LEVEL, levels, points, edge, is_filtered, True)
 
 
 FAMILIES = (address_modes, odd_coordinates, weights, narrow_formats, rounded_blends, layers_and_gather)
-FAMILIES += (cubemaps, mipmaps, gradients)
+FAMILIES += (cubemaps, mipmaps)
 
 
 def cases_of(family):
     """Only RandomState's numbers are stable across NumPy's versions."""
     return list(family(np.random.RandomState(0)))
+
+
+def answers(folder, run):
+    """For each family, an array for each case. ``run(program, *arguments)`` returns what a program prints."""
+    cases = {family.__name__: cases_of(family) for family in FAMILIES}
+    (folder / "cases").write_bytes(b"".join(case.packed() for group in cases.values() for case in group))
+    run(PROGRAM, str(folder / "cases"), str(folder / "results"))
+    results = iter(np.fromfile(folder / "results", np.uint32).reshape(-1, POINTS, 4))
+    found = {name: [next(results) for _ in group] for name, group in cases.items()}
+    return found | {"surfaces": numbers_in(run(SURFACES))}
+
+
+def numbers_in(printed):
+    lines = [line.partition(":")[2].split() for line in printed.splitlines()]
+    return [np.array([int(word, 16) for word in words], np.uint32) for words in lines]
+
+
+def run_on_gpu(program, *arguments):
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "program")
+        subprocess.run(["nvcc", "-O3", "-std=c++17", "-arch=sm_90", program, "-o", built], check=True)
+        return subprocess.run([built, *arguments], check=True, capture_output=True, text=True).stdout

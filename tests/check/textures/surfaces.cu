@@ -100,17 +100,15 @@ __global__ void fetch(cudaTextureObject_t texture, int form, uint4* results) {
   results[threadIdx.x] = r;
 }
 
+// An H100 refuses to launch with a query of array_size or num_mipmap_levels.
 __global__ void query(cudaTextureObject_t texture, cudaSurfaceObject_t surface, unsigned* results) {
 #define ASK(instruction, object) asm(instruction ".b32 %0, [%1];" : "=r"(*results++) : "l"(object))
   ASK("txq.width", texture);
   ASK("txq.height", texture);
   ASK("txq.depth", texture);
-  ASK("txq.array_size", texture);
-  ASK("txq.num_mipmap_levels", texture);
   ASK("suq.width", surface);
   ASK("suq.height", surface);
   ASK("suq.depth", surface);
-  ASK("suq.array_size", surface);
 }
 
 cudaTextureObject_t texture_of(const cudaResourceDesc& resource, cudaTextureAddressMode edge, bool is_filtered) {
@@ -139,7 +137,7 @@ int main() {
     cudaSurfaceObject_t surface;
     cudaCreateSurfaceObject(&surface, &resource);
     query<<<1, 1>>>(texture_of(resource, cudaAddressModeClamp, false), surface, results);
-    print_results("query", shape, 0, 9);
+    print_results("query", shape, 0, 6);
   }
   return cudaGetLastError();
 }

@@ -26,6 +26,7 @@ inline u64 surface_address(Machine& machine, Thread& thread, const Instruction& 
     at[axis] = i32(machine.use(thread, in, operands[axis], Event::UNDEFINED_ADDRESS));
     if (machine.cell(thread, operands[axis]).origin) return BORDER;
   }
+  if (shape_asked(in) != TextureShape::VOLUME) at[2] = u32(at[2]);  // A layer has no sign.
   if (at[0] % size) {
     machine.complain(thread, in, "misaligned",
                      "uses a surface at x = " + std::to_string(at[0]) + " for " + std::to_string(size) +

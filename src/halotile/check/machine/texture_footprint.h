@@ -10,7 +10,8 @@
 namespace texturing {
 
 constexpr int WHOLE = 256;
-constexpr u64 BORDER = 0;  // Stands for the address of a texel outside the texture.
+constexpr int MOST_TAPS = 16;  // A cube of eight texels in each of two levels.
+constexpr u64 BORDER = 0;      // Stands for the address of a texel outside the texture.
 
 using Vector = std::array<float, 3>;
 using Index = std::array<i64, 3>;
@@ -18,15 +19,17 @@ using Index = std::array<i64, 3>;
 struct Tap {
   u64 address;
   int weight;
+  int square;  // The same for the taps in one slice of one level.
 };
 
 struct Footprint {
-  Tap taps[16];  // A cube of eight texels in each of two levels.
+  Tap taps[MOST_TAPS];
   int count = 0;
+  int square = 0;  // For the next taps.
 
   // A texel with no weight has no effect, so it need not have been written.
   void add(u64 address, int weight) {
-    if (weight) taps[count++] = {address, weight};
+    if (weight) taps[count++] = {address, weight, square};
   }
 };
 
@@ -146,6 +149,15 @@ inline Between texels_around(const Texture& texture, const TextureLevel& level, 
   return between;
 }
 
+// Between a clamped edge and its repeat, all the weight is the edge's. That shows in how the weights are rounded.
+inline void settle_on_edges(const Texture& texture, const TextureLevel& level, int axes, Between& between) {
+  for (int axis = 0; axis < axes && !texture.is_seamless; axis++) {
+    const i64 first = between.first[axis];
+    if (texture.edges[axis] == TextureEdge::CLAMP && (first < 0 || first >= i64(level.extent[axis]) - 1))
+      between.fraction[axis] = 0;
+  }
+}
+
 inline u32 part_of(u32 weight, u32 fraction) { return (weight * fraction + WHOLE / 2) / WHOLE; }
 
 inline void add_nearest(const Texture& texture, const TextureLevel& level, const Spot& spot, int weight,
@@ -158,13 +170,26 @@ inline void add_nearest(const Texture& texture, const TextureLevel& level, const
   footprint.add(address_by_edges(texture, level, texel), weight);
 }
 
+// A cube has no texel past a corner. The three that meet there share its weight.
+[[gnu::noinline]] inline void add_corner(const Texture& texture, const TextureLevel& level, const Index& texel,
+                                         int weight, Footprint& footprint) {
+  const i64 last = level.extent[0] - 1, x = std::clamp<i64>(texel[0], 0, last), y = std::clamp<i64>(texel[1], 0, last);
+  const int third = (weight + 1) / 3;
+  footprint.add(address_by_edges(texture, level, {x, y, texel[2]}), weight - 2 * third);
+  footprint.add(address_by_edges(texture, level, {texel[0], y, texel[2]}), third);
+  footprint.add(address_by_edges(texture, level, {x, texel[1], texel[2]}), third);
+}
+
 // The weight is split along z, then x, then y. Each part is a whole number, and together they lose nothing.
 inline void add_blend(const Texture& texture, const TextureLevel& level, const Spot& spot, int weight,
                       Footprint& footprint) {
-  const Between between = texels_around(texture, level, spot);
+  Between between = texels_around(texture, level, spot);
+  settle_on_edges(texture, level, spot.axes, between);
   const auto add = [&](int x, int y, int z, int part) {
     if (!part) return;
     const Index texel{between.first[0] + x, between.first[1] + y, between.first[2] + z};
+    if (texture.is_seamless && u64(texel[0]) >= level.extent[0] && u64(texel[1]) >= level.extent[1])
+      return add_corner(texture, level, texel, part, footprint);
     footprint.add(address_by_edges(texture, level, texel), part);
   };
   const int far = part_of(weight, between.fraction[2]);
@@ -177,6 +202,7 @@ inline void add_blend(const Texture& texture, const TextureLevel& level, const S
     add(1, 0, z, right - lower_right);
     add(0, 1, z, left - upper_left);
     add(1, 1, z, lower_right);
+    footprint.square++;
   }
 }
 

@@ -76,9 +76,10 @@ inline u32 answer(const Texture& object, TextureQuery query, u32 level) {
     case TextureQuery::WIDTH:
       return extent[0];
     case TextureQuery::HEIGHT:
-      return extent[1];
+      if (shape == TextureShape::LINES) return extent[2];  // Layers count as the next axis.
+      return shape == TextureShape::LINE && object.is_surface ? 0 : extent[1];
     case TextureQuery::DEPTH:
-      return shape == TextureShape::VOLUME ? extent[2] : 1;
+      return shape == TextureShape::VOLUME || shape == TextureShape::PLANES ? extent[2] : 0;
     case TextureQuery::ARRAY_SIZE:
       if (shape == TextureShape::LINES || shape == TextureShape::PLANES) return extent[2];
       return shape == TextureShape::CUBES ? extent[2] / 6 : 0;

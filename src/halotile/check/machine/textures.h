@@ -43,33 +43,66 @@ inline Cell widened(const Texture& texture, int channel, Cell value) {
   return value;
 }
 
-// Narrow formats are blended to 16 bits.
-inline double rounded_blend(const Texture& texture, double value) {
-  if (texture.channel_bytes == 4) return value;
-  if (texture.kind == TexelKind::FLOAT) return decode(Type::F16, encode(Type::F16, value));
-  const double steps = texture.kind == TexelKind::SIGNED ? 32767 : 65535;
-  return std::floor(value * steps + 0.5) / steps;
+// A blend of integers, which the unit keeps to 16 bits. `sum` is of the weighted texels.
+inline double blended_integers(const Texture& texture, i64 sum) {
+  const bool are_bytes = texture.channel_bytes == 1;
+  if (texture.kind == TexelKind::UNSIGNED) return ((sum * (are_bytes ? 257 : 1) + WHOLE / 2) >> 8) / 65535.0;
+  // For bytes, these shifts come near a product with 32767 / (127 * 256).
+  const i64 scaled = are_bytes ? sum + (((sum >> 4) + (sum >> 12) + 4) >> 3) : (sum + WHOLE / 2) >> 8;
+  return std::max(scaled / 32767.0, -1.0);
+}
+
+// In each square, values are cut off 4 bits past the last bit of the largest. A tie in the sum goes away from zero.
+inline double blended_floats(const Texture& texture, const Footprint& footprint, const double* values) {
+  const int kept_bits = 4 + (texture.channel_bytes == 4 ? 23 : 10);
+  double sum = 0;
+  for (int start = 0, end = 0; start < footprint.count; start = end) {
+    u64 exponent = 0;
+    for (; end < footprint.count && footprint.taps[end].square == footprint.taps[start].square; end++)
+      exponent = std::max(exponent, bit_cast<u64>(values[end]) >> 52 & 0x7ff);
+    const bool is_ordinary = exponent && exponent != 0x7ff;
+    const double step = is_ordinary ? bit_cast<double>((exponent - kept_bits) << 52) : 0;
+    for (int tap = start; tap < end; tap++)
+      sum += footprint.taps[tap].weight * (is_ordinary ? i64(values[tap] / step) * step : values[tap]);
+  }
+  const double past_ties = sum / WHOLE * (1 + 0x1p-50);
+  return texture.channel_bytes == 4 ? past_ties : decode(Type::F16, encode(Type::F16, past_ties));
+}
+
+inline double blended(const Texture& texture, const Footprint& footprint, const Texel* texels, int channel) {
+  double values[MOST_TAPS], sum = 0;
+  for (int tap = 0; tap < footprint.count; tap++) {
+    const u64 bits = texels[tap][channel].bits;
+    if (texture.channel_bytes == 4) {
+      values[tap] = as_float(bits);
+    } else if (texture.kind == TexelKind::FLOAT || texture.is_srgb) {
+      values[tap] = number_in(texture, channel, bits);
+    } else {
+      values[tap] = texture.kind == TexelKind::SIGNED ? sign_extend(bits, 8 * texture.channel_bytes) : i64(bits);
+    }
+    sum += footprint.taps[tap].weight * values[tap];
+  }
+  if (texture.kind == TexelKind::FLOAT) return blended_floats(texture, footprint, values);
+  return texture.is_srgb ? std::floor(sum / WHOLE * 65535 + 0.5) / 65535 : blended_integers(texture, sum);
 }
 
 inline void blend(Machine& machine, Thread& thread, const Instruction& in, const Texture& texture,
                   const Footprint& footprint, Texel& result) {
-  if (footprint.count == 1) {
+  // Signed bytes are rounded to 16 bits even where the filter takes only one.
+  const bool rounds_one = texture.is_filtered && is_float(in.from) && texture.kind == TexelKind::SIGNED;
+  if (footprint.count == 1 && !rounds_one) {
     read_texel(machine, thread, in, texture, footprint.taps[0].address, result);
     for (int i = 0; i < texture.channels && texture.channel_bytes < 4; i++) result[i] = widened(texture, i, result[i]);
     return;
   }
-  double sums[4] = {};
+  Texel texels[MOST_TAPS];
   for (int tap = 0; tap < footprint.count; tap++) {
-    Texel texel;
-    read_texel(machine, thread, in, texture, footprint.taps[tap].address, texel);
+    read_texel(machine, thread, in, texture, footprint.taps[tap].address, texels[tap]);
     for (int i = 0; i < texture.channels; i++) {
-      const double value = texture.channel_bytes == 4 ? as_float(texel[i].bits) : number_in(texture, i, texel[i].bits);
-      sums[i] += footprint.taps[tap].weight * value;
-      if (texel[i].origin) result[i] = {0, texel[i].origin | COMPUTED, 0, ~0ull};
+      if (texels[tap][i].origin) result[i] = {0, texels[tap][i].origin | COMPUTED, 0, ~0ull};
     }
   }
-  for (int i = 0; i < texture.channels; i++)
-    result[i].bits = float_bits(rounded_blend(texture, sums[i] * (1.0 / WHOLE)));
+  for (int i = 0; i < texture.channels; i++) result[i].bits = float_bits(blended(texture, footprint, texels, i));
 }
 
 // One channel of the four texels that linear filtering would blend, anticlockwise from the lower left.
