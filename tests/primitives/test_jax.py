@@ -74,7 +74,7 @@ def test_transformations(name):
 
 @pytest.mark.parametrize("rank", [2, 3])
 @pytest.mark.parametrize("name", TRANSFORMS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_transformations_of_images_and_volumes(name, rank):
     axes, stride, padding = "DHW"[-rank:], (1, 2, 1)[:rank], ((2, 1), (0, 1), (1, 1))[:rank]
     function, layout = getattr(ht, f"depthwise_conv{rank}d"), f"N{axes}C"

@@ -58,7 +58,13 @@ CALLS = {
     "convolve-signal": (CORRELATE, signal(True, "valid"), (3,), [2, 5]),
     "elementwise": (elementwise.primitive_for(("a", "b")), GATE, (2, 3), (3,)),
 }  # fmt: skip
-each_call = pytest.mark.parametrize("name", CALLS)
+each_call = pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.sampled(3)] if name.endswith(("2d", "3d")) else [])
+        for name in CALLS
+    ],
+)
 
 
 def tensor(given, place, salt=0):

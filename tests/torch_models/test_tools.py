@@ -140,7 +140,7 @@ def test_a_tool_gives_what_it_gave(name):
 @pytest.mark.filterwarnings("ignore:Complex modules")
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("name", TOOLS)
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 def test_a_tool_gives_what_it_gave_at_any_rank_and_transposed(name, rank):
     convolution, norm, transposition = (
         getattr(nn, f"{kind}{rank}d") for kind in ("Conv", "BatchNorm", "ConvTranspose")
