@@ -1,5 +1,6 @@
 """What the cost models of the walk and the box kernels share: from one block's clocks to a launch's time."""
 
+import math
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div
@@ -19,8 +20,11 @@ class Clocks(NamedTuple):
     alone: float  # How long it lasts with the SM to itself.
 
 
-def threads_an_sm(gpu: Gpu, registers: int) -> int:
-    return min(_REGISTERS_AN_SM // registers // 128 * 128, gpu.threads_per_sm)
+def resident(gpu: Gpu, threads: int, registers: int, shared: int = 0) -> int:
+    """The blocks on an SM. The planner's ``occupancy`` says more, but takes too long for thousands of tilings."""
+    reserved = gpu.shared_per_sm - gpu.shared_per_block
+    most_threads = min(_REGISTERS_AN_SM // registers // 128 * 128, gpu.threads_per_sm)
+    return min(gpu.shared_per_sm // (shared + reserved), most_threads // threads, gpu.blocks_per_sm)
 
 
 def part_counts(turns: int, at_once: float, most: int) -> set[int]:
@@ -28,7 +32,13 @@ def part_counts(turns: int, at_once: float, most: int) -> set[int]:
 
     Blocks that last longer set up less often, but may leave SMs idle at the end.
     """
-    return {ceil_div(turns, ceil_div(turns, min(max(int(waves * at_once), 1), most))) for waves in _WAVES}
+    filling = {min(max(int(waves * at_once), 1), turns, most) for waves in _WAVES}
+    return {count if 4 * count < turns else ceil_div(turns, ceil_div(turns, count)) for count in filling}
+
+
+def lasting_turns(gpu: Gpu, blocks: int, resident: int, turns: float) -> float:
+    """Blocks take a whole number of turns. The more waves of them there are, the more that evens out."""
+    return turns + (math.ceil(turns) - turns) / ceil_div(blocks, gpu.sms * resident)
 
 
 def launch_microseconds(

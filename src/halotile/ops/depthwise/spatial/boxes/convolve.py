@@ -21,6 +21,7 @@ from halotile.runtime.view import VECTOR_BYTES
 
 _FILTER_ROOM = Struct(f"{FOLDER}/convolving.cuh", "FilterRoom")
 _MOST_SUMS, _MOST_WEIGHTS = 56, 50  # Registers of a thread.
+_WARPS, _LEAST_SHARED_A_WARP, _MOST_SHARED_A_WARP = (1, 2, 4, 8, 16), 4000, 30000
 _OTHER_REGISTERS, _MOVING_REGISTERS = 30, 72
 
 
@@ -48,19 +49,24 @@ def ways(gpu: Gpu, p: Problem, sweep: Sweep, arrays: Arrays) -> Iterator[Way]:
     filter_bytes = _filter_bytes(p, sweep)
     for item in _items(sweep):
         chunk, held = _chunk(sweep, item)
-        for any_tiling in tilings(sweep, item, gpu.shared_per_block):
+        registers = register_cap(max(held + _OTHER_REGISTERS, _MOVING_REGISTERS))
+        for tiling in tilings(sweep, item, gpu.shared_per_block):
             if arrays.outer:
-                any_tiling = any_tiling._replace(result=any_tiling.result._replace(is_skewed=False))
-            shared, work = _places(any_tiling, filter_bytes).end, _work(p, any_tiling, chunk)
-            setup = any_tiling.channels * sweep.fan_in * filter_bytes / 4
-            for warps in (4, 8) if any_tiling.source.mover.channels else (1, 2, 4, 8):
-                tiling = any_tiling.for_warps(warps)
-                for fetched in {0, tiling.source.fetched_registers}:
-                    registers = register_cap(max(held + _OTHER_REGISTERS, _MOVING_REGISTERS) + fetched)
-                    trips = 2 if arrays.outer else 1
-                    block = Block(tiling, work, warps, registers, shared, setup, bool(fetched), trips)
-                    if block.resident(gpu):
-                        yield Way(block, chunk)
+                tiling = tiling._replace(result=tiling.result._replace(is_skewed=False))
+            shared, work = _places(tiling, filter_bytes).end, _work(p, tiling, chunk)
+            setup, trips = tiling.channels * sweep.fan_in * filter_bytes / 4, 2 if arrays.outer else 1
+            for warps in _warp_counts(tiling, shared):
+                block = Block(tiling.for_warps(warps), work, warps, registers, shared, setup, trips)
+                if block.resident(gpu):
+                    yield Way(block, chunk)
+
+
+def _warp_counts(tiling: Tiling, shared: int) -> set[int]:
+    """Those that share the tasks evenly, and leave an SM neither too few warps nor too few tiles."""
+    tasks = tiling.channels * tiling.passes
+    fitting = [most for most in _WARPS if _LEAST_SHARED_A_WARP <= shared / most <= _MOST_SHARED_A_WARP]
+    nearest = _WARPS[0] if shared < _LEAST_SHARED_A_WARP else _WARPS[-1]
+    return {evenly(tasks, most) if 2 * tasks > most else most for most in fitting or [nearest]}
 
 
 def launch(p: Problem, way: Way, parts: int, arrays: Arrays) -> Launch:
@@ -73,7 +79,7 @@ def launch(p: Problem, way: Way, parts: int, arrays: Arrays) -> Launch:
     kernel = packaged_kernel(
         f"{FOLDER}/box_convolve.cuh", "box_convolve", types, shape, core,
         source.mover.cuda(sweep, sweep.boundary), result.mover.cuda(sweep),
-        outer.mover.cuda(sweep) if arrays.outer else "void", way.block.fetches, way.block.registers,
+        outer.mover.cuda(sweep) if arrays.outer else "void",  way.block.registers,
     )  # fmt: skip
     filter_bytes = _filter_bytes(p, sweep)
     at = _places(tiling, filter_bytes)
@@ -120,7 +126,8 @@ def _filter_bytes(p: Problem, sweep: Sweep) -> int:
 def _items(sweep: Sweep) -> list[Item]:
     """Wide items reuse their source more, which only long filters need."""
     least, found = sweep.columns.upsampling, []
-    for vectors in (least, 2 * least, 3 * least)[: 3 if sweep.columns.taps >= 7 else 1]:
+    wider = 2 if sweep.on_tensor_cores else 3  # An odd number of vectors keeps threads in different banks.
+    for vectors in (least, wider * least) if sweep.columns.taps >= 7 else (least,):
         # With either core, a thread has four registers of sums for each vector of results.
         heights = item_heights(sweep, _MOST_SUMS // (4 * vectors))
         found += [Item(height, vectors * sweep.vector) for height in dict.fromkeys(heights)]

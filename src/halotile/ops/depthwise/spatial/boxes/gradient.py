@@ -21,7 +21,7 @@ from halotile.runtime.structs import Struct
 
 _PATCHES = Struct(f"{FOLDER}/box_gradient.cuh", "Patches", Divisor=DIVISORS[32])
 _SUM_BUDGETS, _MOST_SUMS = (64, 144), 160  # Registers of a thread: for one filter, and for all.
-_OTHER_REGISTERS, _MOST_SETS, _MOST_WARPS = 56, 4, 8
+_OTHER_REGISTERS, _MOST_SETS, _WARPS = 56, 2, (2, 4, 8, 16)
 
 
 class Way(NamedTuple):
@@ -64,26 +64,13 @@ def ways(gpu: Gpu, p: Problem) -> Iterator[Way]:
                 for warps, sets, workers in _teams(tiling.channels, tiling.passes):
                     if sets * sums > _MOST_SUMS:
                         continue
-                    own = tiling.for_warps(warps)
-                    for fetched in {0, own.source.fetched_registers + own.result.fetched_registers}:
-                        wanted = sets * (sums + 4) + _OTHER_REGISTERS + 2 * height + fetched
-                        if fetched and wanted > 255:
-                            continue
-                        shared, setup = max(own.end, warps * _room(sweep)), 12 * warps * sets * sums
-                        block = Block(
-                            own,
-                            work,
-                            warps,
-                            register_cap(wanted),
-                            shared,
-                            setup,
-                            bool(fetched),
-                            1,
-                            patches,
-                            True,
-                        )
-                        if block.resident(gpu):
-                            yield Way(block, sets, workers)
+                    registers = register_cap(sets * (sums + 4) + _OTHER_REGISTERS + 2 * height)
+                    shared, setup = max(tiling.end, warps * _room(sweep)), 12 * warps * sets * sums
+                    block = Block(
+                        tiling.for_warps(warps), work, warps, registers, shared, setup, 1, patches, True
+                    )
+                    if block.resident(gpu):
+                        yield Way(block, sets, workers)
 
 
 def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
@@ -102,7 +89,6 @@ def add(plan: Plan, p: Problem, way: Way, parts: int) -> None:
             core,
             *movers,
             way.sets,
-            way.block.fetches,
             way.block.registers,
         )
     )
@@ -154,7 +140,7 @@ def _patch_sweeps(whole: Sweep) -> set[Sweep]:
 def _teams(channels: int, passes: int) -> set[tuple[int, int, int]]:
     """Warps, sets and workers."""
     found = set()
-    for most in (2, 4, _MOST_WARPS):
+    for most in _WARPS:
         sets, workers = ceil_div(channels, most), evenly(passes, most // channels)
         if sets <= _MOST_SETS:
             found.add((ceil_div(channels, sets) * workers, sets, workers))

@@ -27,7 +27,7 @@ _HEIGHTS = (1, 2, 3, 4, 7, 8)
 _PIXEL_BYTES = (16, 32, 64, 128)  # Of a tile, with channels last.
 _CHANNELS = (1, 2, 4, 8, 16)  # With channels first.
 _STRIPS, _PLANES = (2, 4, 8, 16, 32), (1, 2, 4, 8)
-_PASSES = (0.25, 0.5, 1, 2, 4, 8)
+_PASSES, _LEAST_USED = (0.25, 0.5, 1, 2, 4, 8), 0.7
 
 
 class Item(NamedTuple):
@@ -185,7 +185,16 @@ def _item_counts(sweep: Sweep, item: Item) -> set[Extents]:
                 rows = evenly(all_rows, wanted)
                 images = evenly(sweep.result.shape[BATCH], wanted // rows)
                 found.add(Extents(images, planes, rows, columns))
-    return found
+
+    def used(items: Extents) -> float:
+        """The share of the passes' items that lie in the array."""
+        whole = sweep.result.shape[BATCH], sweep.planes.results, all_rows, all_columns
+        tiles = math.prod(ceil_div(*pair) for pair in zip(whole, items, strict=True))
+        return math.prod(whole) / (tiles * round_up(math.prod(items), items_a_pass(sweep)))
+
+    # Where items take much memory, only a few fit.
+    least = _LEAST_USED * max(map(used, found))
+    return {own for own in found if used(own) >= least} | {min(found, key=math.prod)}
 
 
 def _channel_counts(sweep: Sweep) -> set[int]:
@@ -196,5 +205,7 @@ def _channel_counts(sweep: Sweep) -> set[int]:
         together = math.gcd(sweep.vector, *(form.shape[CHANNEL] for form in last))
         counts = {round_up(evenly(total, own // size), together) for own in _PIXEL_BYTES}
     else:
-        counts = {evenly(total, own) for own in _CHANNELS}
+        counts = {
+            own if total % min(own, 4) == 0 and total >= 2 * own else evenly(total, own) for own in _CHANNELS
+        }
     return {round_up(own, fan_out) if 2 * own > fan_out else math.gcd(own, fan_out) for own in counts}

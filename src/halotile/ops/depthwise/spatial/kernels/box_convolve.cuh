@@ -6,8 +6,8 @@
 namespace halotile {
 
 // Source, Result and Outer move their arrays. `outer` is the gradient, and shares the result's box; Outer is void
-// where there is none. With FETCHES, a tile is on its way to registers while the one before it is worked on.
-template <typename C, typename S, typename Core, typename Source, typename Result, typename Outer, bool FETCHES, int REGISTERS>
+// where there is none.
+template <typename C, typename S, typename Core, typename Source, typename Result, typename Outer, int REGISTERS>
 __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     box_convolve(const typename C::Element* __restrict__ source, const typename C::Weight* __restrict__ weights,
                  const typename C::Bias* __restrict__ bias, const typename C::Element* __restrict__ outer,
@@ -19,21 +19,13 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   const Region channels = locate_group<S>(tiles, group).result;
   const Core core{{tiles, from, to, filters, room, weights, channels.channel}};
 
-  typename Source::Fetched fetched;
-  const auto fetch = [&](unsigned number) {
-    if (FETCHES && number < tiles.count) fetched = Source{{tiles, from, locate<S>(tiles, from, to, group, number).source}}.fetch(source);
-  };
-  fetch(part);
-
   // Each turn loads one tile, and stores the one before it.
   Region finished{};
 #pragma unroll 1
   for (unsigned number = part;; number += tiles.parts) {
     const bool is_first = number == part, is_past_end = number >= tiles.count;
     const Tile tile = locate<S>(tiles, from, to, group, number);
-    const Source mover{{tiles, from, tile.source}};
-    if (!is_past_end) FETCHES ? mover.load(source, fetched) : mover.load(source);
-    fetch(number + tiles.parts);
+    if (!is_past_end) Source{{tiles, from, tile.source}}.load(source);
     if (is_first) {
       write_zeros(from);
       core.stage_biases(bias, channels.channels);

@@ -16,8 +16,7 @@ struct Patches {
   int workers;
 };
 
-// FETCHES is as in box_convolve.
-template <typename C, typename S, typename Core, typename Source, typename Result, int SETS, bool FETCHES, int REGISTERS>
+template <typename C, typename S, typename Core, typename Source, typename Result, int SETS, int REGISTERS>
 __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     box_gradient(const typename C::Element* __restrict__ x, const typename C::Element* __restrict__ y,
                  char* __restrict__ scratch, const __grid_constant__ Geometry g, const __grid_constant__ Backward b,
@@ -33,25 +32,12 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   const Region channels = locate_group<S>(tiles, group).result;
   write_zeros(from);
 
-  const auto tile_of = [&](unsigned number) { return locate<S>(tiles, from, to, group, number, first_plane, first_row); };
-  typename Source::Fetched samples;
-  typename Result::Fetched gradients;
-  const auto fetch = [&](unsigned number) {
-    if (!FETCHES || number >= tiles.count) return;
-    const Tile tile = tile_of(number);
-    samples = Source{{tiles, from, tile.source}}.fetch(x), gradients = Result{{tiles, to, tile.result}}.fetch(y);
-  };
-  fetch(part);
-
   Core cores[SETS];
 #pragma unroll 1
   for (unsigned number = part; number < tiles.count; number += tiles.parts) {
-    const Tile tile = tile_of(number);
-    const Source source{{tiles, from, tile.source}};
-    const Result result{{tiles, to, tile.result}};
-    FETCHES ? source.load(x, samples) : source.load(x);
-    FETCHES ? result.load(y, gradients) : result.load(y);
-    fetch(number + tiles.parts);
+    const Tile tile = locate<S>(tiles, from, to, group, number, first_plane, first_row);
+    Source{{tiles, from, tile.source}}.load(x);
+    Result{{tiles, to, tile.result}}.load(y);
     wait_for_copies();
     __syncthreads();
 #pragma unroll 1

@@ -11,18 +11,16 @@ struct ConvolveByFma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
   static_assert(is_same<T, typename C::Sum>, "16-bit samples go to tensor cores");
   static constexpr int ITEMS = WARP, V = VECTOR<T>, TAPS = S::Columns::TAPS;
 
-  struct alignas(16) TapRow {
-    T taps[round_up(TAPS, V)];
-  };
-  static constexpr int FILTER_BYTES = Base::TAP_ROWS * sizeof(TapRow);
+  static constexpr int PITCH = round_up(TAPS, V), FILTER_BYTES = Base::TAP_ROWS * PITCH * sizeof(T);
+  using TapRow = Pack<T, PITCH>;
 
-  HT_INLINE TapRow* filter_at(int filter) const { return shared_at<TapRow>(this->room.filters_at + filter * FILTER_BYTES); }
+  HT_INLINE T* filter_at(int filter) const { return shared_at<T>(this->room.filters_at + filter * FILTER_BYTES); }
 
   HT_INLINE void stage_filters(int count) const {
-    constexpr unsigned ROWS = Base::TAP_ROWS, PITCH = sizeof(TapRow) / sizeof(T);
+    constexpr unsigned ROWS = Base::TAP_ROWS;
     stage_in_batches(
         count * ROWS * PITCH, [&](unsigned i) { return this->weight(i / PITCH / ROWS, i / PITCH % ROWS, min(i % PITCH, TAPS - 1)); },
-        [&](unsigned i, T weight) { shared_at<T>(this->room.filters_at)[i] = weight; });
+        [&](unsigned i, T weight) { filter_at(0)[i] = weight; });
   }
 
   HT_INLINE void run(const Tile& tile, int channel, int first_item) const {
@@ -34,9 +32,11 @@ struct ConvolveByFma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
     for (int i = 0; i < S::HEIGHT * S::WIDTH; i++) sums[i / S::WIDTH][i % S::WIDTH / V][i % V] = bias;
 
     this->for_each_chunk(item, channel, [&](const View<T>& source, int filter, int first, auto count) {
-      const TapRow* rows = filter_at(filter) + first;
+      TapRow rows[count.VALUE];
+#pragma unroll
+      for (int i = 0; i < count.VALUE; i++) rows[i] = TapRow::load(filter_at(filter) + (first + i) * PITCH);
       for_each_product<T, S, count.VALUE>(source, [&](int row, int column, int tap_row, int tap, T sample) {
-        sums[row][column / V][column % V] += sample * Vector<T>::load(rows[tap_row].taps + tap / V * V)[tap % V];
+        sums[row][column / V][column % V] += sample * rows[tap_row][tap];
       });
     });
 

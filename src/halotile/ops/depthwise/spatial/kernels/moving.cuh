@@ -2,8 +2,6 @@
 //
 // The box is cut into *slots*, which the threads take in turn. Finding a slot takes some 30 instructions, so each is
 // several accesses: along the axis that the array's own order has slowest. A row's last vector is filled up with zeros.
-//
-// A load has two halves: `fetch` may start to fill registers while the box is still in use, and `load` does the rest.
 #pragma once
 #include "ops/depthwise/spatial/kernels/boxes.cuh"
 
@@ -66,10 +64,7 @@ struct ByRows : Mover<T, BOUNDARY, IS_FLAT> {
   using Piece = Pack<T, WIDTH>;
   static constexpr bool IS_ASYNCHRONOUS = Piece::BYTES >= 4;  // No copy of two bytes is.
 
-  struct Fetched {};
-  HT_INLINE Fetched fetch(const T*) const { return {}; }
-
-  HT_INLINE void load(const T* array, Fetched = {}) const {
+  HT_INLINE void load(const T* array) const {
     if constexpr (IS_ASYNCHRONOUS) {
       copy_in(this->origin_in(array));
     } else {
@@ -164,19 +159,28 @@ struct ByChannels : Mover<T, BOUNDARY, IS_FLAT> {
   using Pixel = Pack<T, CHANNELS>;
   using Word = Pack<T, WIDTH>;
 
-  struct Fetched {
-    Pixel at[HEIGHT][WIDTH];
-  };
-
-  // The thread's first slot.
-  HT_INLINE Fetched fetch(const T* array) const { return fetch(array, slot_of(threadIdx.x)); }
-
-  HT_INLINE void load(const T* array, const Fetched& first) const {
-    put(slot_of(threadIdx.x), first);
-    load_from(array, threadIdx.x + blockDim.x);
+  HT_INLINE void load(const T* array) const {
+#pragma unroll 1
+    for (unsigned number = threadIdx.x; number < this->box.slots; number += blockDim.x) {
+      const Slot slot = slot_of(number);
+      if (!slot.is_real) continue;
+      Pixel pixels[HEIGHT][WIDTH];
+      for_each_pixel(array, slot, [&](bool exists, int i, int j, const T* source) {
+        pixels[i][j] = Pixel::load_global_if(exists, source);
+      });
+#pragma unroll
+      for (int i = 0; i < HEIGHT; i++) {
+        if (i >= rows_of(slot)) break;
+#pragma unroll
+        for (int c = 0; c < CHANNELS; c++) {
+          Word word{};
+#pragma unroll
+          for (int j = 0; j < WIDTH; j++) word.take(j, pixels[i][j], c);
+          word.store_shared(staged(slot, i, c));
+        }
+      }
+    }
   }
-
-  HT_INLINE void load(const T* array) const { load_from(array, threadIdx.x); }
 
   HT_INLINE void store(T* array) const {
 #pragma unroll 1
@@ -206,37 +210,7 @@ struct ByChannels : Mover<T, BOUNDARY, IS_FLAT> {
   }
 
   // From its first to the region's last.
-  HT_INLINE int rows_of(const Slot& slot) const { return slot.is_real ? this->region.count[ROWS] - slot.row : 0; }
-
-  HT_INLINE void load_from(const T* array, unsigned first) const {
-#pragma unroll 1
-    for (unsigned number = first; number < this->box.slots; number += blockDim.x) {
-      const Slot slot = slot_of(number);
-      put(slot, fetch(array, slot));
-    }
-  }
-
-  HT_INLINE Fetched fetch(const T* array, const Slot& slot) const {
-    Fetched pixels;
-    for_each_pixel(array, slot, [&](bool exists, int i, int j, const T* source) {
-      pixels.at[i][j] = Pixel::load_global_if(exists, source);
-    });
-    return pixels;
-  }
-
-  HT_INLINE void put(const Slot& slot, const Fetched& pixels) const {
-#pragma unroll
-    for (int i = 0; i < HEIGHT; i++) {
-      if (i >= rows_of(slot)) break;
-#pragma unroll
-      for (int c = 0; c < CHANNELS; c++) {
-        Word word{};
-#pragma unroll
-        for (int j = 0; j < WIDTH; j++) word.take(j, pixels.at[i][j], c);
-        word.store_shared(staged(slot, i, c));
-      }
-    }
-  }
+  HT_INLINE int rows_of(const Slot& slot) const { return this->region.count[ROWS] - slot.row; }
 
   // Calls visit(whether the pixel is needed, row, column, its place in the array).
   template <typename P, typename Visit>

@@ -1,74 +1,90 @@
-"""What a launch of a walk kernel costs. The constants are fitted to some thousands of launches on an H100."""
+"""What a launch of a walk kernel costs. The rates are fitted to some thousands of launches on an H100."""
 
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.depthwise.spatial.estimates import (
-    Clocks,
-    Launching,
-    launch_microseconds,
-    norm,
-    part_counts,
-)
+from halotile.ops.depthwise.spatial import estimates
+from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.walks.routes import Route, live, loads_a_step, products_a_step, steps
 from halotile.runtime.gpus import WARP, Gpu
 
-_LINE_BYTES = 128
+_SECTOR_BYTES, _LINE_BYTES = 32, 128
 
 
 class Rates(NamedTuple):
-    """Clocks of one SM, for each of these."""
+    """Clocks, or a factor."""
 
-    byte: float = 0.0678
-    reread_byte: float = 0.01
-    request: float = 0.253  # For a line of the cache.
-    instruction: float = 0.123  # A warp's.
-    access_instructions: float = 1.44
-    step_instructions: float = 7.55
-    walk_instructions: float = 4.85
-    trip: float = 653.0  # A thread's wait for memory.
-    own_instruction: float = 1.61  # On the path of one warp.
-    setup: float = 2790.0
-    setup_tap: float = 0.903  # Of one filter.
-    unit_overlap: float = 2.1  # Of an SM's units,
-    overlap: float = 1.24  # and of its blocks.
-    tail: float = 0.004
+    # Of an SM's share of memory.
+    byte: float = 0.084
+    ragged: float = 1.05  # Where groups of channels share sectors.
+    reread_byte: float = 0.00262
+    # Of its other units. An instruction is a warp's.
+    request: float = 0.217  # For a line of the cache.
+    instruction: float = 0.255
+    access: float = 1.66
+    step: float = 17.2
+    walk: float = 37.4
+    unit_overlap: float = 3.95
+    # Of a block that has the SM to itself.
+    trip: float = 847.0  # To memory and back.
+    own_instruction: float = 1.73
+    own_busy: float = 0.00772
+    setup: float = 469.0
+    setup_tap: float = 0.601  # Of one filter.
+    adding_tap: float = 0.626  # Of one walker's sums.
+    # Of all blocks.
+    overlap: float = 2.65
+    tail: float = 0.00217
 
 
 RATES = Rates()
 
 
 def best_launch(route: Route, gpu: Gpu, most_parts: int, is_gradient: bool) -> Launching:
-    at_once = gpu.sms * route.resident(gpu) / route.groups
-    choices = part_counts(ceil_div(route.each_group, route.walkers), at_once, most_parts)
-    return min(Launching(microseconds(route, gpu, parts, is_gradient, RATES), parts) for parts in choices)
+    turn, at_once = turn_clocks(route, is_gradient, RATES), gpu.sms * route.resident(gpu) / route.groups
+    return min(
+        Launching(microseconds(route, gpu, parts, is_gradient, turn, RATES), parts)
+        for parts in estimates.part_counts(route.turns, at_once, most_parts)
+    )
 
 
-def microseconds(route: Route, gpu: Gpu, parts: int, is_gradient: bool, rates: Rates) -> float:
+def microseconds(route: Route, gpu: Gpu, parts: int, is_gradient: bool, turn: Clocks, rates: Rates) -> float:
+    blocks, resident = route.groups * parts, route.resident(gpu)
+    turns = estimates.lasting_turns(gpu, blocks, resident, route.turns / parts)
+    each_tap = route.walkers * rates.adding_tap if is_gradient else rates.setup_tap
+    setup = route.sweep.taps * route.lanes * route.gait.together * each_tap
+    whole = Clocks(turns * turn.busy + setup, turns * turn.alone + setup + rates.setup)
+    return estimates.launch_microseconds(gpu, blocks, resident, whole, rates.overlap, rates.tail)
+
+
+def turn_clocks(route: Route, is_gradient: bool, rates: Rates) -> Clocks:
+    """For one walk by each of a block's threads."""
     sweep, gait, ages = route.sweep, route.gait, live(route.sweep)
     size, warps = sweep.source.dtype.size, route.threads // WARP
     taken = route.band + ages - 1
-    reading = taken - (ages - 1) * route.band / steps(sweep)  # The rest are in the padding.
+    reading = taken - (ages - 1) * route.band / steps(sweep) / 2  # The other steps are in the padding.
     loads, results = loads_a_step(sweep, gait.width), gait.width * sweep.rows.upsampling
     products = products_a_step(sweep, gait.width, gait.together) * max(size // 4, 1)
-    other = (loads + results) * gait.together * (size == 2) + (ages * results if is_gradient else 0)
-    instructions = products * (route.band * reading / taken if gait.skips else taken) + other * taken
-    issuing = instructions * rates.instruction + rates.walk_instructions
-    issuing += taken * (rates.step_instructions + (loads + results) * rates.access_instructions)
+    conversions = (loads + results) * gait.together if size == 2 else 0
+    moves = ages * results * gait.together if is_gradient and gait.ahead != ages else 0
+    instructions = reading * (products * (route.band / taken if gait.skips else 1) + conversions + moves)
+    issuing = (
+        instructions * rates.instruction
+        + reading * (rates.step + (loads + results) * rates.access)
+        + rates.walk
+    )
 
-    piece = gait.together * size
+    piece, accesses = gait.together * size, reading * loads + route.band * results
     own = (sweep.source.size + sweep.result.size) * size / (route.each_group * route.groups)
-    accesses = reading * loads + route.band * results
-    memory = own * rates.byte + max(accesses * route.lanes * piece - own, 0) * rates.reread_byte
-    lines = ceil_div(min(route.lanes, WARP) * piece, _LINE_BYTES) * ceil_div(WARP, min(route.lanes, WARP))
+    is_ragged = route.groups > 1 and route.lanes * piece % _SECTOR_BYTES
+    memory = own * rates.byte * (rates.ragged if is_ragged else 1)
+    memory += max(accesses * route.lanes * piece - own, 0) * rates.reread_byte
+    adjacent = min(route.lanes, WARP)
+    requests = accesses * ceil_div(adjacent * piece, _LINE_BYTES) * WARP / adjacent
 
-    turns = ceil_div(route.each_group, parts * route.walkers)
-    setup = sweep.taps * route.lanes * gait.together * rates.setup_tap
-    busy = turns * norm(
-        rates.unit_overlap, route.walkers * memory, warps * issuing, warps * accesses * lines * rates.request
+    units = route.walkers * memory, warps * issuing, warps * requests * rates.request
+    busy = estimates.norm(rates.unit_overlap, *units)
+    waiting = estimates.norm(
+        rates.unit_overlap, reading / gait.ahead * rates.trip, 4 * issuing * rates.own_instruction
     )
-    waiting = norm(rates.unit_overlap, reading / gait.ahead * rates.trip, issuing * 4 * rates.own_instruction)
-    whole = Clocks(busy + setup, turns * (waiting + rates.trip) + setup + rates.setup)
-    return launch_microseconds(
-        gpu, route.groups * parts, route.resident(gpu), whole, rates.overlap, rates.tail
-    )
+    return Clocks(busy, waiting + rates.trip + busy * rates.own_busy)

@@ -6,9 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, evenly, round_up
-from halotile.ops.depthwise.spatial.estimates import (
-    threads_an_sm,
-)
+from halotile.ops.depthwise.spatial import estimates
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, PLANE, POSITIONS
 from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep, register_cap
 from halotile.runtime.gpus import WARP, Gpu
@@ -60,8 +58,12 @@ class Route(NamedTuple):
         sweep = self.sweep
         return math.prod(self.along) * sweep.rows.period * sweep.columns.period * sweep.result.shape[BATCH]
 
+    @property
+    def turns(self) -> int:
+        return ceil_div(self.each_group, self.walkers)
+
     def resident(self, gpu: Gpu) -> int:
-        return threads_an_sm(gpu, self.gait.registers) // self.threads
+        return estimates.resident(gpu, self.threads, self.gait.registers)
 
     def struct(self, parts: int) -> ctypes.Structure:
         sweep = self.sweep
