@@ -72,10 +72,11 @@ def _prelude(own_text: str, with_headers: str) -> str:
     if pasted.USES_TORCH.search(with_headers):
         lines += ["#define HALOTILE_TORCH_BLAS"] * ("getCurrentCUDABlasHandle" in with_headers)
         lines += ["#define HALOTILE_TORCH_AUTOGRAD"] * bool(re.search(r"\bautograd\b|IValue", with_headers))
+        used = " ".join(set(re.findall(r"std::\w+", with_headers)))  # A library's headers may be megabytes.
         lines += [
             f"#include <{header}>"
             for header, names in _STANDARD_HEADERS.items()
-            if re.search(rf"\bstd::({names})\b", with_headers)
+            if re.search(rf"\bstd::({names})\b", used)
         ]
     lines += [nvcc.usual_includes(own_text), "#endif"]
     lines += ["#ifdef __CUDACC__", pasted.implied_lines(own_text), "#endif"]

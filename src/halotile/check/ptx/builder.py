@@ -1,5 +1,6 @@
 """The names in one function, and the code that is being written for it."""
 
+import bisect
 import functools
 import re
 from collections.abc import Iterable
@@ -239,8 +240,9 @@ class Builder:
         if isinstance(found, Local):
             regions = self.routine.locals
             position = regions[found.first].offset + offset
-            later = range(found.last, found.first, -1)
-            index = next((i for i in later if regions[i].offset <= position), found.first)
+            index = (
+                bisect.bisect(regions, position, found.first + 1, found.last + 1, key=lambda r: r.offset) - 1
+            )
             return self._frame, addresses.address("LOCAL", index, position)
         if isinstance(found, Vector):
             raise UnsupportedError(text)
