@@ -74,6 +74,8 @@ class _Parent:
 
     def finish_child(self, launched: Launched | None) -> None:
         self.finished.append(launched)
+        for buffer in launched.written if launched else ():
+            buffer.is_filled_by_children = True
         self.launched = _joined(self.launched, launched)
 
     def still_running(self, child: _Child) -> list[Launched]:

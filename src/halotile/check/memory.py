@@ -28,6 +28,7 @@ class Buffer:
         self.starts_written = starts_written
         self.is_freed = False
         self.hint = ""  # What was wrong with the last launch that was given this buffer.
+        self.is_filled_by_children = False  # Then it was kernels that chose how much of it to use.
         info = self._info()
         self.address: int = info.address
         self.size: int = info.size

@@ -248,9 +248,11 @@ class Session:
         if self.is_partial:
             return False
         # A program can go on to use just a part of what it has copied.
-        buffers = self.machine.memory.by_slot.values() if is_copy else ()
+        buffers = self.machine.memory.by_slot.values()
         others = (buffer for buffer in buffers if buffer is not part.buffer and not buffer.is_freed)
-        findings = unwritten.findings_in(part, self.machine.wording, where, action, others)
+        findings = unwritten.findings_in(
+            part, self.machine.wording, where, action, others if is_copy else None
+        )
         for finding in findings:
             self.add(finding, part.buffer)
         return bool(findings)

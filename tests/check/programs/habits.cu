@@ -18,6 +18,18 @@ void counted_lists() {
   cudaMemcpy(host, marks, BYTES, DOWN);  // error unwritten-output
 }
 
+__global__ void grow(int* tree, int node) {
+  tree[node] = node;
+  if (node < 8) grow<<<1, 1>>>(tree, 2 * node);
+}
+
+void a_pool_that_children_fill() {
+  int *tree, host[N];
+  cudaMalloc(&tree, BYTES);
+  grow<<<1, 1>>>(tree, 1);
+  cudaMemcpy(host, tree, BYTES, DOWN);  // warning unwritten-output child grids
+}
+
 typedef volatile int Latch;
 struct Mailbox {
   bool was_open;
@@ -40,5 +52,6 @@ void a_flag_behind_a_typedef() {
 
 int main() {
   counted_lists();
+  a_pool_that_children_fill();
   a_flag_behind_a_typedef();
 }

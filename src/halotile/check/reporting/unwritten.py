@@ -34,9 +34,9 @@ class Part(NamedTuple):
 
 
 def findings_in(
-    part: Part, wording: Wording, where: Line, action: str, others: Iterable[Buffer] = ()
+    part: Part, wording: Wording, where: Line, action: str, others: Iterable[Buffer] | None = None
 ) -> list[Finding]:
-    """Among the ``others`` may be a count that says how much of the part is meant to be used."""
+    """``others`` is given where the part may have spare room. One of them may count what is in use."""
     buffer, label = part.buffer, part.buffer.label
     if buffer.defined is None or buffer.origins is None or not part.width * part.rows:
         return []
@@ -93,20 +93,31 @@ def findings_in(
         if action and is_tail and never < total and not hint:
             hint = "if the rest is spare room, take only the part that was written, or clear it first"
         severity: Literal["error", "warning"] = "error"
-        if counter := _counter_of(total - never, others, wording):
-            cause += f"; {counter.label.name} counts those that were, so the rest looks like spare room"
-            severity, hint = "warning", "copy only as many elements as were counted, or clear it first"
+        if others is not None and (sign := _sign_of_room(buffer, total - never, total, others, wording)):
+            cause += f"; {sign}, so the rest looks like spare room"
+            severity, hint = "warning", "copy only the part that is in use, or clear it first"
         fields = {"hint": hint, "buffer": label.name, "element": index}
         findings.append(wording.at("unwritten-output", where, cause, severity, **fields))
     return findings
 
 
-def _counter_of(written: int, buffers: Iterable[Buffer], wording: Wording) -> Buffer | None:
-    """A kernel that appends to a list keeps its length: in one number, or in one for each thread or row."""
+def _sign_of_room(
+    buffer: Buffer, written: int, total: int, others: Iterable[Buffer], wording: Wording
+) -> str:
+    """Why it seems that the data decided how much was written. Empty if nothing suggests it."""
     # With an element for each thread, it is the grid that is too small, whatever else the threads count.
     last_launch = wording.catalog.launches.items[-1:]
     if any(written == math.prod(grid) * math.prod(block) for _, grid, block in last_launch):
-        return None
+        return ""
+    if counter := _counter_of(written, others):
+        return f"{counter.label.name} counts those that were"
+    if buffer.is_filled_by_children and 2 * written < total:  # A grid that falls short misses less.
+        return "child grids filled it as far as they needed"
+    return ""
+
+
+def _counter_of(written: int, buffers: Iterable[Buffer]) -> Buffer | None:
+    """A kernel that appends to a list keeps its length: in one number, or in one for each thread or row."""
     for buffer in buffers:
         element = buffer.label.element
         is_integer = element.family in ("int", "uint") and element.size in (4, 8)
