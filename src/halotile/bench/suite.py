@@ -45,7 +45,7 @@ def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
     if group in (None, "census"):
         known += [case.name for rank in RANKS for case in cases(0, rank)]
     for name in names:
-        if not fnmatch.filter([*known, "gpu", "cpu"], name):
+        if name not in ("gpu", "cpu") and not fnmatch.filter(known, name):
             raise ArgumentValueError(f"there is no row {name!r}; choose from gpu, cpu, {', '.join(known)}")
     return [(group, row) for group, row in rows if not names or row.device in names or _is_named(row, names)]
 
