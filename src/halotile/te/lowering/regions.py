@@ -1,5 +1,6 @@
 """For each stage: the region that it computes, its buffer, and its loops."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -128,10 +129,24 @@ def _attached(
 
     ranges = [_covering([read.args[n] for read in reads], varying, size) for n, size in enumerate(d.shape)]
     base, extents = [low for low, _ in ranges], [extent for _, extent in ranges]
+    if target == "llvm":
+        extents[-1:] = [_in_whole_vectors(stage, extent) for extent in extents[-1:]]
     copies = [var for var in virtual if var in nodes.variables_in(*base)]
     alignment = stage._alignment and (stage._alignment[0] + len(copies), *stage._alignment[1:])
     buffer = Buffer(d.name, d.dtype, (*map(virtual.__getitem__, copies), *extents), scope, d, alignment)
     return Placed(d, buffer, parent, path, base, copies), extents
+
+
+def _in_whole_vectors(stage: Stage, row: Node) -> Node:
+    """Where storage_align pads rows to whole vectors, they are filled too. Storing a part of one is slow."""
+    for split in (relation for relation in stage._relations if isinstance(relation, Split)):
+        is_last = split.parent is stage.op.axis[-1]
+        if is_last and split.factor and stage._marks.get(split.inner) == "vectorize" and stage._alignment:
+            axis, factor, offset = stage._alignment
+            if axis == len(stage.op.axis) - 2 and math.gcd(factor, offset) % split.factor == 0:
+                lanes = constant(split.factor)
+                return indices.multiply(indices.ceil_divide(row, lanes), lanes)
+    return row
 
 
 def _covering(reads: list[Node], varying: dict[Node, Node], size: Node) -> tuple[Node, Node]:

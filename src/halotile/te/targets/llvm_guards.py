@@ -1,6 +1,7 @@
 """What a loop's conditions say about its steps: which do any work, and when none needs a test."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,10 +15,19 @@ _TRUE = constant(True, BOOL)
 
 
 class Steps(NamedTuple):
-    """A loop does nothing before any of the starts, nor from any of the stops on."""
+    """Some steps of a loop: none before any of the starts, nor from any of the stops on."""
 
     starts: list[Node]
     stops: list[Node]
+    needs: list[Node]  # Tests to make before the loop. If one fails, there are no steps.
+    loop: Loop  # Without the conditions that are sure to hold at these steps.
+
+
+class PaddedCopy(NamedTuple):
+    """A loop of one store, which chooses between memory and padding."""
+
+    inside: Steps  # At all other steps it chooses the padding.
+    outside: Loop
 
 
 def conjuncts(condition: Node) -> list[Node]:
@@ -34,6 +44,17 @@ def shortfall(condition: Node) -> Node | None:
         return None
     difference = indices.simplify(indices.subtract(*condition.args))
     return difference if condition.op == "lt" else indices.subtract(difference, indices.ONE)
+
+
+def first_lanes(conditions: Sequence[Node], lane: Node) -> Node | None:
+    """If the conditions hold for just the first lanes of a vector: how many, were it long enough."""
+    counts = []
+    for index in map(shortfall, conditions):
+        if not index or slope(index, lane) != 1:
+            return None
+        counts.append(indices.subtract(lane, index))
+    least = functools.reduce(functools.partial(indices.extreme, "min"), counts)
+    return indices.extreme("max", least, indices.ZERO)
 
 
 def _extents(body: Body) -> dict[Node, Node]:
@@ -70,19 +91,45 @@ def _lasting_stores(body: Body, around: list[Node], private: set[object]) -> Ite
 
 def working_steps(loop: Loop) -> Steps:
     """So that a tile that lies mostly outside its tensor costs only as much as the part inside."""
-    steps, extents = Steps([], []), _extents(loop.body)
     first, *others = list(_lasting_stores(loop.body, [], set())) or [[]]
-    for condition in (own for own in first if all(own in other for other in others)):
+    return _steps_meeting(loop, [own for own in first if all(own in other for other in others)])
+
+
+def _steps_meeting(loop: Loop, conditions: Sequence[Node]) -> Steps:
+    """Those at which each of the conditions may hold, somewhere in the body."""
+    starts, stops, needs, sure, extents = [], [], [], [], _extents(loop.body)
+    for condition in conditions:
         found = _range_over(condition, extents)
-        if not found or not (rise := slope(found[0], loop.var)):
+        if not found or (rise := slope(found[0], loop.var)) is None:
             continue
+        is_alike_in_body = not nodes.variables_in(condition) & extents.keys()
+        if is_alike_in_body:
+            sure.append(condition)
         # Some inner step passes only if rise * step + rest < 0.
         rest = indices.combine([(found[0], 1), (loop.var, -rise)])
         if rise > 0:
-            steps.stops.append(indices.ceil_divide(indices.subtract(indices.ZERO, rest), constant(rise)))
-        else:
-            steps.starts.append(indices.add(indices.divide(rest, constant(-rise)), indices.ONE))
-    return steps
+            stops.append(indices.ceil_divide(indices.subtract(indices.ZERO, rest), constant(rise)))
+        elif rise < 0:
+            starts.append(indices.add(indices.divide(rest, constant(-rise)), indices.ONE))
+        elif indices.bounds(rest)[1] >= 0:
+            needs.append(nodes.compare("lt", rest, indices.ZERO))
+    return Steps(starts, stops, needs, _assuming(loop, sure) if sure else loop)
+
+
+def padded_copy(loop: Loop) -> PaddedCopy | None:
+    """For an innermost loop over vectors, where the tests would cost more than the copying."""
+    inner = list(loops.statements(loop.body))
+    kinds = {s.kind for s in inner if isinstance(s, Loop)}
+    stores = [s for s in inner if isinstance(s, Store)]
+    if kinds - {"unroll"} != {"vectorize"} or len(stores) != 1 or stores[0].value.op != "select":
+        return None
+    choice = stores[0].value
+    condition, _, padding = choice.args
+    inside = _steps_meeting(loop, conjuncts(condition))
+    if not (inside.starts or inside.stops or inside.needs):
+        return None
+    padded = loops.map_expressions(loop.body, lambda root: padding if root is choice else root)
+    return PaddedCopy(inside, replace(loop, body=padded))
 
 
 def interior(loop: Loop) -> tuple[list[Node], Loop]:
@@ -99,15 +146,18 @@ def interior(loop: Loop) -> tuple[list[Node], Loop]:
         found = _range_over(condition, extents)
         if found and indices.bounds(found[1])[0] < 0:
             tests[condition] = nodes.compare("lt", found[1], indices.ZERO)
+    return list(dict.fromkeys(tests.values())), _assuming(loop, tests)
 
+
+def _assuming(loop: Loop, conditions: Iterable[Node]) -> Loop:
     def decided(node: Node) -> Node:
         if node.op == "and" and node.dtype is BOOL and _TRUE in node.args:
             return node.args[1] if node.args[0] is _TRUE else node.args[0]
         return node.args[1] if node.op == "select" and node.args[0] is _TRUE else node
 
-    sure = dict.fromkeys(tests, _TRUE)
+    sure = dict.fromkeys(conditions, _TRUE)
     body = loops.map_expressions(loop.body, lambda root: nodes.rewrite(nodes.substitute(root, sure), decided))
-    return list(dict.fromkeys(tests.values())), replace(loop, body=_without_sure_guards(body))
+    return replace(loop, body=_without_sure_guards(body))
 
 
 def _inside(choice: Node) -> list[Node]:

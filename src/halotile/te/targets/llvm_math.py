@@ -34,20 +34,29 @@ def _integer(op: str, a: Node, b: Node | int) -> Node:
     return make(op, INT32, a, b if isinstance(b, Node) else constant(b, INT32))
 
 
+def _exp_in_parts(x: Node, offset: int) -> tuple[Node, Node]:
+    """A factor near 1, and an integer whose low bits are its power of two plus the offset."""
+    rounded = _do("add", _do("mul", x, 1 / math.log(2)), _ROUNDER + offset)
+    whole = _do("sub", rounded, _ROUNDER + offset)
+    rest = _do("sub", x, _do("mul", whole, _LOG_2_HEAD))
+    rest = _do("sub", rest, _do("mul", whole, math.log(2) - _LOG_2_HEAD))
+    factor = _polynomial(rest, [1 / math.factorial(power) for power in range(8)])
+    return factor, make("bitcast", INT32, rounded)
+
+
+def _scaled(x: Node, biased_exponent: Node) -> Node:
+    return _do("mul", x, make("bitcast", FLOAT32, _integer("shl", biased_exponent, 23)))
+
+
 def exp(x: Node) -> Node:
     """To about one ulp."""
     x = _where_less(90, x, 90, x)
     x = _where_less(x, -105, -105, x)
     # The offset is twice the exponent's bias, since the power of two is applied in two halves.
-    rounded = _do("add", _do("mul", x, 1 / math.log(2)), _ROUNDER + 254)
-    whole = _do("sub", rounded, _ROUNDER + 254)
-    rest = _do("sub", x, _do("mul", whole, _LOG_2_HEAD))
-    rest = _do("sub", rest, _do("mul", whole, math.log(2) - _LOG_2_HEAD))
-    result = _polynomial(rest, [1 / math.factorial(power) for power in range(8)])
-    both = make("bitcast", INT32, rounded)
+    result, both = _exp_in_parts(x, 254)
     half = _integer("lshr", both, 1)
     for part in (half, _integer("sub", both, half)):  # So that subnormals and overflow come out right.
-        result = _do("mul", result, make("bitcast", FLOAT32, _integer("shl", part, 23)))
+        result = _scaled(result, part)
     return result
 
 
@@ -70,7 +79,8 @@ def erf(x: Node) -> Node:
     """To about one ulp."""
     size = make("call", FLOAT32, x, value="abs")
     near = _do("add", _do("mul", _polynomial(_do("mul", x, x), _ERF_NEAR), size), size)
-    far = _do("sub", 1, exp(_polynomial(_do("sub", _where_less(4, size, 4, size), 1), _ERF_FAR)))
+    logarithm = _polynomial(_do("sub", _where_less(4, size, 4, size), 1), _ERF_FAR)
+    far = _do("sub", 1, _scaled(*_exp_in_parts(logarithm, 127)))  # It is far from any overflow.
     sign = _integer("and", make("bitcast", INT32, x), -(1 << 31))
     unsigned = make("bitcast", INT32, _where_less(size, 1, near, far))
     return make("bitcast", FLOAT32, _integer("or", unsigned, sign))

@@ -199,21 +199,49 @@ class _KernelWriter:
         self._copies //= loop.extent.value
 
     def _loop(self, loop: Loop) -> None:
+        working = self._working_steps(loop)
+        start, stop = self._narrowed(*self._ranges.get(loop.var) or ("0", self.v.get(loop.extent)), working)
+        if copy := llvm_guards.padded_copy(working.loop):
+            first, last = self._narrowed(start, stop, copy.inside)
+            first = self._extreme("min", first, stop)
+            self._steps(copy.outside, start, first)
+            self._versions(copy.inside.loop, first, last)
+            self._steps(copy.outside, self._extreme("max", self._extreme("max", first, last), start), stop)
+        else:
+            self._steps(working.loop, start, stop)
+
+    def _extreme(self, op: str, a: str, b: str) -> str:
+        return self.v.call("i64", f"llvm.s{op}.i64", ("i64", a), ("i64", b))
+
+    def _narrowed(self, start: str, stop: str, steps: llvm_guards.Steps) -> tuple[str, str]:
+        for bound in steps.starts:
+            start = self._extreme("max", start, self.v.get(bound))
+        for bound in steps.stops:
+            stop = self._extreme("min", stop, self.v.get(bound))
+        if steps.needs:
+            stop = self.v.emit(f"select i1 {self._all(steps.needs)}, i64 {stop}, i64 {start}")
+        return start, stop
+
+    def _versions(self, loop: Loop, start: str, stop: str) -> None:
+        """The loop is written twice: with no guards, and for the edges."""
+        tests, plain = llvm_guards.interior(loop)
+        is_inside = self._all(tests)
+        with self._when(is_inside):
+            self._steps(plain, start, stop)
+        if tests:
+            with self._when(self.v.emit(f"xor i1 {is_inside}, true")):
+                self._steps(loop, start, stop)
+
+    def _steps(self, loop: Loop, start: str, stop: str) -> None:
         """A long loop goes in runs, and looks between them whether it should stop."""
         v = self.v
-        start, stop = self._ranges.get(loop.var) or ("0", v.get(loop.extent))
-        working = self._working_steps(loop)
-        for bound in working.starts:
-            start = v.call("i64", "llvm.smax.i64", ("i64", start), ("i64", v.get(bound)))
-        for bound in working.stops:
-            stop = v.call("i64", "llvm.smin.i64", ("i64", stop), ("i64", v.get(bound)))
         run = max(int(_STORES_BETWEEN_LOOKS / _most_stores(loop.body)), 1)
         is_short = _most_stores((loop,)) <= _STORES_BETWEEN_LOOKS
         with contextlib.ExitStack() as stack:
             if not is_short and run > 1:
                 start = stack.enter_context(self._counting(start, stop, run, looks=True))
                 end = v.emit(f"add nsw i64 {start}, {run}")
-                stop = v.call("i64", "llvm.smin.i64", ("i64", end), ("i64", stop))
+                stop = self._extreme("min", end, stop)
             looks, note = not is_short and run == 1, self._as_written() if _is_vectorized(loop) else ""
             v.known[loop.var] = stack.enter_context(self._counting(start, stop, 1, looks, note))
             v.fetch(loop.hints)
@@ -263,5 +291,6 @@ class _KernelWriter:
             with self._when(v.emit(f"xor i1 {is_whole}, true")):
                 for guard in guards:
                     v.mask = v.both(v.mask, v.get(guard, v.lanes))
+                v.lanes_on = None if whole is None else llvm_guards.first_lanes(guards, loop.var)
                 self._body(body)
-        v.lane, v.lanes = None, 1
+        v.lane, v.lanes, v.lanes_on = None, 1, None

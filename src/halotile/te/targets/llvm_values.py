@@ -13,7 +13,7 @@ from halotile.runtime.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, I
 from halotile.te import indices, nodes
 from halotile.te.loops import Buffer
 from halotile.te.nodes import INDEX, Node, constant, make
-from halotile.te.targets import llvm_halves, llvm_math
+from halotile.te.targets import llvm_halves, llvm_math, llvm_tails
 from halotile.te.targets.addressing import Addressing, LaneOffsets, holds_in_all_lanes, slope
 from halotile.te.targets.llvm_guards import conjuncts, shortfall
 
@@ -84,6 +84,7 @@ class Values:
         self.block = "entry"
         self.lane: Node | None = None
         self.lanes, self.mask = 1, ""
+        self.lanes_on: Node | None = None  # How many, where the mask is known to hold just the first few.
         self.is_at_edge = False  # Whether some lane is likely to be off, so that asking is of no use.
         self.fuses = False  # Whether a product may go unrounded into an addition.
         self._serials = itertools.count()
@@ -393,8 +394,14 @@ class Values:
         if lanes > 1 and self.lane and self.addressing.lane_step(node, self.lane) == 0:
             in_any_lane = nodes.substitute(node, {self.lane: indices.ZERO})
             return self._splat(self._load(in_any_lane, 1), scalar_type(node.dtype), lanes)
-        if lanes > 1 and not self.mask and (offsets := self._near_offsets(node)):
+        if lanes > 1 and (offsets := self._near_offsets(node)):
             return self._widen(self._shuffled(node, offsets), node.dtype, lanes)
+        if lanes > 1 and (addresses := self._evenly_apart(node)):
+            element, result = stored_type(node.dtype), "poison"
+            for lane, address in enumerate(addresses):
+                own = self.emit(f"load {element}, ptr {address}, align {node.dtype.size}")
+                result = self.emit(f"insertelement {kind} {result}, {element} {own}, i32 {lane}")
+            return self._widen(result, node.dtype, lanes)
         address, is_adjacent = self._address(node, lanes)
         if lanes == 1 and self.mask:  # If no lane wants it, it may not exist.
             wanted = self.call(
@@ -407,12 +414,38 @@ class Values:
             )
         return self._widen(self._masked("load", node, lanes, address, is_adjacent), node.dtype, lanes)
 
+    def _evenly_apart(self, load: Node) -> list[str] | None:
+        """Each lane's address, if all are on and lie a stride apart.
+
+        AVX2 has no scatter, and its gather is often slower than single loads. LLVM would then take a vector
+        of addresses apart, which costs more than the accesses do.
+        """
+        assert self.lane
+        is_even = all(slope(index, self.lane) is not None for index in load.args)
+        if (
+            self.mask
+            or not is_even
+            or jit.has_mask_registers()
+            or self.addressing.lane_step(load, self.lane) == 1
+        ):
+            return None
+        offset, element = self._offset(load), stored_type(load.dtype)
+        first, second = (self.get(nodes.substitute(offset, {self.lane: constant(n)})) for n in (0, 1))
+        step = self.emit(f"sub i64 {second}, {first}")
+        addresses = [self.emit(f"getelementptr {element}, ptr {self.pointers[load.value]}, i64 {first}")]
+        while len(addresses) < self.lanes:
+            addresses.append(self.emit(f"getelementptr {element}, ptr {addresses[-1]}, i64 {step}"))
+        return addresses
+
     def _near_offsets(self, load: Node) -> LaneOffsets | None:
         """Some are constants only at a given step of an unrolled loop, like those of (16 * i + lane) // 3."""
         offsets = self._offsets(load, self.lane, self.lanes)
         if not offsets and self.steps:
             offsets = self._offsets(nodes.substitute(load, self.steps), self.lane, self.lanes)
-        return offsets if offsets and offsets.are_near else None
+        if not offsets or not offsets.are_near:
+            return None
+        # Under a mask, each element of a run takes the flag of the one lane that wants it.
+        return None if self.mask and len(set(offsets.distances)) < self.lanes else offsets
 
     def _shuffled(self, load: Node, offsets: LaneOffsets) -> str:
         """Loads runs of memory that hold the lanes' elements, and picks those out. A gather is slower."""
@@ -422,7 +455,10 @@ class Values:
         base = self.emit(f"getelementptr {element}, ptr {self.pointers[load.value]}, i64 {first}")
         for start in offsets.run_starts:
             address = self.emit(f"getelementptr {element}, ptr {base}, i64 {start}")
-            piece = self.emit(f"load {kind}, ptr {address}, align {load.dtype.size}")
+            if self.mask:
+                piece = self._masked_run(load, address, [at - start for at in distances], size)
+            else:
+                piece = self.emit(f"load {kind}, ptr {address}, align {load.dtype.size}")
             places = [at - start if 0 <= at - start < size else "poison" for at in distances]
             spread = self.emit(
                 f"shufflevector {kind} {piece}, {kind} poison, <{lanes} x i32> {_listed('i32', places)}"
@@ -433,6 +469,16 @@ class Values:
             )
         return result
 
+    def _masked_run(self, load: Node, address: str, places: list[int], size: int) -> str:
+        """Only the elements at the places of lanes that are on."""
+        flags, off = _vector("i1", self.lanes), self.lanes
+        wanting = _listed("i32", [places.index(at) if at in places else off for at in range(size)])
+        mask = self.emit(
+            f"shufflevector {flags} {self.mask}, {flags} zeroinitializer, <{size} x i32> {wanting}"
+        )
+        with self.scope(mask):
+            return self._masked("load", load, size, address, is_adjacent=True)
+
     def fetch(self, loads: Sequence[Node]) -> None:
         """Into the second level of the cache. An address that does not exist does no harm."""
         for load in loads:
@@ -442,11 +488,22 @@ class Values:
     def store(self, target: Node, value: Node) -> None:
         lanes = self.lanes if self.lane else 1
         stored = self._narrow(self.get(value, lanes), target.dtype, lanes)
+        element = stored_type(target.dtype)
+        if lanes > 1 and (addresses := self._evenly_apart(target)):
+            for lane, address in enumerate(addresses):
+                own = self.emit(f"extractelement {_vector(element, lanes)} {stored}, i32 {lane}")
+                self.lines.append(f"  store {element} {own}, ptr {address}, align {target.dtype.size}")
+            return
         address, is_adjacent = self._address(target, lanes)
         if is_adjacent and not self.mask:
             self.lines.append(
                 f"  store {_vector(stored_type(target.dtype), lanes)} {stored}, ptr {address}, "
                 f"align {target.dtype.size}"
             )
+        elif is_adjacent and self.lanes_on and not jit.has_mask_registers():
+            name, text = llvm_tails.store_first(element, target.dtype.size, lanes)
+            self.declarations.add(text)
+            arguments = f"{_vector(element, lanes)} {stored}, ptr {address}, i64 {self.get(self.lanes_on)}"
+            self.lines.append(f"  call void @{name}({arguments})")
         else:
             self._masked("store", target, lanes, address, is_adjacent, stored)
