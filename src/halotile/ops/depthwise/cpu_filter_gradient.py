@@ -76,7 +76,7 @@ def add_filter_gradient(plan: Plan, p: Problem, room: int) -> None:
     """It takes the channels in turns, if their totals need more than ``room`` bytes of scratch memory."""
     kind = _Kind(tiling_of(p, is_channels_last(p.x)), p.y.dtype)
     t, (batch, _, outputs) = kind.tiling, p.y.shape
-    together = _rows_together(batch, ceil_div(kind.share, outputs))
+    together = rows_together(batch, ceil_div(kind.share, outputs))
     counts = ceil_div(batch, together), ceil_div(outputs, kind.share)
 
     def totals_for(channels: range) -> Form:
@@ -94,7 +94,7 @@ def add_filter_gradient(plan: Plan, p: Problem, room: int) -> None:
         plan.add(HostWork("NumPy: add up the shares", run), at, own.at.weight, own.at.bias)
 
 
-def _rows_together(batch: int, wanted: int) -> int:
+def rows_together(batch: int, wanted: int) -> int:
     """A count that leaves few rows over, since those take a step of their own."""
     return min(range(min(wanted, batch), min(2 * wanted, batch) + 1), key=lambda count: batch % count)
 

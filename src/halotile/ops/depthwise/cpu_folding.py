@@ -9,10 +9,8 @@ import numpy as np
 from halotile import te
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise import cpu_convolve
-from halotile.ops.depthwise.cpu_pieces import only_channels, only_rows, ranges
+from halotile.ops.depthwise.cpu_pieces import only_channels, only_rows, permuted, ranges
 from halotile.ops.depthwise.problem import (
-    BATCH,
-    CHANNEL,
     POSITION,
     Problem,
     dense_like,
@@ -46,7 +44,7 @@ def add_transpose(plan: Plan, p: Problem, room: int) -> None:
             cpu_convolve.add_transpose(plan, part.with_arrays(x=(padded, at)))
             plan.add(HostWork("NumPy: fold the padding", functools.partial(_fold, window, padded)), at)
             inside = sliced(padded, at, POSITION, range(window.left, window.left + length))
-            _add_rounding(plan, *inside, part.x, part.at.x)
+            add_rounding(plan, *inside, part.x, part.at.x)
 
 
 def _fold(window: Window, form: Form, addresses: Sequence[int], stream: int) -> None:
@@ -65,21 +63,18 @@ def _fold(window: Window, form: Form, addresses: Sequence[int], stream: int) -> 
             inside[..., -1] += after.sum(POSITION, np.float64)
 
 
-def _add_rounding(plan: Plan, source: Form, source_at: Pointer, target: Form, target_at: Pointer) -> None:
-    axes = (BATCH, POSITION, CHANNEL) if is_channels_last(source) else (BATCH, CHANNEL, POSITION)
-    forms = [
-        form._replace(shape=tuple(form.shape[a] for a in axes), strides=tuple(form.strides[a] for a in axes))
-        for form in (source, target)
-    ]
-    _rounding(source.dtype, target.dtype).add_to(plan, forms, (), [source_at, target_at])
+def add_rounding(plan: Plan, source: Form, source_at: Pointer, target: Form, target_at: Pointer) -> None:
+    """A copy that may narrow the type, at any rank."""
+    forms = [permuted(form, source.memory_order) for form in (source, target)]
+    _rounding(source.dtype, target.dtype, len(source.shape)).add_to(plan, forms, (), [source_at, target_at])
 
 
 @functools.cache
-def _rounding(wide: DType, narrow: DType) -> Executable:
-    source = te.placeholder([te.var(name) for name in ("batch", "slow", "fast")], wide, "source")
+def _rounding(wide: DType, narrow: DType, rank: int) -> Executable:
+    source = te.placeholder([te.var(f"size{axis}") for axis in range(rank)], wide, "source")
     target = te.compute(source.shape, lambda *index: source(*index).astype(narrow), "target")
-    s, (b, slow, fast) = te.create_schedule(target.op), target.op.axis
-    s[target].parallel(b)
-    s[target].parallel(slow)
+    s, (*slow, fast) = te.create_schedule(target.op), target.op.axis
+    for loop in slow:
+        s[target].parallel(loop)
     s[target].vectorize(s[target].split(fast, jit.vector_bytes() // wide.size)[1])
     return Executable(lower_program(s, [source, target], "llvm", "round"))

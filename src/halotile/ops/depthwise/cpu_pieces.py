@@ -1,7 +1,10 @@
 """Parts of a problem, for the CPU's steps that take turns with a little scratch memory."""
 
+from collections.abc import Sequence
+
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.depthwise.problem import BATCH, CHANNEL, Problem, sliced
+from halotile.runtime.view import Form
 
 _WHOLE_VECTORS = 16  # Channels.
 
@@ -27,3 +30,9 @@ def only_channels(p: Problem, channels: range) -> Problem:
         weight=sliced(p.weight, p.at.weight, 0, filters),
     )
     return part.with_arrays(bias=sliced(p.bias, p.at.bias, 0, filters)) if p.bias else part
+
+
+def permuted(form: Form, axes: Sequence[int]) -> Form:
+    return form._replace(
+        shape=tuple(form.shape[n] for n in axes), strides=tuple(form.strides[n] for n in axes)
+    )

@@ -33,10 +33,10 @@ def sample(tiling: Tiling, x: te.Tensor, outer: tuple[te.Expr, ...], c: te.Expr,
 
     if tiling.boundary == "zeros":
         return if_inside(at, 0)
-    return if_inside(at, if_inside(_repeated_position(tiling.boundary, at, length), 0))
+    return if_inside(at, if_inside(repeated_position(tiling.boundary, at, length), 0))
 
 
-def _repeated_position(boundary: str, at: te.Expr, length: te.Expr) -> te.Expr:
+def repeated_position(boundary: str, at: te.Expr, length: te.Expr) -> te.Expr:
     if boundary == "replicate":
         return te.max(te.min(at, length - 1), 0)
     if boundary == "reflect":

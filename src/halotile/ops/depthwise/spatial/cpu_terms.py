@@ -15,6 +15,7 @@ import numpy as np
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise.cpu_terms import Array, activated
+from halotile.ops.depthwise.spatial.cpu_pieces import groups_of
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, PLANE, Places, Problem, is_channels_last
 from halotile.runtime import threads
 from halotile.runtime.dtypes import decode, encode
@@ -51,7 +52,7 @@ def _stretches(window: Window, length: int, outputs: int) -> Iterator[_Stretch]:
         margins = () if window.boundary == "zeros" else (range(inside.start), range(inside.stop, outputs))
         for own in filter(None, (inside, *margins)):
             first, last = (
-                _repeated(window.boundary, at * window.stride + tap * window.dilation - window.left, length)
+                repeated(window.boundary, at * window.stride + tap * window.dilation - window.left, length)
                 for at in (own[0], own[-1])
             )
             step = window.stride if first <= last else -window.stride
@@ -59,7 +60,7 @@ def _stretches(window: Window, length: int, outputs: int) -> Iterator[_Stretch]:
             yield _Stretch(tap, slice(own.start, own.stop), slice(first, stop, step))
 
 
-def _repeated(boundary: str, at: int, length: int) -> int:
+def repeated(boundary: str, at: int, length: int) -> int:
     """The sample that a position holds."""
     if 0 <= at < length or boundary == "circular":
         return at % length
@@ -80,11 +81,6 @@ def _index_of(taps: Sequence[int]) -> tuple[Any, ...]:
     return (..., *(slice(tap, tap + 1) for tap in taps))
 
 
-def _groups(p: Problem) -> int:
-    of_x, of_y = p.x.shape[CHANNEL], p.y.shape[CHANNEL]
-    return of_y if of_x > of_y > 0 else of_x
-
-
 class _Block:
     """Some of a problem's batch, and some of its groups."""
 
@@ -94,7 +90,7 @@ class _Block:
 
     def part_of(self, view: ArrayView) -> Array:
         """This block's, of an array that is shaped like x, y, the weight or the bias."""
-        whole, groups = view.numpy(), _groups(self._p)
+        whole, groups = view.numpy(), groups_of(self._p)
         if whole.ndim == 1:
             return whole.reshape(groups, len(whole) // groups, 1, 1, 1)[self._groups]
         if view.form is self._p.weight:
@@ -118,7 +114,7 @@ class _Block:
 
 def _cuts(p: Problem) -> tuple[list[slice], list[slice]]:
     """Of the batch, and of the groups."""
-    batch, groups = p.x.shape[BATCH], _groups(p)
+    batch, groups = p.x.shape[BATCH], groups_of(p)
     each = max(max(math.prod(form.shape[CHANNEL:]) for form in (p.x, p.y)) // max(groups, 1), 1)
     least = _LEAST_GROUPS_TOGETHER if is_channels_last(p.x) and each < _BLOCK_ELEMENTS else 1
     together = max(min(max(_BLOCK_ELEMENTS // each, least), groups), 1)
@@ -168,6 +164,18 @@ def _multiply_padding(p: Problem, weight: Array, sums: Array) -> None:
             before, _, after = np.split(sums, [own.start, own.stop], axis)
             before += product
             after += product
+
+
+def spoil_padded_outputs(p: Problem, at: Places) -> None:
+    """For a y that was computed without the terms in the padding. Every activation keeps a NaN."""
+
+    def work(block: _Block) -> None:
+        y = block.read("y")
+        _multiply_padding(p, block.read("weight"), y)
+        block.write("y", y)
+
+    if p.boundary == "zeros":
+        _on_threads(_blocks(p, at), work)
 
 
 def transpose(p: Problem, at: Places) -> None:
