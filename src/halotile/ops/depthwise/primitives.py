@@ -129,10 +129,7 @@ class Transpose(_Depthwise):
             repeated = batching.repeat_channels(xp, options, y, spread)
             dweight = _reshaped(FILTER_GRADIENT.call(options, (repeated, *forward))[0], given.weight.shape)
         if needs.bias:
-            others = tuple(axis for axis in range(x.ndim) if axis != options.channel_axis % x.ndim)
-            # In the wider type, or a float32 bias would get a sum that was rounded to 16 bits, or overflowed.
-            wider = max(x, given.bias, key=lambda array: array.dtype.itemsize).dtype
-            dbias = xp.cast(x.sum(others, dtype=wider), xp.spec(given.bias).dtype)
+            dbias = _channel_sums(options, x, given.bias)
         return dy, *Operands(None, dweight, dbias)
 
 
@@ -241,6 +238,12 @@ def _change(xp: Arrays, options: Options, given: Operands, changes: Operands) ->
     if changes.weight is not None or changes.bias is not None:
         terms.append(given._replace(weight=_or_zeros(xp, changes.weight, given.weight), bias=changes.bias))
     return total(CONVOLVE.call(options, term)[0] for term in terms)
+
+
+def _channel_sums(options: Options, x: Any, like: Any) -> Any:
+    """As the bias's gradient of a filter with one tap: one pass, and rounded once to the type of ``like``."""
+    one_tap = like.reshape((*like.shape, 1, *[1] * options.rank))
+    return FILTER_GRADIENT.call(Options(layout=options.layout), (x, *Operands(x, one_tap, like)))[1]
 
 
 def _or_zeros(xp: Arrays, array: Any, like: Any) -> Any:

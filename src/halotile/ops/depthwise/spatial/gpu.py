@@ -3,42 +3,30 @@
 from collections.abc import Callable
 
 from halotile.ops.depthwise.problem import sliced
-from halotile.ops.depthwise.spatial import gpu_general, sweep
-from halotile.ops.depthwise.spatial.boxes import convolve, gradient
+from halotile.ops.depthwise.spatial import gpu_general
+from halotile.ops.depthwise.spatial.boxes import convolve as box_convolve
+from halotile.ops.depthwise.spatial.boxes import gradient as box_gradient
 from halotile.ops.depthwise.spatial.problem import POSITIONS, Problem, dense_like, is_channels_last
-from halotile.ops.depthwise.spatial.walks import launches
+from halotile.ops.depthwise.spatial.sweep import Arrays, Sweep, convolving, transposing
+from halotile.ops.depthwise.spatial.walks import launches as walks
 from halotile.runtime.plans import Candidate, Plan, Pointer
 from halotile.runtime.view import Form
 
 
 def add_convolve(plan: Plan, p: Problem, outer: tuple[Form, Pointer] | None = None) -> None:
     """With ``outer``, y is that gradient taken back through the activation."""
-    # The tuned kernels check the steps of x and y, but not those of a third array.
-    is_vast = outer and (outer[0].reach[1] - outer[0].reach[0]) * p.y.dtype.size > sweep.MOST_STEP_BYTES
-    arrays = sweep.Arrays(p.at.x, p.at.y, outer)
-    tuned = (
-        []
-        if is_vast and outer and outer[0].strides != p.y.strides
-        else _tuned(plan, p, sweep.convolving, arrays)
-    )
+    tuned = _tuned(plan, p, convolving, Arrays(p.at.x, p.at.y, outer))
     plan.choose([*tuned, gpu_general.convolve(plan, p, outer)])
 
 
 def add_transpose(plan: Plan, p: Problem) -> None:
-    if not p.x.size:
-        return
-    tuned = _tuned(plan, _with_filters_reversed(p), sweep.transposing, sweep.Arrays(p.at.y, p.at.x))
-    if edges := list(gpu_general.edges(p)):
-        # The tuned kernels don't fold the padding back, so the samples that it repeats are done again.
-        mending = gpu_general.transpose(plan, p, edges)
-        tuned = [candidate.followed_by(mending.add, mending.microseconds) for candidate in tuned]
-    plan.choose([*tuned, gpu_general.transpose(plan, p)])
+    if p.x.size:
+        plan.choose(_transposes(plan, p))
 
 
 def add_filter_gradient(plan: Plan, p: Problem) -> None:
     if p.filters:
-        walks = launches.gradient(plan, p, sweep.convolving(p, False))
-        plan.choose([walks, gradient.candidate(plan, p), gpu_general.filter_gradient(plan, p)])
+        plan.choose(_filter_gradients(plan, p))
 
 
 def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
@@ -49,15 +37,37 @@ def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
         add_convolve(plan, inner, (p.y, p.at.y))
         p = inner
     to_inputs, to_filters = p.gradient_problems(solved)
-    add_transpose(plan, to_inputs)
-    add_filter_gradient(plan, to_filters)
+    if not p.x.size:
+        add_filter_gradient(plan, to_filters)
+        return
+
+    halves = _transposes(plan, to_inputs), _filter_gradients(plan, to_filters)
+    time = sum(min(candidate.microseconds for candidate in half) for half in halves)
+    apart = Candidate("apart", time, lambda: [plan.choose(half) for half in halves])
+    turned = _with_filters_reversed(to_inputs)
+    by_walks = walks.backward(plan, turned, to_filters, transposing(turned, False))
+    plan.choose([apart, by_walks, box_gradient.backward(plan, turned, to_filters, transposing(turned, True))])
+
+
+def _transposes(plan: Plan, p: Problem) -> list[Candidate]:
+    tuned = _tuned(plan, _with_filters_reversed(p), transposing, Arrays(p.at.y, p.at.x))
+    if edges := list(gpu_general.edges(p)):
+        # The tuned kernels don't fold the padding back, so the samples that it repeats are done again.
+        mending = gpu_general.transpose(plan, p, edges)
+        tuned = [candidate.followed_by(mending.add, mending.microseconds) for candidate in tuned]
+    return [*tuned, gpu_general.transpose(plan, p)]
+
+
+def _filter_gradients(plan: Plan, p: Problem) -> list[Candidate]:
+    tuned = walks.gradient(plan, p, convolving(p, False)), box_gradient.gradient(plan, p, convolving(p, True))
+    return [*filter(None, tuned), gpu_general.filter_gradient(plan, p)]
 
 
 def _tuned(
-    plan: Plan, p: Problem, sweep_of: Callable[[Problem, bool], sweep.Sweep | None], arrays: sweep.Arrays
+    plan: Plan, p: Problem, sweep_of: Callable[[Problem, bool], Sweep | None], arrays: Arrays
 ) -> list[Candidate]:
-    walks = launches.convolve(plan, p, sweep_of(p, False), arrays)
-    return list(filter(None, [walks, convolve.candidate(plan, p, sweep_of(p, True), arrays)]))
+    by_walks = walks.convolve(plan, p, sweep_of(p, False), arrays)
+    return [*filter(None, [by_walks]), *box_convolve.candidates(plan, p, sweep_of(p, True), arrays)]
 
 
 def _with_filters_reversed(p: Problem) -> Problem:

@@ -5,15 +5,19 @@ import math
 from collections.abc import Iterator, Sequence
 
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.depthwise import gpu_parts
-from halotile.ops.depthwise.arguments import geometry
-from halotile.ops.depthwise.spatial.parts import conv_type, flattened, gradient_kernels, most_parts
-from halotile.ops.depthwise.spatial.problem import POSITIONS, Problem, is_channels_last
+from halotile.ops.depthwise.spatial.parts import (
+    Gradient,
+    add_gradient,
+    adding_microseconds,
+    conv_type,
+    most_parts,
+)
+from halotile.ops.depthwise.spatial.problem import CHANNEL, POSITIONS, Problem, is_channels_last
 from halotile.ops.depthwise.spatial.sweep import FOLDER
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import WARP
-from halotile.runtime.plans import NULL, SCRATCH, Candidate, Plan, Pointer
+from halotile.runtime.plans import NULL, Candidate, Plan, Pointer
 from halotile.runtime.sources import packaged_kernel
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import Form
@@ -53,7 +57,7 @@ def transpose(plan: Plan, p: Problem, parts: Sequence[Sequence[range]] | None = 
             plan.add(launch, p.at.y, p.at.weight, p.at.bias, p.at.x)
 
     taps = math.prod(ceil_div(own.taps, own.stride if own.dilation == 1 else 1) for own in p.windows)
-    return Candidate("general", _microseconds(sum(sizes), 2 * taps * p.filters // p.x.shape[1]), add)
+    return Candidate("general", _microseconds(sum(sizes), 2 * taps * p.filters // p.x.shape[CHANNEL]), add)
 
 
 def edges(p: Problem) -> Iterator[list[range]]:
@@ -76,21 +80,20 @@ def edges(p: Problem) -> Iterator[list[range]]:
 
 
 def filter_gradient(plan: Plan, p: Problem) -> Candidate:
-    flat, outputs = flattened(p), p.y.size // p.filters
-    parts = max(min(outputs // (WARP * _OUTPUTS_A_LANE), most_parts(plan, p)), 1)
-
-    def add() -> None:
-        main, adding = gradient_kernels("general", p, "general_gradient", _boundary(p))
-        summing = geometry(flat), gpu_parts.reserve(plan, flat, parts)
-        one_channel = [range(1 if axis == 1 else extent) for axis, extent in enumerate(p.y.shape)]
-        grid = grids.covering((p.taps + 1) * p.filters * parts, _THREADS // WARP)
-        launch = Launch(main, grid, (_THREADS, 1, 1), 3, (*summing, _general(p, p.y, one_channel)))
-        plan.add(launch, p.at.x, p.at.y, SCRATCH)
-        gpu_parts.add_up(plan, adding, flat, summing, parts)
-
-    return Candidate(
-        "general", _microseconds(p.y.size * (p.taps + 1), 1) + gpu_parts.microseconds(flat, parts), add
+    parts = max(min(p.y.size // p.filters // (WARP * _OUTPUTS_A_LANE), most_parts(plan, p)), 1)
+    one_channel = [range(1 if axis == CHANNEL else extent) for axis, extent in enumerate(p.y.shape)]
+    kernel = Gradient(
+        file="general",
+        template=("general_gradient", _boundary(p)),
+        blocks=ceil_div((p.taps + 1) * p.filters * parts, _THREADS // WARP),
+        threads=_THREADS,
+        parts=parts,
+        constants=(_general(p, p.y, one_channel),),
+        shared=0,
+        sizes={},
     )
+    time = _microseconds(p.y.size * (p.taps + 1), 1) + adding_microseconds(p, parts)
+    return Candidate("general", time, lambda: add_gradient(plan, p, kernel, p.at.x, p.at.y))
 
 
 def _microseconds(elements: int, taps: int) -> float:

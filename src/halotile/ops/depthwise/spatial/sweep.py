@@ -55,6 +55,7 @@ class Sweep(NamedTuple):
     boundary: str
     filters: int
     is_flat: bool  # Both arrays have one plane, and one tap joins them.
+    on_tensor_cores: bool
 
     @property
     def axes(self) -> tuple[Axis, Axis, Axis]:
@@ -77,8 +78,9 @@ class Sweep(NamedTuple):
         return VECTOR_BYTES // self.source.dtype.size
 
     @property
-    def on_tensor_cores(self) -> bool:
-        return self.source.dtype.size == 2
+    def sum_words(self) -> int:
+        """The registers of one sum."""
+        return max(self.source.dtype.size // 4, 1)
 
     def phase_bytes(self, form: Form) -> tuple[int, ...]:
         """Between neighbours in a phase, along each axis."""
@@ -114,6 +116,21 @@ def transposing(p: Problem, in_vectors: bool) -> Sweep | None:
     """With the filters reversed, and zeros as the boundary."""
     turned = ((window.reversed()._replace(stride=1), window.stride) for window in p.windows)
     return _sweep(p, p.y, p.x, turned, "zeros", in_vectors)
+
+
+def own_sources(sweep: Sweep | None, p: Problem) -> str | None:
+    """For a transpose's sweep: Own in sweep.cuh, or None where its results' tiles don't cover the source."""
+    if not sweep or p.boundary != "zeros" or not sweep.fan_in == sweep.fan_out == 1:
+        return None
+    firsts = []
+    for axis, position in zip(sweep.axes, POSITIONS, strict=True):
+        first, rest = divmod(-axis.start, axis.period)
+        covered = ceil_div(sweep.result.shape[position], axis.upsampling)
+        is_read = 0 <= first * axis.upsampling < axis.span + (axis.offset if axis.upsampling == 1 else 0)
+        if rest or not is_read or covered < sweep.source.shape[position]:
+            return None
+        firsts.append(first)
+    return f"halotile::Own<{', '.join(map(str, firsts))}>"
 
 
 def filters_of(p: Problem) -> ctypes.Structure:
@@ -163,7 +180,17 @@ def _sweep(
         )
     planes, rows, columns = axes
     is_flat = p.windows[0] == Window(taps=1) and source.shape[PLANE] == result.shape[PLANE] == 1
-    sweep = Sweep(source, result, planes, rows, columns, boundary, p.filters, is_flat)
+    sweep = Sweep(
+        source,
+        result,
+        planes,
+        rows,
+        columns,
+        boundary,
+        p.filters,
+        is_flat,
+        in_vectors and source.dtype.size == 2,
+    )
     if (
         not (source.size and result.size)
         or p.weight.reach[1] - p.weight.reach[0] > _MOST_POSITIONS

@@ -11,36 +11,37 @@ from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.problem import CHANNEL, COLUMN
 from halotile.runtime.gpus import WARP, Gpu
 
-_SECTOR_BYTES = 32
+_SECTOR_BYTES, _LEAST_CACHE = 32, 33_000
 
 
 class Rates(NamedTuple):
     """Clocks, or a factor."""
 
     # Of an SM's share of memory.
-    byte: float = 0.0575
-    halo_byte: float = 0.00966  # One that a neighbouring tile brings into L2.
+    byte: float = 0.0668
+    halo_byte: float = 0.00795  # One that a neighbouring tile brings into L2.
     row_span: float = 0.951  # A run of adjacent columns.
-    pixel_span: float = 0.757  # A run of adjacent channels,
-    narrow_span: float = 0.171  # and the surcharge on one of less than a sector.
+    pixel_span: float = 0.493  # A run of adjacent channels,
+    narrow_span: float = 0.316  # and the surcharge on one of less than a sector.
     # Of its other units. An instruction is a warp's.
-    instruction: float = 0.181
-    slot: float = 7.3
-    tile: float = 19.6  # For each warp.
-    wavefront: float = 0.323  # Of shared memory.
-    product: float = 1.26  # On tensor cores.
-    unit_overlap: float = 1.35
+    instruction: float = 0.0774
+    slot: float = 9.3
+    tile: float = 22.9  # For each warp.
+    wavefront: float = 0.15  # Of shared memory.
+    product: float = 0.978  # On tensor cores.
+    unit_overlap: float = 1.11
     # Of a block that has the SM to itself.
-    trip: float = 467.0  # To memory and back.
-    asynchronous_trip: float = 236.0
-    own_instruction: float = 1.39
-    own_busy: float = 0.244
-    first_tile: float = 0.408
-    setup: float = 124.0
-    setup_instruction: float = 0.389
+    trip: float = 619.0  # To memory and back.
+    asynchronous_trip: float = 57.0
+    own_instruction: float = 2.59
+    own_busy: float = 0.459
+    first_tile: float = 0.47
+    setup: float = 31.8
+    setup_instruction: float = 0.401
     # Of all blocks.
-    overlap: float = 1.05
-    tail: float = 0.0285
+    crowded: float = 1.09
+    overlap: float = 1.11
+    tail: float = 0.0443
 
 
 RATES = Rates()
@@ -93,7 +94,9 @@ def microseconds(
     turns = estimates.lasting_turns(gpu, blocks, resident, turns)
     setup = block.setup_instructions * rates.setup_instruction
     alone = (turns + rates.first_tile) * tile.alone + 4 * setup / block.warps + rates.setup
-    whole = Clocks(turns * tile.busy + setup, alone)
+    # What shared memory leaves is the cache through which loads arrive.
+    is_crowded = gpu.shared_per_sm - resident * block.shared < _LEAST_CACHE
+    whole = Clocks(turns * tile.busy * (rates.crowded if is_crowded else 1) + setup, alone)
     return estimates.launch_microseconds(gpu, blocks, resident, whole, rates.overlap, rates.tail)
 
 

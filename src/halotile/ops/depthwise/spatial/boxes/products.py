@@ -34,5 +34,7 @@ def walk(sweep: Sweep, item: Item, tap_rows: int, conflicts: float) -> Work:
             each_strip = max(each_strip, ceil_div(columns.reach(8), 16))
         products = uses * item.width // 8 * each_strip
         return Work(products + source_rows * (5 + vectors), 2 * source_rows * vectors * conflicts, products)
-    multiply_adds = uses * item.width * columns.taps / columns.upsampling * sweep.source.dtype.size / 4
+    multiply_adds = uses * item.width * columns.taps / columns.upsampling * sweep.sum_words
+    if sweep.source.dtype.size == 2:
+        multiply_adds += source_rows * (columns.reach(item.width) - columns.offset)  # To widen the samples.
     return Work(multiply_adds + source_rows * (4 + 2 * vectors), 4 * source_rows * vectors * conflicts)

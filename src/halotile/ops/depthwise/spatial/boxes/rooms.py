@@ -99,7 +99,7 @@ class Room(NamedTuple):
 
     def for_array(self, form: Form) -> "Room":
         """The same memory, for another array of that shape."""
-        return self._replace(form=form, mover=mover_for(form, self.channels))
+        return self._replace(form=form, mover=mover_for(form, self.channels), is_skewed=bool(self.skew))
 
     def struct(self, sweep: Sweep, at: int) -> ctypes.Structure:
         form, size, (channels, rows, columns) = self.form, self.form.dtype.size, self.slot_counts

@@ -23,7 +23,7 @@ from halotile.runtime.view import Form
 
 _TILES = Struct(f"{FOLDER}/boxes.cuh", "Tiles", Divisor=DIVISORS[32], SmallDivisor=SMALL_DIVISOR)
 _ALL_BANKS = 128  # Bytes.
-_HEIGHTS = (1, 2, 3, 4, 7, 8)
+_HEIGHTS, _ITEM_ROWS = (1, 2, 3, 4, 7, 8), 4  # Finding an item costs as much as reading that many rows.
 _PIXEL_BYTES = (16, 32, 64, 128)  # Of a tile, with channels last.
 _CHANNELS = (1, 2, 4, 8, 16)  # With channels first.
 _STRIPS, _PLANES = (2, 4, 8, 16, 32), (1, 2, 4, 8)
@@ -93,7 +93,15 @@ class Tiling(NamedTuple):
         source, result = (room.for_threads(warps * WARP) for room in (self.source, self.result))
         return self._replace(source=source, result=result)
 
-    def struct(self, parts: int) -> ctypes.Structure:
+    def structs(self, parts: int) -> tuple[ctypes.Structure, ...]:
+        """Tiles, and the two boxes."""
+        source, result = (
+            self.source.struct(self.sweep, self.source_at),
+            self.result.struct(self.sweep, self.result_at),
+        )
+        return self._tiles(parts), source, result
+
+    def _tiles(self, parts: int) -> ctypes.Structure:
         sweep = self.sweep
         return _TILES(
             images=sweep.result.shape[BATCH],
@@ -121,16 +129,20 @@ def item_heights(sweep: Sweep, most: int) -> list[int]:
     """The best few: tall items reuse their source, but may hang over the last row."""
     rows = sweep.rows
     heights = {round_up(height, rows.upsampling) for height in _HEIGHTS if height <= max(most, 1)}
-    return sorted(heights, key=lambda own: ceil_div(rows.results, own) * (2 * own + rows.reach(own)))[:2] + (
-        [rows.upsampling] if rows.stride > 2 else []
-    )
+    best = sorted(
+        heights, key=lambda own: ceil_div(rows.results, own) * (2 * own + rows.reach(own) + _ITEM_ROWS)
+    )[:2]
+    # With a long stride, only the shortest may fit in shared memory.
+    return list(dict.fromkeys([*best, rows.upsampling] if rows.stride > 2 else best))
 
 
-def tilings(sweep: Sweep, item: Item, most_bytes: int) -> Iterator[Tiling]:
-    """Those whose boxes fit in so much shared memory."""
+def tilings(sweep: Sweep, item: Item, most_bytes: int, other: Form | None = None) -> Iterator[Tiling]:
+    """Those whose boxes fit in so much shared memory. Another array may pass through the result's box."""
     channel_counts = _channel_counts(sweep)
+    is_skewed = not other or bool(mover_for(other, 1).channels)
     for items in _item_counts(sweep, item):
         source, result = _boxes(sweep, item, items)
+        result = result._replace(is_skewed=is_skewed)
         for channels in channel_counts:
             sources = ceil_div(channels, sweep.fan_out) * sweep.fan_in
             tiling = Tiling(
@@ -141,7 +153,7 @@ def tilings(sweep: Sweep, item: Item, most_bytes: int) -> Iterator[Tiling]:
 
 
 def _with_channels(room: Room, channels: int) -> Room:
-    return Room(room.form, channels, room.moved, room.pitches, mover_for(room.form, channels))
+    return Room(room.form, channels, room.moved, room.pitches, mover_for(room.form, channels), room.is_skewed)
 
 
 def _boxes(sweep: Sweep, item: Item, items: Extents) -> tuple[Room, Room]:

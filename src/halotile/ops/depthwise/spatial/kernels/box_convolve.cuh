@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
                  const typename C::Bias* __restrict__ bias, const typename C::Element* __restrict__ outer,
                  typename C::Element* __restrict__ result, const __grid_constant__ Tiles tiles,
                  const __grid_constant__ Box from, const __grid_constant__ Box to,
-                 const __grid_constant__ Box outer_box, const __grid_constant__ Filters filters, const FilterRoom room) {
+                 const __grid_constant__ Box outer_box, const __grid_constant__ Filters filters,
+                 const FilterRoom room) {
   unsigned part = blockIdx.x;
   const int group = tiles.groups.pop(part), warp = warp_number(), warps = blockDim.x / WARP;
   const Region channels = locate_group<S>(tiles, group).result;

@@ -2,7 +2,8 @@
 //
 // A block keeps to one group of the result's channels, and works through *tiles* of it: some images, planes, rows and
 // columns. For each tile, a *box* of either array is staged in shared memory. Whatever an array's memory order, its box
-// has each channel apart and the columns adjacent, so the arithmetic is written once, and the arrays' orders may differ.
+// has each channel apart and the columns adjacent, so the arithmetic is written once, and the arrays' orders may
+// differ.
 //
 // Zero padding is never staged. A box holds only what lies inside its array, and a read outside it is sent to a few
 // zeros at the start of shared memory.
@@ -30,7 +31,7 @@ struct SmallDivisor {
 struct Box {
   i64 image_bytes, channel_bytes;  // Between neighbours in the array.
   int bytes[3], extents[3];
-  int phase_bytes[3];  // Between neighbours in a phase.
+  int phase_bytes[3];                                          // Between neighbours in a phase.
   int at, channel_pitch, image_pitch, plane_pitch, row_pitch;  // Bytes in shared memory.
   unsigned slots;                                              // The pieces that threads move. See moving.cuh.
   SmallDivisor slot_channels, slot_columns, slot_rows, slot_planes;
@@ -42,12 +43,12 @@ struct Box {
 struct Tiles {
   int images, channels;  // Of the result.
   int tile_images, tile_channels, tile_extents[3];
-  int starts[3];           // Of the source, for the result's first position.
-  unsigned count, parts;   // A group of channels has `count` tiles, which `parts` blocks take in turns.
-  Divisor groups;          // Of channels.
-  Divisor along[3];        // Tiles in a phase.
+  int starts[3];          // Of the source, for the result's first position.
+  unsigned count, parts;  // A group of channels has `count` tiles, which `parts` blocks take in turns.
+  Divisor groups;         // Of channels.
+  Divisor along[3];       // Tiles in a phase.
   Divisor periods[3];
-  Divisor fan_out;         // Result channels for each source channel.
+  Divisor fan_out;              // Result channels for each source channel.
   SmallDivisor items_along[3];  // Of a tile.
   SmallDivisor passes;          // Of a warp, over one channel's items.
 };

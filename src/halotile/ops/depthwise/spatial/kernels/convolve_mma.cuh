@@ -29,7 +29,8 @@ struct ConvolveByMma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
   using Sums = float[S::HEIGHT][STRIPS][4];
 
   HT_INLINE unsigned* band_of(int filter, int piece, int tap_row) const {
-    return shared_at<unsigned>(this->room.filters_at + filter * FILTER_BYTES) + (piece * Base::TAP_ROWS + tap_row) * ENTRIES;
+    return shared_at<unsigned>(this->room.filters_at + filter * FILTER_BYTES) +
+           (piece * Base::TAP_ROWS + tap_row) * ENTRIES;
   }
 
   HT_INLINE void stage_filters(int count) const {
@@ -37,7 +38,8 @@ struct ConvolveByMma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
     const auto read = [&](unsigned i) {
       const auto at = [&](int distance) {
         const bool is_tap = Columns::is_tap(distance);
-        const float value = this->weight(i / ENTRIES / ROWS, i / ENTRIES % ROWS, is_tap ? distance / Columns::DILATION : 0);
+        const float value =
+            this->weight(i / ENTRIES / ROWS, i / ENTRIES % ROWS, is_tap ? distance / Columns::DILATION : 0);
         return is_tap ? value : 0;
       };
       return float2{at(int(i % ENTRIES) - UP), at(i % ENTRIES)};
@@ -70,7 +72,8 @@ struct ConvolveByMma : Convolving<C, S, CHUNK, TIMES_SLOPE> {
 
     bool has_nan = false;
 #pragma unroll
-    for (int i = 0; i < S::HEIGHT * STRIPS * 2; i++) has_nan |= is_either_nan(sums[i / 2 / STRIPS][i / 2 % STRIPS] + i % 2 * 2);
+    for (int i = 0; i < S::HEIGHT * STRIPS * 2; i++)
+      has_nan |= is_either_nan(sums[i / 2 / STRIPS][i / 2 % STRIPS] + i % 2 * 2);
     if (__any_sync(ALL_LANES, has_nan)) return run_plainly(item, channel, bias);
 
     const View<T> results = item.results(this->to, channel);

@@ -1,5 +1,6 @@
 // The cores of box_gradient. Each keeps one filter's sums in registers from tile to tile, for the taps that S has, and
-// at the end calls keep(tap plane, tap row, tap, sum) in some lane. It returns the bias's sum.
+// at the end calls keep(tap plane, tap row, tap, sum) in some lane. It returns the bias's sum, which takes the
+// results' box with SUMS_RESULTS, and whatever add_to_bias is given.
 #pragma once
 #include "ops/common/complex.cuh"
 #include "ops/depthwise/spatial/kernels/products.cuh"
@@ -15,18 +16,16 @@ struct GradientByFma {
 
   T sums[TAP_PLANES][TAP_ROWS][TAPS] = {}, total = 0;
 
+  template <bool SUMS_RESULTS>
   HT_INLINE void add(const Item<T, S>& item, const Box& from, int source_channel, const View<T>& results) {
     if (!item.is_real) return;
+    if constexpr (SUMS_RESULTS) add_to_bias(item, results);
     Vector<T> gradients[S::HEIGHT][S::WIDTH / V];
-    T of_item = 0;
 #pragma unroll
     for (int row = 0; row < S::HEIGHT; row++) {
 #pragma unroll
       for (int i = 0; i < S::WIDTH / V; i++) gradients[row][i] = Vector<T>::load(results.vector(row, i));
-#pragma unroll
-      for (int column = 0; column < S::WIDTH; column++) of_item += gradients[row][column / V][column % V];
     }
-    total += of_item;
 #pragma unroll
     for (int plane = 0; plane < TAP_PLANES; plane++) {
       const View<T> source = item.sources(from, source_channel, plane);
@@ -34,6 +33,18 @@ struct GradientByFma {
         sums[plane][tap_row][tap] += sample * gradients[row][column / V][column % V];
       });
     }
+  }
+
+  HT_INLINE void add_to_bias(const Item<T, S>& item, const View<T>& gradients) {
+    if (!item.is_real) return;
+    T of_item = 0;
+#pragma unroll
+    for (int i = 0; i < S::HEIGHT * S::WIDTH / V; i++) {
+      const auto vector = Vector<T>::load(gradients.vector(i / (S::WIDTH / V), i % (S::WIDTH / V)));
+#pragma unroll
+      for (int k = 0; k < V; k++) of_item += vector[k];
+    }
+    total += of_item;
   }
 
   template <typename Keep>
@@ -65,14 +76,13 @@ struct GradientByMma {
 
   float sums[TAP_PLANES][TAP_ROWS][B::PAIRS][4] = {}, totals[4] = {};
 
+  template <bool SUMS_RESULTS>
   HT_INLINE void add(const Item<T, S>& item, const Box& from, int source_channel, const View<T>& results) {
-    constexpr unsigned ONES = is_same<T, __half> ? 0x3c003c00 : 0x3f803f80;
-    const unsigned ones[4] = {ONES, ONES, ONES, ONES};
     unsigned gradients[S::HEIGHT][2];
 #pragma unroll
     for (int row = 0; row < S::HEIGHT; row++) {
       load_matrices<2, true>(gradients[row], results.vector(row, 0));
-      mma_16x8x16<T>(totals, ones, gradients[row]);
+      if constexpr (SUMS_RESULTS) add_to_totals(gradients[row]);
     }
 #pragma unroll
     for (int plane = 0; plane < TAP_PLANES; plane++) {
@@ -86,6 +96,21 @@ struct GradientByMma {
         }
       });
     }
+  }
+
+  HT_INLINE void add_to_bias(const Item<T, S>&, const View<T>& gradients) {
+#pragma unroll
+    for (int row = 0; row < S::HEIGHT; row++) {
+      unsigned words[2];
+      load_matrices<2, true>(words, gradients.vector(row, 0));
+      add_to_totals(words);
+    }
+  }
+
+  HT_INLINE void add_to_totals(const unsigned* gradients) {
+    constexpr unsigned ONES = is_same<T, __half> ? 0x3c003c00 : 0x3f803f80;
+    const unsigned ones[4] = {ONES, ONES, ONES, ONES};
+    mma_16x8x16<T>(totals, ones, gradients);
   }
 
   template <typename Keep>

@@ -61,8 +61,8 @@ struct Item {
 
  private:
   HT_INLINE View<T> view(const Box& box, const Region& own, int channel, int z, int y, int x, bool exists) const {
-    const int at = box.channel_at(channel) + image * box.image_pitch + z * box.plane_pitch +
-                   y * box.row_pitch + x * int(sizeof(T));
+    const int at = box.channel_at(channel) + image * box.image_pitch + z * box.plane_pitch + y * box.row_pitch +
+                   x * int(sizeof(T));
     return {at, box.row_pitch, y, x, exists ? unsigned(own.count[ROWS]) : 0, unsigned(own.count[COLUMNS])};
   }
 };

@@ -40,7 +40,8 @@ struct Mover {
   HT_INLINE P* origin_in(P* array) const {
     i64 offset = region.image * box.image_bytes + region.channel * box.channel_bytes;
 #pragma unroll
-    for (int axis = 0; axis < 3 && BOUNDARY == Boundary::ZEROS; axis++) offset += i64(region.first[axis]) * box.bytes[axis];
+    for (int axis = 0; axis < 3 && BOUNDARY == Boundary::ZEROS; axis++)
+      offset += i64(region.first[axis]) * box.bytes[axis];
     return (P*)((const char*)array + offset);
   }
 
@@ -84,9 +85,13 @@ struct ByRows : Mover<T, BOUNDARY, IS_FLAT> {
   }
 
  private:
-  HT_INLINE Slot slot_of(unsigned number) const { return Mover<T, BOUNDARY, IS_FLAT>::template slot_of<0, 1, WIDTH>(number); }
+  HT_INLINE Slot slot_of(unsigned number) const {
+    return Mover<T, BOUNDARY, IS_FLAT>::template slot_of<0, 1, WIDTH>(number);
+  }
   HT_INLINE bool is_inside(const Slot& slot) const { return slot.column < this->region.count[COLUMNS]; }
-  HT_INLINE T* staged(const Slot& slot, int channel) const { return shared_at<T>(slot.at + channel * this->box.channel_pitch); }
+  HT_INLINE T* staged(const Slot& slot, int channel) const {
+    return shared_at<T>(slot.at + channel * this->box.channel_pitch);
+  }
 
   template <typename P>
   HT_INLINE P* row_of(P* origin, const Slot& slot) const {
@@ -99,7 +104,8 @@ struct ByRows : Mover<T, BOUNDARY, IS_FLAT> {
 #pragma unroll 1
     for (int first = 0; first < this->region.channels; first += AT_ONCE) {
 #pragma unroll
-      for (int i = 0; i < AT_ONCE; i++, pointer = stepped(pointer, this->box.channel_bytes)) visit(staged(slot, first + i), pointer);
+      for (int i = 0; i < AT_ONCE; i++, pointer = stepped(pointer, this->box.channel_bytes))
+        visit(staged(slot, first + i), pointer);
     }
   }
 
@@ -118,7 +124,9 @@ struct ByRows : Mover<T, BOUNDARY, IS_FLAT> {
         continue;
       }
       const T* const first = this->template along<COLUMNS>(row, is_inside(slot) ? slot.column : 0);
-      for_each_channel(slot, first, [&](T* own, const T* source) { copy_async_or_zeros<Piece::BYTES>(is_inside(slot), own, source); });
+      for_each_channel(slot, first, [&](T* own, const T* source) {
+        copy_async_or_zeros<Piece::BYTES>(is_inside(slot), own, source);
+      });
     }
   }
 

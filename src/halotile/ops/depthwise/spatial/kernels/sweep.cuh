@@ -47,16 +47,24 @@ struct Axis {
 };
 
 // All that is compiled in about a sweep. Its results are worked out in *items* of HEIGHT rows and WIDTH columns.
-template <typename Planes_, typename Rows_, typename Columns_, Boundary BOUNDARY_, bool IS_FLAT_, int FAN_IN_, int HEIGHT_, int WIDTH_>
+template <typename Planes_, typename Rows_, typename Columns_, Boundary BOUNDARY_, bool IS_FLAT_, int FAN_IN_,
+          int HEIGHT_, int WIDTH_>
 struct Sweep {
   using Planes = Planes_;
   using Rows = Rows_;
   using Columns = Columns_;
   static constexpr Boundary BOUNDARY = BOUNDARY_;
   static constexpr bool IS_FLAT = IS_FLAT_;  // Both arrays have one plane, and one tap joins them.
-  static constexpr int FAN_IN = FAN_IN_;  // The source channels that add to one of the result.
+  static constexpr int FAN_IN = FAN_IN_;     // The source channels that add to one of the result.
   static constexpr int HEIGHT = HEIGHT_, WIDTH = WIDTH_;
   static_assert(HEIGHT % Rows::UPSAMPLING == 0 && WIDTH % Columns::UPSAMPLING == 0, "all items meet the taps alike");
+};
+
+// In a fused backward pass, each sample of the source must count once towards the bias. An item, or a step, *owns*
+// those that start so far into the ones that it reads.
+template <int PLANE_, int ROW_, int COLUMN_>
+struct Own {
+  static constexpr int PLANE = PLANE_, ROW = ROW_, COLUMN = COLUMN_;
 };
 
 // Steps count elements. Filter f is member f % members of channel f / members.

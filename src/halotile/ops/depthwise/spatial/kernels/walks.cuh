@@ -41,7 +41,8 @@ struct Walker {
   template <typename Visit>
   HT_INLINE void for_each_walk(const Walks& walks, Visit visit) const {
 #pragma unroll 1
-    for (unsigned i = part * walks.walkers + number; i < walks.count && is_real; i += walks.parts * walks.walkers) visit(i);
+    for (unsigned i = part * walks.walkers + number; i < walks.count && is_real; i += walks.parts * walks.walkers)
+      visit(i);
   }
 };
 
@@ -71,14 +72,14 @@ struct Walk {
   using Rows = typename S::Rows;
   using Columns = typename S::Columns;
   static_assert(Planes::UPSAMPLING == 1 && Planes::DILATION == 1 && Rows::DILATION == 1, "a step is adjacent rows");
-  static constexpr int STRIDE = Rows::STRIDE, UP = Rows::UPSAMPLING, LIVE = ceil_div(Rows::TAPS, STRIDE * UP);
-  static constexpr int REACH = Columns::reach(S::WIDTH);
+  static constexpr int STRIDE = Rows::STRIDE, UP = Rows::UPSAMPLING, LIVE = ceil_div(Rows::TAPS, STRIDE* UP);
+  static constexpr int REACH = Columns::reach(S::WIDTH), TAPS = Planes::TAPS * Rows::TAPS * Columns::TAPS;
   static_assert(REACH < 32, "a bit for each column");
   static constexpr bool PADS_WITH_ZEROS = S::BOUNDARY == Boundary::ZEROS;
 
   // A step's, by plane, row and column.
   using Sources = Fetched<T, N, Planes::TAPS * STRIDE * REACH>;
-  using Results = Fetched<T, N, S::WIDTH>;  // In one row.
+  using Results = Fetched<T, N, UP * S::WIDTH>;
 
   const Walks& walks;
   int image, first[3];  // Of the result: for rows, in step 0.
@@ -107,7 +108,9 @@ struct Walk {
     return age * STRIDE * UP + source_row + UP - 1 - result_row;
   }
 
-  HT_INLINE int source_row(int step) const { return first[ROWS] * STRIDE + walks.starts[ROWS] + step * STRIDE * period(ROWS); }
+  HT_INLINE int source_row(int step) const {
+    return first[ROWS] * STRIDE + walks.starts[ROWS] + step * STRIDE * period(ROWS);
+  }
 
   // False if the step reads nothing but zero padding.
   HT_INLINE bool has_sources(const Pixels& from, int step) const {
@@ -137,12 +140,15 @@ struct Walk {
     const int left = first[COLUMNS] * Columns::STRIDE / Columns::UPSAMPLING + walks.starts[COLUMNS];
     unsigned columns = ~0u;  // A bit for each that lies inside.
     if constexpr (PADS_WITH_ZEROS)
-      columns = (1u << min(positions_in(from.extents[COLUMNS] - left), REACH)) - 1 & ~0u << min(positions_in(-left), REACH);
+      columns =
+          (1u << min(positions_in(from.extents[COLUMNS] - left), REACH)) - 1 & ~0u << min(positions_in(-left), REACH);
 #pragma unroll
     for (int i = 0; i < Planes::TAPS * STRIDE; i++) {
-      const int z = S::IS_FLAT ? 0 : first[PLANES] * Planes::STRIDE + walks.starts[PLANES] + i / STRIDE * period(PLANES);
+      const int z =
+          S::IS_FLAT ? 0 : first[PLANES] * Planes::STRIDE + walks.starts[PLANES] + i / STRIDE * period(PLANES);
       const int y = source_row(step) + i % STRIDE * period(ROWS);
-      const bool is_read = step < end + LIVE - 1 && (S::IS_FLAT || is_inside(from, PLANES, z)) && is_inside(from, ROWS, y);
+      const bool is_read =
+          step < end + LIVE - 1 && (S::IS_FLAT || is_inside(from, PLANES, z)) && is_inside(from, ROWS, y);
       unsigned wanted = is_read ? columns : 0;
       asm("" : "+r"(wanted));  // Or each column would be tested twice.
       const T* row = moved<S::BOUNDARY>(moved<S::BOUNDARY>(image_in(array, from), from, PLANES, z), from, ROWS, y);
@@ -156,21 +162,25 @@ struct Walk {
     return sources;
   }
 
-  // Calls visit(whether the result exists, column, its place in the array).
+  // Calls visit(whether the result exists, row, column, its place in the array).
   template <typename P, typename Visit>
-  HT_INLINE void for_each_result(P* array, const Pixels& to, int step, int result_row, Visit visit) const {
-    const int y = first[ROWS] + (step * UP + result_row - (UP - 1) - Rows::OFFSET) * period(ROWS);
-    const bool has_row = has_results(step, 0) && unsigned(y) < unsigned(to.extents[ROWS]);
-    const int columns = has_row ? positions_in(to.extents[COLUMNS] - first[COLUMNS]) : 0;
-    P* pixel = moved(moved(moved(image_in(array, to), to, PLANES, first[PLANES]), to, COLUMNS, first[COLUMNS]), to, ROWS, y);
+  HT_INLINE void for_each_result(P* array, const Pixels& to, int step, Visit visit) const {
+    P* const top = moved(moved(image_in(array, to), to, PLANES, first[PLANES]), to, COLUMNS, first[COLUMNS]);
 #pragma unroll
-    for (int j = 0; j < S::WIDTH; j++, pixel = stepped(pixel, to.column_bytes)) visit(j < columns, j, pixel);
+    for (int row = 0; row < UP; row++) {
+      const int y = first[ROWS] + (step * UP + row - (UP - 1) - Rows::OFFSET) * period(ROWS);
+      const bool has_row = has_results(step, 0) && unsigned(y) < unsigned(to.extents[ROWS]);
+      const int columns = has_row ? positions_in(to.extents[COLUMNS] - first[COLUMNS]) : 0;
+      P* pixel = moved(top, to, ROWS, y);
+#pragma unroll
+      for (int j = 0; j < S::WIDTH; j++, pixel = stepped(pixel, to.column_bytes)) visit(j < columns, row, j, pixel);
+    }
   }
 
-  HT_INLINE Results load_results(const T* array, const Pixels& to, int step, int result_row = 0) const {
+  HT_INLINE Results load_results(const T* array, const Pixels& to, int step) const {
     Results results;
-    for_each_result(array, to, step, result_row, [&](bool exists, int j, const T* pixel) {
-      results.at[j] = Pack<T, N>::load_global_if(exists, pixel);
+    for_each_result(array, to, step, [&](bool exists, int row, int column, const T* pixel) {
+      results.at[row * S::WIDTH + column] = Pack<T, N>::load_global_if(exists, pixel);
     });
     return results;
   }
@@ -188,7 +198,8 @@ struct Walk {
         for (int k = 0; k < S::WIDTH * N; k++) {
           const int at = Columns::source_of(k / N, tap);
           if (row < Rows::TAPS && at >= 0)
-            visit(result_row, k / N, k % N, (plane * Rows::TAPS + row) * Columns::TAPS + tap, sources.at[(plane * STRIDE + source_row) * REACH + at][k % N]);
+            visit(result_row, k / N, k % N, (plane * Rows::TAPS + row) * Columns::TAPS + tap,
+                  sources.at[(plane * STRIDE + source_row) * REACH + at][k % N]);
         }
       }
     }

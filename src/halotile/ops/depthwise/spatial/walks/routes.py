@@ -21,6 +21,16 @@ _OTHER_REGISTERS, _MOST_REGISTERS = 30, 240
 _LEAST_TO_SKIP = 32  # Multiply-adds that are worth a branch.
 
 
+class Job(NamedTuple):
+    """What a kernel holds in registers. The fused backward pass has both."""
+
+    filters: bool
+    correlates: bool
+
+
+CONVOLVING, CORRELATING, BOTH = Job(True, False), Job(False, True), Job(True, True)
+
+
 class Gait(NamedTuple):
     """What is compiled in."""
 
@@ -33,6 +43,7 @@ class Gait(NamedTuple):
 
 class Route(NamedTuple):
     sweep: Sweep
+    job: Job
     gait: Gait
     lanes: int
     walkers: int
@@ -110,35 +121,38 @@ def products_a_step(sweep: Sweep, width: int, together: int) -> int:
     return sweep.taps * width * together // sweep.columns.upsampling
 
 
-def routes(sweep: Sweep, forms: Sequence[Form], is_gradient: bool) -> Iterator[Route]:
-    """``forms`` are all the arrays of pixels that the kernel reads or writes."""
+def routes(sweep: Sweep | None, others: Sequence[Form], job: Job) -> Iterator[Route]:
+    """``others`` are the further arrays that the kernel reads where its results lie."""
+    if not sweep:
+        return
+    forms = sweep.source, sweep.result, *others
     if (
         sweep.fan_in > 1
         or sweep.planes.upsampling > 1
         or any(axis.dilation > 1 for axis in sweep.axes)
-        or any(form.step(CHANNEL, 1) != 1 for form in forms)
+        or any(form.step(CHANNEL, 1) != 1 or not sweep.can_address(form) for form in forms)
     ):
         return
     channels = sweep.result.shape[CHANNEL]
     widest = math.gcd(channels, *(form.widest_access(CHANNEL, sweep.vector) for form in forms))
-    for gait in _gaits(sweep, widest if sweep.fan_out == 1 else 1, is_gradient):
+    for gait in _gaits(sweep, widest if sweep.fan_out == 1 else 1, job):
         for lanes in {evenly(channels // gait.together, most) for most in _LANES}:
             for walkers in {threads // lanes for threads in _THREADS}:
                 for band in {evenly(steps(sweep), most) for most in _BANDS}:
-                    route = Route(sweep, gait, lanes, walkers, band)
+                    route = Route(sweep, job, gait, lanes, walkers, band)
                     if 4 * route.each_group < DIVISOR_LIMIT:
                         yield route
 
 
-def _gaits(sweep: Sweep, widest: int, is_gradient: bool) -> Iterator[Gait]:
+def _gaits(sweep: Sweep, widest: int, job: Job) -> Iterator[Gait]:
     size, columns, ages = sweep.source.dtype.size, sweep.columns, live(sweep)
-    words = max(size // 4, 1)  # Of a sum.
+    words, roles = sweep.sum_words, job.filters + job.correlates
     for together in (own for own in _TOGETHER if widest % own == 0):
         for width in {round_up(own, columns.upsampling) for own in _WIDTHS}:
-            held = (sweep.taps + 1 + ages * sweep.rows.upsampling * width) * together * words
+            held = roles * (sweep.taps + 1 + ages * sweep.rows.upsampling * width) * together * words
             loads = loads_a_step(sweep, width)
-            fetched = (loads + (width if is_gradient else 0)) * ceil_div(together * size, 4)
-            skips = products_a_step(sweep, width, together) >= _LEAST_TO_SKIP * ages and ages > 3
+            fetched = (loads + job.correlates * width * sweep.rows.upsampling) * ceil_div(together * size, 4)
+            skips = roles * products_a_step(sweep, width, together) >= _LEAST_TO_SKIP * ages and ages > 3
             in_use = loads * together * words if skips else fetched
             for ahead in _AHEAD[: 2 if skips else None]:
                 wanted = held + in_use + ahead * fetched + _OTHER_REGISTERS
