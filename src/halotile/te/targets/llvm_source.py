@@ -203,10 +203,9 @@ class _KernelWriter:
         start, stop = self._narrowed(*self._ranges.get(loop.var) or ("0", self.v.get(loop.extent)), working)
         if copy := llvm_guards.padded_copy(working.loop):
             first, last = self._narrowed(start, stop, copy.inside)
-            first = self._extreme("min", first, stop)
             self._steps(copy.outside, start, first)
             self._versions(copy.inside.loop, first, last)
-            self._steps(copy.outside, self._extreme("max", self._extreme("max", first, last), start), stop)
+            self._steps(copy.outside, self._extreme("max", first, last), stop)
         else:
             self._steps(working.loop, start, stop)
 
@@ -214,13 +213,15 @@ class _KernelWriter:
         return self.v.call("i64", f"llvm.s{op}.i64", ("i64", a), ("i64", b))
 
     def _narrowed(self, start: str, stop: str, steps: llvm_guards.Steps) -> tuple[str, str]:
+        """The start moves no further than the old stop, so that the steps before it are in range too."""
+        first, last = start, stop
         for bound in steps.starts:
-            start = self._extreme("max", start, self.v.get(bound))
+            first = self._extreme("max", first, self._extreme("min", self.v.get(bound), stop))
         for bound in steps.stops:
-            stop = self._extreme("min", stop, self.v.get(bound))
+            last = self._extreme("min", last, self.v.get(bound))
         if steps.needs:
-            stop = self.v.emit(f"select i1 {self._all(steps.needs)}, i64 {stop}, i64 {start}")
-        return start, stop
+            last = self.v.emit(f"select i1 {self._all(steps.needs)}, i64 {last}, i64 {first}")
+        return first, last
 
     def _versions(self, loop: Loop, start: str, stop: str) -> None:
         """The loop is written twice: with no guards, and for the edges."""
