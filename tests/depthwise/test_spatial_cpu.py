@@ -188,6 +188,7 @@ def test_each_position_of_the_padding_belongs_to_one_strip(mode):
     [
         {"stride": 2**40, "padding": 2**40},
         {"dilation": 2**39, "padding": 2**39},
+        {"dilation": (10**4, 1), "padding": (10**4, 1), "padding_mode": "replicate"},
         {"stride": (1, 10**6), "dilation": (10**5, 1), "padding": (10**5, 10**6)},
     ],
 )

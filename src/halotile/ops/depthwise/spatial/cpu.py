@@ -76,7 +76,7 @@ def add_transpose(plan: Plan, p: Problem, room: int | None = None) -> None:
     p, room = in_memory_order(p, p.x), room or _room(p.y, parts=1)
     if p.boundary == "zeros":
         _add_plain_transpose(plan, p, room)
-    elif _suits_a_transposing_program(p):
+    elif _suits_a_transposing_program(p) and not _is_mostly_padding(p):
         for_filters = room // 4
         _part("folding").add_transpose(
             plan, p, room - for_filters, lambda plain: _add_plain_transpose(plan, plain, for_filters)
@@ -115,6 +115,13 @@ def _suits_a_transposing_program(p: Problem) -> bool:
     if _is_small(p) or max(window.stride for window in p.windows) > _MAX_UPSAMPLING:
         return False
     return _suits(_as_convolution(p)[1], p, p.y, p.x)
+
+
+def _is_mostly_padding(p: Problem) -> bool:
+    """Folding works out the gradient of all of it, even where a dilation leaves only zeros."""
+    lengths = p.x.shape[PLANE:]
+    padded = math.prod(own.left + length + own.right for own, length in zip(p.windows, lengths, strict=True))
+    return padded > _MOST_WASTE * max(math.prod(lengths), math.prod(p.y.shape[PLANE:]))
 
 
 def add_filter_gradient(plan: Plan, p: Problem, room: int | None = None) -> None:

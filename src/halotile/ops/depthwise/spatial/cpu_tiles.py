@@ -182,8 +182,8 @@ def convolving(
     held = _sliding_steps(ceil_div(y.shape[PLANE + t.sliding], axis.phases))
     # Only a loop can skip taps: those that a phase lacks, and those that lie beyond a small map.
     is_rolled = axis.upsampling or axis.taps > 2 * length or held == 1
-    block = 1 if is_rolled else evenly(axis.taps, MOST_UNROLLED_TAPS)
-    t = t.with_axis(t.sliding, held=held, block=block)
+    t = t.with_axis(t.sliding, held=held)
+    t = t.with_axis(t.sliding, block=1 if is_rolled else evenly(axis.taps, MOST_UNROLLED_TAPS // t.abreast))
     if not t.channels_last:
         is_one_long_row = held == 1 and y.shape[COLUMN] > _SHORT_ROW
         t = t.with_axis(t.across, held=t.lanes * (_SUMS_IN_REGISTERS if is_one_long_row else 1))
