@@ -156,6 +156,27 @@ void faults() {
   cublasSscal(handle, 9, a, b, 1);                                    // host-crash: device memory
 }
 
+void transforms() {
+  cufftHandle batched, forward, inverse;
+  cufftPlan1d(&batched, 5, CUFFT_C2C, 2), cufftPlan2d(&forward, 3, 4, CUFFT_R2C),
+      cufftPlan2d(&inverse, 3, 4, CUFFT_C2R);
+  float *x = filled(1), *y = blank();
+  cufftExecC2C(batched, (cufftComplex*)x, (cufftComplex*)y, CUFFT_INVERSE);
+  show("inverse_fft", y, 20);
+  cufftExecR2C(forward, x, (cufftComplex*)x);
+  show("in_place_fft", x, 18);
+  cufftExecC2R(inverse, (cufftComplex*)x, y);
+  show("round_trip", y, 12);
+}
+
+void faulty_transforms() {
+  cufftHandle plan;
+  cufftPlan1d(&plan, SIZE, CUFFT_R2C, 1);
+  float* x = filled(1);
+  cufftExecR2C(plan, x, (cufftComplex*)x);  // out-of-bounds: cufftExecR2C writes the output
+  cufftExecC2R(plan, (cufftComplex*)x, x);  // api-error: not for CUFFT_C2R
+}
+
 __global__ void clear(float* x) { x[blockIdx.x] = 0; }
 
 void after_a_kernel() {
@@ -175,12 +196,13 @@ int main(int count, char** arguments) {
   nvtxRangePushA("all");
   cublasCreate(&handle);
   cufftHandle plan;
-  if (!*scenario) products(), vectors();
-  if (!strcmp(scenario, "faults")) faults();
+  int size = 8;
+  if (!*scenario) products(), vectors(), transforms();
+  if (!strcmp(scenario, "faults")) faulty_transforms(), faults();
   if (!strcmp(scenario, "kernel")) after_a_kernel();
   if (!strcmp(scenario, "unwritten")) unwritten_sum();
   if (!strcmp(scenario, "cublasSsyrk")) cublasSsyrk(handle, CUBLAS_FILL_MODE_LOWER, N, 1, 1, &two, 0, 1, &two, 0, 1);
-  if (!strcmp(scenario, "cufftPlan1d")) cufftPlan1d(&plan, 8, CUFFT_C2C, 1);
+  if (!strcmp(scenario, "cuFFT's advanced")) cufftPlanMany(&plan, 1, &size, &size, 2, 16, &size, 1, 8, CUFFT_C2C, 1);
   nvtxRangePop();
   return cublasDestroy(handle);
 }

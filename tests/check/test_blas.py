@@ -66,6 +66,9 @@ def expected_results():
         "reductions": [a[:18:2] @ b[:9], abs(a[:9]).sum(), 1 + abs(a[:9]).argmin()],
         "on_device": np.linalg.norm(a[:9]) * b[:9],
         "padded": np.zeros(9),
+        "inverse_fft": 5 * np.fft.ifft(a[:20].view(complex).reshape(2, 5)).ravel().view(float),
+        "in_place_fft": np.fft.rfft2(a[:18].reshape(3, 6)[:, :4]).ravel().view(float),
+        "round_trip": 12 * a[:18].reshape(3, 6)[:, :4].ravel(),
     }
 
 
@@ -106,7 +109,7 @@ def test_blocks_that_were_left_out_are_not_blamed():
     assert (report.verdict, report.findings) == ("clean", []), report
 
 
-@pytest.mark.parametrize("name", ["cublasSsyrk", "cufftPlan1d"])
+@pytest.mark.parametrize("name", ["cublasSsyrk", "cuFFT's advanced"])
 def test_other_calls_are_unjudged_by_name(name):
     report = check_program([PROGRAM], [name])
     assert (report.verdict, f"uses {name}" in report.reason) == ("unjudged", True), report

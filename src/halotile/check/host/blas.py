@@ -30,7 +30,7 @@ class Blas:
         if context.sticky:
             raise CallFailedError(context.sticky)
         work = Work.unpack(context.channel.read(address, WORK_BYTES))
-        context.has_used_blas = True
+        context.has_used_a_library = True
         operands = Operands(context, self._allocations, work.name, stream)
         try:
             with np.errstate(all="ignore"):

@@ -1,4 +1,4 @@
-"""The operands of a call of cuBLAS: where they lie, and which of their elements have no value."""
+"""The operands of a call of cuBLAS or cuFFT: where they lie, and which of their elements have no value."""
 
 from typing import NamedTuple
 
@@ -180,7 +180,8 @@ class Operands:
                 f"{self._name} {verb} {role}, {shape} of {format.name}, from byte {start:,} to byte {end:,} "
                 f"of {buffer.label.name}, which has {buffer.size:,}"
             )
-            hint = f"check its sizes and type; {_BY_COLUMNS}" if matrix.columns > 1 else ""
+            is_blas_matrix = matrix.columns > 1 and self._name.startswith("cublas")
+            hint = f"check its sizes and type; {_BY_COLUMNS}" if is_blas_matrix else ""
             raise self._fault("out-of-bounds", cause, hint=hint, buffer=buffer.label.name)
         if matrix.address % size:
             cause = f"{self._name} is given {role} at an address that is no multiple of {size}"

@@ -52,7 +52,7 @@ class Context:
         self.refusal = ""  # The last failure that was no fault, in case the program gives up over it.
         self.launch_watchers: list[Callable[[Call, int], None]] = []  # Told of each launch and its stream.
         self.host_functions: dict[int, Work] = {}  # By the thread that is now running each.
-        self.has_used_blas = False  # Its operands and its order are checked, as a kernel's are.
+        self.has_used_a_library = False  # The operands and order of its calls are checked too.
         self.lines = lines
 
     @property

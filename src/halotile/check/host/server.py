@@ -21,6 +21,7 @@ from halotile.check.host.channel import Listener, ProgramEndedError, Request
 from halotile.check.host.conditions import Conditions
 from halotile.check.host.context import CallFailedError, Code, Context
 from halotile.check.host.copies import Copies
+from halotile.check.host.fourier import Fourier
 from halotile.check.host.kernels import Kernels
 from halotile.check.host.lines import lines_of
 from halotile.check.host.streams import Streams
@@ -55,6 +56,7 @@ class Server:
         self._handlers: dict[str, tuple[Handler, int | None]] = {}
         parts: list[Any] = [watch, allocations, self.errors, self._copies, self._kernels, Conditions(context)]
         parts += [Streams(context, watch), Textures(context, allocations), Blas(context, allocations)]
+        parts.append(Fourier(context, allocations))
         for part in parts:
             self.answer(part, part.REQUESTS)
         self.answer(self, "gpu heap_limit missing reset unload")
@@ -208,7 +210,7 @@ def verdict_reason(server: Server, exit_code: int) -> str:
     context, session = server.context, server.context.session
     if session.has_errors:
         return ""
-    has_worked = bool(session.launches) or context.has_used_blas
+    has_worked = bool(session.launches) or context.has_used_a_library
     if exit_code and not session.is_partial:  # With work left out, its own checks are bound to fail.
         how = f"exited with code {exit_code}" if exit_code > 0 else f"was killed by signal {-exit_code}"
         said = server.last_words.decode(errors="replace")

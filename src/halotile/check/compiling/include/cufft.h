@@ -1,4 +1,4 @@
-// Enough of cuFFT for a program to compile. A call of it leaves the run unjudged.
+// The part of cuFFT that the stand-in has: plans, and transforms of packed data.
 #pragma once
 #define _CUFFT_H_  // Programs test for this.
 #include <cuComplex.h>
@@ -31,7 +31,14 @@ typedef enum cufftResult_t {
   CUFFT_NVJITLINK_FAILURE,
   CUFFT_NVSHMEM_FAILURE
 } cufftResult;
-typedef enum cufftType_t { CUFFT_R2C, CUFFT_C2R, CUFFT_C2C, CUFFT_D2Z, CUFFT_Z2D, CUFFT_Z2Z } cufftType;
+typedef enum cufftType_t {
+  CUFFT_C2C = 0x29,
+  CUFFT_R2C = 0x2a,
+  CUFFT_C2R = 0x2c,
+  CUFFT_Z2Z = 0x69,
+  CUFFT_D2Z = 0x6a,
+  CUFFT_Z2D = 0x6c
+} cufftType;
 typedef int cufftHandle;
 typedef float cufftReal;
 typedef double cufftDoubleReal;
@@ -44,20 +51,20 @@ extern "C" {
 cufftResult cufftCreate(cufftHandle*);
 cufftResult cufftDestroy(cufftHandle);
 cufftResult cufftSetStream(cufftHandle, cudaStream_t);
-cufftResult cufftPlan1d(cufftHandle*, ...);
-cufftResult cufftPlan2d(cufftHandle*, ...);
-cufftResult cufftPlan3d(cufftHandle*, ...);
-cufftResult cufftPlanMany(cufftHandle*, ...);
-cufftResult cufftMakePlan1d(cufftHandle, ...);
-cufftResult cufftMakePlan2d(cufftHandle, ...);
-cufftResult cufftMakePlan3d(cufftHandle, ...);
-cufftResult cufftMakePlanMany(cufftHandle, ...);
-cufftResult cufftExecC2C(cufftHandle, ...);
-cufftResult cufftExecR2C(cufftHandle, ...);
-cufftResult cufftExecC2R(cufftHandle, ...);
-cufftResult cufftExecZ2Z(cufftHandle, ...);
-cufftResult cufftExecD2Z(cufftHandle, ...);
-cufftResult cufftExecZ2D(cufftHandle, ...);
+cufftResult cufftPlan1d(cufftHandle*, int, cufftType, int);
+cufftResult cufftPlan2d(cufftHandle*, int, int, cufftType);
+cufftResult cufftPlan3d(cufftHandle*, int, int, int, cufftType);
+cufftResult cufftPlanMany(cufftHandle*, int, int*, int*, int, int, int*, int, int, cufftType, int);
+cufftResult cufftMakePlan1d(cufftHandle, int, cufftType, int, size_t*);
+cufftResult cufftMakePlan2d(cufftHandle, int, int, cufftType, size_t*);
+cufftResult cufftMakePlan3d(cufftHandle, int, int, int, cufftType, size_t*);
+cufftResult cufftMakePlanMany(cufftHandle, int, int*, int*, int, int, int*, int, int, cufftType, int, size_t*);
+cufftResult cufftExecC2C(cufftHandle, cufftComplex*, cufftComplex*, int);
+cufftResult cufftExecR2C(cufftHandle, cufftReal*, cufftComplex*);
+cufftResult cufftExecC2R(cufftHandle, cufftComplex*, cufftReal*);
+cufftResult cufftExecZ2Z(cufftHandle, cufftDoubleComplex*, cufftDoubleComplex*, int);
+cufftResult cufftExecD2Z(cufftHandle, cufftDoubleReal*, cufftDoubleComplex*);
+cufftResult cufftExecZ2D(cufftHandle, cufftDoubleComplex*, cufftDoubleReal*);
 #ifdef __cplusplus
 }
 #endif

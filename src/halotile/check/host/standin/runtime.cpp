@@ -6,6 +6,7 @@
 #include "per_thread.h"
 // Last, since it brings in CUDA's C++ overloads, which would make the names in per_thread.h ambiguous.
 #include "blas.h"
+#include "fourier.h"
 
 // Calls that change nothing but speed. Their signatures vary between CUDA versions, hence the aliases.
 API standin_succeed() { return cudaSuccess; }
