@@ -31,10 +31,12 @@ def plans(layer: Layer, gpu: Gpu) -> list[Plan]:
             _plan(gpu, TRANSPOSE, options, y=x, weight=shared),
             _plan(gpu, CONVOLVE, options, x=y, weight=shared),
         ]
+    one_tap = Spec((layer.filters, 1, *[1] * layer.rank), bias.dtype).dense(0)  # For the bias's gradient.
     return [
         _plan(gpu, TRANSPOSE, options, y=x, weight=weight, bias=bias),
         _plan(gpu, CONVOLVE, options, x=y, weight=weight),
         _plan(gpu, FILTER_GRADIENT, options, y=x, x=y, weight=weight),
+        _plan(gpu, FILTER_GRADIENT, Options(layout=layer.layout), y=y, x=y, weight=one_tap, bias=bias),
     ]
 
 
