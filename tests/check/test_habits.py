@@ -12,8 +12,8 @@ from halotile.check.ptx import addresses, builder
 PROGRAM = Path(__file__).parent / "programs" / "habits.cu"
 
 
-def check(**options):
-    return check_program([PROGRAM], flags=["-rdc=true"], **options)
+def check(*arguments, **options):
+    return check_program([PROGRAM], arguments, flags=["-rdc=true"], **options)
 
 
 def test_marked_lines_and_no_others_get_findings():
@@ -26,6 +26,11 @@ def test_marked_lines_and_no_others_get_findings():
 def test_a_static_kernel_in_relocatable_code_goes_by_its_name():
     report = check(kernels="keep_odd")
     assert (report.verdict, report.launches) == ("clean", 1), report
+
+
+def test_endless_complaints_about_blocks_that_were_left_out_end_the_run():
+    report = check("complain", blocks=2)
+    assert (report.verdict, "64 MB of output" in report.unchecked[-1]) == ("clean", True)
 
 
 def test_among_too_many_locals_the_largest_keep_their_bounds(monkeypatch):

@@ -34,11 +34,13 @@ def resident_bytes(process: int | str = "self") -> int:
         return 0
 
 
-def check_printed(size: int, who: str) -> None:
+class HostPrintedTooMuchError(UnjudgedError):
+    """The program's host code passed the limit on output."""
+
+
+def check_printed(size: int, who: str, error: type[UnjudgedError] = UnjudgedError) -> None:
     if size > MAX_PRINTED:
-        raise UnjudgedError(
-            f"{who} printed over {MAX_PRINTED >> 20} MB; look for an endless loop, or print less"
-        )
+        raise error(f"{who} printed over {MAX_PRINTED >> 20} MB; look for an endless loop, or print less")
 
 
 class Limits(Progress):

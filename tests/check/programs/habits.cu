@@ -50,7 +50,14 @@ void a_flag_behind_a_typedef() {
   mailbox->latch = 1;
 }
 
-int main() {
+void complain_without_end() {
+  Scene s;
+  set<<<4, N / 4>>>(s.a, 1);
+  while (true) printf("%999d is wrong\n", 0);
+}
+
+int main(int count, char**) {
+  if (count > 1) complain_without_end();
   counted_lists();
   a_pool_that_children_fill();
   a_flag_behind_a_typedef();

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from halotile.check.compiling import processes
 from halotile.check.host.build import Built
-from halotile.check.limits import Limits, check_printed, resident_bytes
+from halotile.check.limits import HostPrintedTooMuchError, Limits, check_printed, resident_bytes
 
 _WINDOW = 4 << 20
 _REQUEST = struct.Struct("32s32Q40Q3Q")
@@ -125,7 +125,7 @@ class Channel:
         self._limits.clear_line()
         self._pipes[descriptor](data)
         self._printed += len(data)
-        check_printed(self._printed, "the program")
+        check_printed(self._printed, "the program", HostPrintedTooMuchError)
 
     def _send(self, *words: int) -> None:
         with contextlib.suppress(ConnectionError):

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import re
+import signal
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -28,6 +29,7 @@ from halotile.check.host.streams import Streams
 from halotile.check.host.symbols import Symbols
 from halotile.check.host.textures import Textures
 from halotile.check.host.watch import Watch
+from halotile.check.limits import MAX_PRINTED, HostPrintedTooMuchError
 from halotile.check.session import Session
 from halotile.errors import UnjudgedError
 
@@ -73,9 +75,13 @@ class Server:
         session = self.context.session
         try:
             code = self._serve_all()
-        except UnjudgedError:
+        except UnjudgedError as error:
             self.errors.report_ignored()
             session.leave_unchecked(endings.what_is_left(self.context, self._kernels.finished))
+            # With work left out, its own check may well complain of every element.
+            if isinstance(error, HostPrintedTooMuchError) and session.is_partial:
+                session.leave_unchecked(f"whatever follows its first {MAX_PRINTED >> 20} MB of output")
+                return -signal.SIGKILL
             raise
         self._watch.writes.settle_all()
         self.errors.report_ignored()
