@@ -10,7 +10,7 @@ import halotile as ht
 from halotile.ops import random_conv
 from halotile.ops.depthwise.decoding import UPDATE
 from halotile.ops.depthwise.options import Options
-from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE
+from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT
 from halotile.ops.elementwise import primitive as elementwise
 from halotile.ops.random_conv import problem as bank
 from halotile.ops.signal import problem as signal
@@ -40,6 +40,17 @@ def depthwise_calls():
         yield UPDATE, causal, dense(tokens, BFLOAT16), weight, None, None, None, dense((2, 64, 4), BFLOAT16)
 
 
+def spatial_calls():
+    padded = Options(padding=1, layout="NCHW")
+    for dtype, order in ((BFLOAT16, (0, 1, 2, 3)), (FLOAT32, (0, 1, 2, 3)), (BFLOAT16, (0, 2, 3, 1))):
+        x, weight = Spec((64, 64, 56, 56), dtype).dense(0, order), dense((64, 3, 3), dtype)
+        yield CONVOLVE, padded, x, weight
+        yield BACKWARD, padded, x, x, weight
+        yield FILTER_GRADIENT, padded, x, x, weight
+    few = dense((2, 4, 1, 1), FLOAT32), dense((2, 4, 3, 3), FLOAT32), dense((4, 3, 3), FLOAT32)
+    yield BACKWARD, Options(stride=2**31, activation="relu", layout="NCHW"), *few
+
+
 def other_calls():
     for taps, method, normalize in (
         (5, "auto", False), (40, "direct", False), (10**6 - 2, "direct", False), (300, "fft", False),
@@ -66,11 +77,11 @@ def family_of(kernel):
 @pytest.mark.parametrize("name", GPUS)
 def test_every_family_compiles(name):
     gpu, families = KNOWN_GPUS[name], {}
-    for call in (*depthwise_calls(), *other_calls()):
+    for call in (*depthwise_calls(), *spatial_calls(), *other_calls()):
         for launch, _ in plan_for(gpu, *call).steps:
             families.setdefault(family_of(launch.kernel), launch.kernel)
     headers = "".join(path.read_text() for path in (Path(ht.__file__).parent / "ops").rglob("*.cuh"))
-    assert sum(len(family) > 1 for family in families) == 4
+    assert sum(len(family) > 1 for family in families) == 10
     assert {name for name, *_ in families} == set(
         re.findall(r"__global__\s+void\s+(?:__launch_bounds__\(.*\)\s+)??(?!__)(\w+)\(", headers)
     )

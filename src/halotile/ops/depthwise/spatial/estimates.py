@@ -42,14 +42,14 @@ def lasting_turns(gpu: Gpu, blocks: int, resident: int, turns: float) -> float:
 
 
 def launch_microseconds(
-    gpu: Gpu, blocks: int, resident: int, block: Clocks, overlap: float, tail: float
+    gpu: Gpu, blocks: int, resident: int, block: Clocks, overlap: float, tail: float, ramp: float = 0
 ) -> float:
     """``tail`` is the share of a block's life that passes between the ends of the first and the last SM."""
     waves, rest = divmod(ceil_div(blocks, gpu.sms), resident)
     full, last = (
         norm(overlap, count * block.busy, block.alone) if count else 0 for count in (resident, rest)
     )
-    return (waves * full + last + tail * (full if waves else last)) / _CLOCKS_A_MICROSECOND
+    return (ramp + waves * full + last + tail * (full if waves else last)) / _CLOCKS_A_MICROSECOND
 
 
 def norm(overlap: float, *times: float) -> float:

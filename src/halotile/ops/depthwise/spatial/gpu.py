@@ -1,16 +1,20 @@
 """The candidates for each primitive on images and volumes, on a GPU."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
+from halotile.ops.common.window import Window
 from halotile.ops.depthwise.problem import sliced
 from halotile.ops.depthwise.spatial import gpu_general
 from halotile.ops.depthwise.spatial.boxes import convolve as box_convolve
 from halotile.ops.depthwise.spatial.boxes import gradient as box_gradient
-from halotile.ops.depthwise.spatial.problem import POSITIONS, Problem, dense_like, is_channels_last
+from halotile.ops.depthwise.spatial.problem import POSITIONS, ROW, Problem, dense_like, is_channels_last
 from halotile.ops.depthwise.spatial.sweep import Arrays, Sweep, convolving, transposing
 from halotile.ops.depthwise.spatial.walks import launches as walks
 from halotile.runtime.plans import Candidate, Plan, Pointer
 from halotile.runtime.view import Form
+
+_MOST_LAUNCHES = 16
 
 
 def add_convolve(plan: Plan, p: Problem, outer: tuple[Form, Pointer] | None = None) -> None:
@@ -50,12 +54,36 @@ def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
 
 
 def _transposes(plan: Plan, p: Problem) -> list[Candidate]:
-    tuned = _tuned(plan, _with_filters_reversed(p), transposing, Arrays(p.at.y, p.at.x))
+    tuned = _tuned_transposes(plan, p) or _by_row_phases(plan, p)
     if edges := list(gpu_general.edges(p)):
         # The tuned kernels don't fold the padding back, so the samples that it repeats are done again.
         mending = gpu_general.transpose(plan, p, edges)
         tuned = [candidate.followed_by(mending.add, mending.microseconds) for candidate in tuned]
     return [*tuned, gpu_general.transpose(plan, p)]
+
+
+def _tuned_transposes(plan: Plan, p: Problem) -> list[Candidate]:
+    return _tuned(plan, _with_filters_reversed(p), transposing, Arrays(p.at.y, p.at.x))
+
+
+def _by_row_phases(plan: Plan, p: Problem) -> list[Candidate]:
+    """An item has all the phases of a stride. Where those are too many, each row phase is a launch."""
+    planes, rows, columns = p.windows
+    if not 1 < rows.stride <= min(rows.taps, _MOST_LAUNCHES) or rows.dilation > 1:
+        return []
+    phases = []
+    for first in range(min(rows.stride, p.x.shape[ROW])):
+        left, first_tap = divmod(first + rows.left, rows.stride)
+        taps = range(first_tap, rows.taps, rows.stride)
+        phase = replace(p, windows=(planes, Window(len(taps), left=left), columns)).with_arrays(
+            x=sliced(p.x, p.at.x, ROW, range(first, p.x.shape[ROW], rows.stride)),
+            weight=sliced(p.weight, p.at.weight, ROW, taps),
+        )
+        if not (found := _tuned_transposes(plan, phase)):
+            return []
+        phases.append(min(found, key=lambda candidate: candidate.microseconds))
+    time = sum(phase.microseconds for phase in phases)
+    return [Candidate("row_phases", time, lambda: [phase.add() for phase in phases])]
 
 
 def _filter_gradients(plan: Plan, p: Problem) -> list[Candidate]:

@@ -15,7 +15,7 @@ FOLDER = "ops/depthwise/spatial/kernels"
 _FILTERS = Struct(f"{FOLDER}/sweep.cuh", "Filters", Divisor=DIVISORS[32])
 _REGISTER_CAPS = (64, 80, 96, 128, 168, 255)  # Each is the most for some number of warps on an SM.
 _MOST_POSITIONS, MOST_STEP_BYTES = 2**29, 2**31 - 1  # The kernels count both in 32 bits.
-_MOST_UPSAMPLING = 4  # An item has this many times the results along the axis.
+_MOST_UPSAMPLING = 16  # Of rows times columns. An item has that many times the results.
 _MOST_COLUMN_REACH = 256  # An item's columns are unrolled.
 
 
@@ -196,7 +196,7 @@ def _sweep(
         or p.weight.reach[1] - p.weight.reach[0] > _MOST_POSITIONS
         or not (sweep.can_address(source) and sweep.can_address(result))
         or max(source.shape[BATCH], p.filters) > _MOST_POSITIONS
-        or max(rows.upsampling, columns.upsampling) > _MOST_UPSAMPLING
+        or rows.upsampling * columns.upsampling > _MOST_UPSAMPLING
         or max(columns.reach(8 * columns.upsampling), rows.reach(rows.upsampling, 1)) > _MOST_COLUMN_REACH
     ):
         return None

@@ -103,8 +103,8 @@ def _items(sweep: Sweep) -> list[Item]:
 
 
 def _warp_counts(tiling: Tiling, shared: int) -> set[int]:
-    """Those that share the tasks evenly, and leave an SM neither too few warps nor too few tiles."""
+    """Those that leave an SM neither too few warps nor too few tiles, also cut to share the tasks evenly."""
     tasks = tiling.channels * tiling.passes
     fitting = [most for most in _WARPS if _LEAST_SHARED_A_WARP <= shared / most <= _MOST_SHARED_A_WARP]
     nearest = _WARPS[0] if shared < _LEAST_SHARED_A_WARP else _WARPS[-1]
-    return {evenly(tasks, most) if 2 * tasks > most else most for most in fitting or [nearest]}
+    return {own for most in fitting or [nearest] for own in (most, evenly(tasks, most)) if 2 * own > most}

@@ -11,37 +11,43 @@ from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.problem import CHANNEL, COLUMN
 from halotile.runtime.gpus import WARP, Gpu
 
-_SECTOR_BYTES, _LEAST_CACHE = 32, 33_000
+_SECTOR_BYTES, _LEAST_CACHE, _CACHE_STEP = 32, 28 * 1024, 32 * 1024
 
 
 class Rates(NamedTuple):
     """Clocks, or a factor."""
 
     # Of an SM's share of memory.
-    byte: float = 0.0668
-    halo_byte: float = 0.00795  # One that a neighbouring tile brings into L2.
-    row_span: float = 0.951  # A run of adjacent columns.
-    pixel_span: float = 0.493  # A run of adjacent channels,
-    narrow_span: float = 0.316  # and the surcharge on one of less than a sector.
+    byte: float = 0.0518
+    halo_byte: float = 0.0012  # One that a neighbouring tile brings into L2.
+    lasting: float = 0.0631  # An exponent. Blocks that last long drift apart, and scatter their accesses.
+    row_span: float = 1.13  # A run of adjacent columns.
+    pixel_span: float = 0.293  # A run of adjacent channels,
+    narrow_span: float = 0.367  # and the surcharge on one of less than a sector.
     # Of its other units. An instruction is a warp's.
-    instruction: float = 0.0774
-    slot: float = 9.3
-    tile: float = 22.9  # For each warp.
-    wavefront: float = 0.15  # Of shared memory.
-    product: float = 0.978  # On tensor cores.
-    unit_overlap: float = 1.11
+    instruction: float = 0.0805
+    slot: float = 7.62
+    tile: float = 51.2  # For each warp.
+    wavefront: float = 0.56  # Of shared memory.
+    product: float = 1.59  # On tensor cores.
+    unit_overlap: float = 1.93
     # Of a block that has the SM to itself.
-    trip: float = 619.0  # To memory and back.
-    asynchronous_trip: float = 57.0
-    own_instruction: float = 2.59
-    own_busy: float = 0.459
-    first_tile: float = 0.47
-    setup: float = 31.8
-    setup_instruction: float = 0.401
+    trip: float = 938.0  # To memory and back.
+    asynchronous_trip: float = 19.5
+    own_instruction: float = 5.45
+    own_busy: float = 0.558
+    first_tile: float = 0.26
+    setup: float = 1510.0
+    setup_instruction: float = 1.13
     # Of all blocks.
-    crowded: float = 1.09
-    overlap: float = 1.11
-    tail: float = 0.0443
+    ramp: float = 1.24  # The tiles that pass before the blocks fall out of step, and so overlap.
+    single: float = 1.17  # Where an SM has one block.
+    uneven: float = 1.08  # Where its schedulers have different numbers of warps.
+    crowded_pixels: float = 0.222
+    crowded_rows: float = 0.135
+    large: float = 0.00156  # An exponent, for the warps that wait at each barrier.
+    overlap: float = 1.21
+    tail: float = 0.00121
 
 
 RATES = Rates()
@@ -94,10 +100,18 @@ def microseconds(
     turns = estimates.lasting_turns(gpu, blocks, resident, turns)
     setup = block.setup_instructions * rates.setup_instruction
     alone = (turns + rates.first_tile) * tile.alone + 4 * setup / block.warps + rates.setup
-    # What shared memory leaves is the cache through which loads arrive.
-    is_crowded = gpu.shared_per_sm - resident * block.shared < _LEAST_CACHE
-    whole = Clocks(turns * tile.busy * (rates.crowded if is_crowded else 1) + setup, alone)
-    return estimates.launch_microseconds(gpu, blocks, resident, whole, rates.overlap, rates.tail)
+    # What shared memory leaves is the cache through which loads arrive. A pixel takes a whole line of it.
+    cache = _LEAST_CACHE + (gpu.shared_per_sm - resident * (block.shared + 1024)) // _CACHE_STEP * _CACHE_STEP
+    crowding = (
+        (rates.crowded_pixels if block.tiling.source.mover.channels else rates.crowded_rows)
+        * _LEAST_CACHE
+        / cache
+    )
+    loss = turns**rates.lasting * (1 + crowding) * (block.warps / 4) ** rates.large
+    loss *= (rates.single if resident == 1 else 1) * (rates.uneven if block.warps.bit_count() > 1 else 1)
+    whole = Clocks(turns * tile.busy * loss + setup, alone)
+    ramp = rates.ramp * tile.busy * min(resident, ceil_div(blocks, gpu.sms))
+    return estimates.launch_microseconds(gpu, blocks, resident, whole, rates.overlap, rates.tail, ramp)
 
 
 def tile_clocks(block: Block, rates: Rates) -> Clocks:

@@ -26,6 +26,9 @@ _ALL_BANKS = 128  # Bytes.
 _HEIGHTS, _ITEM_ROWS = (1, 2, 3, 4, 7, 8), 4  # Finding an item costs as much as reading that many rows.
 _PIXEL_BYTES = (16, 32, 64, 128)  # Of a tile, with channels last.
 _CHANNELS = (1, 2, 4, 8, 16)  # With channels first.
+_MOST_TAPS_FOR_SECTORS = (
+    200  # A longer filter's boxes may fit only with so few, and its loads count for little.
+)
 _STRIPS, _PLANES = (2, 4, 8, 16, 32), (1, 2, 4, 8)
 _PASSES, _LEAST_USED = (0.25, 0.5, 1, 2, 4, 8), 0.7
 
@@ -216,6 +219,8 @@ def _channel_counts(sweep: Sweep) -> set[int]:
     if last:
         together = math.gcd(sweep.vector, *(form.shape[CHANNEL] for form in last))
         counts = {round_up(evenly(total, own // size), together) for own in _PIXEL_BYTES}
+        if sweep.taps > _MOST_TAPS_FOR_SECTORS:
+            counts |= {evenly(total, own) for own in _CHANNELS[:3]}
     else:
         counts = {
             own if total % min(own, 4) == 0 and total >= 2 * own else evenly(total, own) for own in _CHANNELS

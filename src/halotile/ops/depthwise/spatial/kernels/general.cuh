@@ -68,7 +68,8 @@ HT_INLINE void add_window(typename C::Sum& sum, const General& g, const Element&
   if constexpr (AXIS == 5) {
     sum += widen(*x) * typename C::Sum(widen(*w));
   } else {
-#pragma unroll 1
+    constexpr int AT_ONCE = AXIS == 4 ? 4 : 1;
+#pragma unroll AT_ONCE
     for (i64 tap = 0; tap < g.windows[AXIS - 2].taps; tap++) {
       const i64 at = position_met<BOUNDARY>(g, AXIS, output.at[AXIS], tap);
       if (at >= 0)

@@ -5,36 +5,42 @@ from typing import NamedTuple
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.depthwise.spatial import estimates
 from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
-from halotile.ops.depthwise.spatial.walks.routes import Route, live, loads_a_step, products_a_step, steps
+from halotile.ops.depthwise.spatial.walks.routes import (
+    Route,
+    live,
+    loads_a_step,
+    products_a_step,
+    steps,
+)
 from halotile.runtime.gpus import WARP, Gpu
 
-_SECTOR_BYTES, _LINE_BYTES = 32, 128
+_LINE_BYTES = 128
 
 
 class Rates(NamedTuple):
     """Clocks, or a factor."""
 
     # Of an SM's share of memory.
-    byte: float = 0.0838
-    ragged: float = 1.04  # Where groups of channels share sectors.
-    reread_byte: float = 0.00126
+    byte: float = 0.0745
+    tall: float = 0.04  # An exponent. Tall bands scatter the accesses that are made at one time.
+    reread_byte: float = 0.000342
     # Of its other units. An instruction is a warp's.
-    request: float = 0.31  # For a line of the cache.
-    instruction: float = 0.233
-    access: float = 1.66
-    step: float = 12.4
-    walk: float = 72.7
-    unit_overlap: float = 4.04
+    request: float = 0.289  # For a line of the cache.
+    instruction: float = 0.199
+    access: float = 1.95
+    step: float = 18.8
+    walk: float = 19.9
+    unit_overlap: float = 5.45
     # Of a block that has the SM to itself.
-    trip: float = 803.0  # To memory and back.
-    own_instruction: float = 1.86
-    own_busy: float = 0.00297
-    setup: float = 330.0
-    setup_tap: float = 0.598  # Of one filter.
-    adding_tap: float = 0.688  # Of one walker's sums.
+    trip: float = 899.0  # To memory and back.
+    own_instruction: float = 1.93
+    own_busy: float = 0.00117
+    setup: float = 2500.0
+    setup_tap: float = 2.0  # Of one filter.
+    adding_tap: float = 0.31  # Of one walker's sums.
     # Of all blocks.
-    overlap: float = 2.39
-    tail: float = 0.000719
+    overlap: float = 2.24
+    tail: float = 0.00181
 
 
 RATES = Rates()
@@ -77,8 +83,7 @@ def turn_clocks(route: Route, rates: Rates) -> Clocks:
 
     piece, accesses = gait.together * size, reading * loads + route.band * results
     own = (sweep.source.size + roles * sweep.result.size) * size / (route.each_group * route.groups)
-    is_ragged = route.groups > 1 and route.lanes * piece % _SECTOR_BYTES
-    memory = own * rates.byte * (rates.ragged if is_ragged else 1)
+    memory = own * rates.byte * route.band**rates.tall
     memory += max(accesses * route.lanes * piece - own, 0) * rates.reread_byte
     adjacent = min(route.lanes, WARP)
     requests = accesses * ceil_div(adjacent * piece, _LINE_BYTES) * WARP / adjacent

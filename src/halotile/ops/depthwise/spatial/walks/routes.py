@@ -15,6 +15,7 @@ from halotile.runtime.view import Form
 
 _PIXELS = Struct(f"{FOLDER}/walks.cuh", "Pixels")
 _WALKS = Struct(f"{FOLDER}/walks.cuh", "Walks", Divisor=DIVISORS[32])
+_SECTOR_BYTES = 32
 _WIDTHS, _TOGETHER, _AHEAD = (2, 4, 7, 8, 14), (1, 2, 4), (1, 2, 3)
 _LANES, _THREADS, _BANDS = (32, 64), (64, 128), (4, 8, 16, 32, 64)
 _OTHER_REGISTERS, _MOST_REGISTERS = 30, 240
@@ -136,12 +137,18 @@ def routes(sweep: Sweep | None, others: Sequence[Form], job: Job) -> Iterator[Ro
     channels = sweep.result.shape[CHANNEL]
     widest = math.gcd(channels, *(form.widest_access(CHANNEL, sweep.vector) for form in forms))
     for gait in _gaits(sweep, widest if sweep.fan_out == 1 else 1, job):
-        for lanes in {evenly(channels // gait.together, most) for most in _LANES}:
+        for lanes in _lane_counts(channels // gait.together, gait.together * sweep.source.dtype.size):
             for walkers in {threads // lanes for threads in _THREADS}:
                 for band in {evenly(steps(sweep), most) for most in _BANDS}:
                     route = Route(sweep, job, gait, lanes, walkers, band)
                     if 4 * route.each_group < DIVISOR_LIMIT:
                         yield route
+
+
+def _lane_counts(total: int, lane_bytes: int) -> set[int]:
+    """Groups that end within a sector are slow."""
+    together = max(_SECTOR_BYTES // lane_bytes, 1)
+    return {min(round_up(evenly(total, most), together), total) for most in _LANES}
 
 
 def _gaits(sweep: Sweep, widest: int, job: Job) -> Iterator[Gait]:
