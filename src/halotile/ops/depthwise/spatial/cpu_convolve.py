@@ -120,15 +120,19 @@ def _schedule(kind: _Kind, own: _Tensors, ahead: te.Expr) -> te.Schedule:
     mixed = 1 if t.channels_last else t.axes[-1].phases * t.y.interleaved
     # A long activation is a chain of steps, so two vectors take them side by side.
     is_brief = kind.activation in _BRIEF_ACTIVATIONS
-    vectors = 2 if not is_brief and t.channels_last and t.channels > t.lanes else 1
+    in_a_chunk = t.channels if t.channels_last else t.axes[-1].chunk
+    vectors = 1 if is_brief or mixed > 1 or in_a_chunk % (2 * t.lanes) else 2
+    sides = [t.channels_held * t.abreast, *(axis.held for axis in t.axes)]  # Of a tile.
+    fastest = 0 if t.channels_last else -1
+    sides[fastest] = max(sides[fastest], vectors * t.lanes)
 
     # Each axis has three loops: over chunks, over a chunk's tiles, and within a tile.
     c_chunk, c = stage.split(c, t.channels)
-    loops, phases = [(c_chunk, *stage.split(c, t.channels_held * max(t.abreast, vectors)))], []
-    for at, axis, width in zip(places, t.axes, (1, 1, mixed), strict=True):
+    loops, phases = [(c_chunk, *stage.split(c, sides[0]))], []
+    for at, axis, side, width in zip(places, t.axes, sides[1:], (1, 1, mixed), strict=True):
         step, phase = stage.split(at, axis.phases if width == 1 else 1)
         chunk, step = stage.split(step, axis.chunk * width)
-        loops.append((chunk, *stage.split(step, axis.held * width)))
+        loops.append((chunk, *stage.split(step, side * width)))
         phases.append(phase)
     chunks, tiles, held = (t.y.arranged(b, *level)[1:] for level in zip(*loops, strict=True))
     if t.has_small_maps:
@@ -176,7 +180,8 @@ def _schedule_sums(t: Tiling, stage: te.Stage) -> None:
         vector, lane = stage.split(c, t.lanes)
         unrolled = [vector, k_set, k, slide]
     else:
-        vector, lane = stage.split(steps.pop(), t.lanes)
+        steps[-1], column = stage.split(steps[-1], t.axes[-1].held)
+        vector, lane = stage.split(column, t.lanes)
         unrolled = [c, k_set, k, slide, vector]
     stage.reorder(*phases, b, tile, *steps, part, *ks, block, *unrolled, lane)
     for loop in unrolled:
