@@ -21,7 +21,7 @@ class Clocks(NamedTuple):
 
 
 def resident(gpu: Gpu, threads: int, registers: int, shared: int = 0) -> int:
-    """The blocks on an SM. The planner's ``occupancy`` says more, but takes too long for thousands of tilings."""
+    """The blocks on an SM. ``plan.occupancy`` says more, but is too slow for thousands of tilings."""
     reserved = gpu.shared_per_sm - gpu.shared_per_block
     most_threads = min(_REGISTERS_AN_SM // registers // 128 * 128, gpu.threads_per_sm)
     return min(gpu.shared_per_sm // (shared + reserved), most_threads // threads, gpu.blocks_per_sm)
@@ -53,6 +53,6 @@ def launch_microseconds(
 
 
 def norm(overlap: float, *times: float) -> float:
-    """The time of several things that overlap only in part: their sum for 1, and their longest for infinity."""
+    """For things that overlap in part: the sum of their times for 1, and the longest for infinity."""
     total: float = sum(time**overlap for time in times) ** (1 / overlap)
     return total

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from halotile.ops.common.indexing import ceil_div
+from halotile.ops.common.window import Window
 from halotile.ops.depthwise.spatial.parts import (
     Gradient,
     add_gradient,
@@ -57,7 +58,7 @@ def transpose(plan: Plan, p: Problem, parts: Sequence[Sequence[range]] | None = 
             plan.add(launch, p.at.y, p.at.weight, p.at.bias, p.at.x)
 
     taps = math.prod(ceil_div(own.taps, own.stride if own.dilation == 1 else 1) for own in p.windows)
-    return Candidate("general", _microseconds(sum(sizes), 2 * taps * p.filters // p.x.shape[CHANNEL]), add)
+    return Candidate("general", _microseconds(sum(sizes), taps * p.filters // p.x.shape[CHANNEL]), add)
 
 
 def edges(p: Problem) -> Iterator[list[range]]:
@@ -110,16 +111,26 @@ def _volume(form: Form) -> ctypes.Structure:
     return _VOLUME(extents=form.shape, steps=form.strides)
 
 
+def _sliding(window: Window) -> ctypes.Structure:
+    common = math.gcd(window.stride, window.dilation)
+    return _SLIDING(
+        taps=window.taps,
+        stride=window.stride,
+        dilation=window.dilation,
+        left=window.left,
+        right=window.right,
+        taps_apart=window.stride // common,
+        outputs_apart=window.dilation // common,
+    )
+
+
 def _general(p: Problem, walked: Form, part: Sequence[range] | None = None) -> ctypes.Structure:
     part = part or list(map(range, walked.shape))
     return _GENERAL(
         x=_volume(p.x),
         y=_volume(p.y),
         weight=_volume(p.weight),
-        windows=tuple(
-            _SLIDING(taps=own.taps, stride=own.stride, dilation=own.dilation, left=own.left, right=own.right)
-            for own in p.windows
-        ),
+        windows=tuple(map(_sliding, p.windows)),
         bias_step=p.bias.strides[0] if p.bias else 0,
         first=tuple(own.start for own in part),
         count=tuple(map(len, part)),

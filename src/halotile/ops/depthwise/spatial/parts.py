@@ -59,7 +59,7 @@ def adding_microseconds(p: Problem, parts: int) -> float:
 
 
 def add_gradient(plan: Plan, p: Problem, kernel: Gradient, *pointers: Pointer) -> None:
-    """The kernel, which gets the scratch memory after those pointers, and then the one that adds its parts."""
+    """The kernel, whose last pointer is the scratch memory, and then the one that adds its parts."""
     flat, types = flattened(p), conv_type(p)
     templates = [(name, types, *settings) for name, *settings in (kernel.template, gpu_parts.ADD_PARTS)]
     main, adding = (

@@ -16,7 +16,7 @@ _FILTERS = Struct(f"{FOLDER}/sweep.cuh", "Filters", Divisor=DIVISORS[32])
 _REGISTER_CAPS = (64, 80, 96, 128, 168, 255)  # Each is the most for some number of warps on an SM.
 _MOST_POSITIONS, MOST_STEP_BYTES = 2**29, 2**31 - 1  # The kernels count both in 32 bits.
 _MOST_UPSAMPLING = 16  # Of rows times columns. An item has that many times the results.
-_MOST_COLUMN_REACH = 256  # An item's columns are unrolled.
+_MOST_COLUMN_REACH, _MOST_ROW_STEP = 256, 16  # An item's columns and rows are unrolled.
 
 
 class Axis(NamedTuple):
@@ -197,7 +197,8 @@ def _sweep(
         or not (sweep.can_address(source) and sweep.can_address(result))
         or max(source.shape[BATCH], p.filters) > _MOST_POSITIONS
         or rows.upsampling * columns.upsampling > _MOST_UPSAMPLING
-        or max(columns.reach(8 * columns.upsampling), rows.reach(rows.upsampling, 1)) > _MOST_COLUMN_REACH
+        or columns.reach(8 * columns.upsampling) > _MOST_COLUMN_REACH
+        or max(rows.stride, rows.dilation) > _MOST_ROW_STEP
     ):
         return None
     return sweep

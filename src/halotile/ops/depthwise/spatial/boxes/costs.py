@@ -10,8 +10,9 @@ from halotile.ops.depthwise.spatial.boxes.tiling import Tiling
 from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.problem import CHANNEL, COLUMN
 from halotile.runtime.gpus import WARP, Gpu
+from halotile.runtime.view import VECTOR_BYTES
 
-_SECTOR_BYTES, _LEAST_CACHE, _CACHE_STEP = 32, 28 * 1024, 32 * 1024
+_FETCHED_BYTES, _LEAST_CACHE, _CACHE_STEP = 64, 28 * 1024, 32 * 1024
 
 
 class Rates(NamedTuple):
@@ -22,8 +23,9 @@ class Rates(NamedTuple):
     halo_byte: float = 0.0012  # One that a neighbouring tile brings into L2.
     lasting: float = 0.0631  # An exponent. Blocks that last long drift apart, and scatter their accesses.
     row_span: float = 1.13  # A run of adjacent columns.
-    pixel_span: float = 0.293  # A run of adjacent channels,
-    narrow_span: float = 0.367  # and the surcharge on one of less than a sector.
+    padded: float = 1.15  # Where rows have gaps in shared memory.
+    pixel_span: float = 0.3  # A run of adjacent channels,
+    narrow_span: float = 0.3  # and the surcharge on one that is less than memory fetches.
     # Of its other units. An instruction is a warp's.
     instruction: float = 0.0805
     slot: float = 7.62
@@ -33,6 +35,7 @@ class Rates(NamedTuple):
     unit_overlap: float = 1.93
     # Of a block that has the SM to itself.
     trip: float = 938.0  # To memory and back.
+    own_pixel: float = 1.2  # Each takes a turn in the cache.
     asynchronous_trip: float = 19.5
     own_instruction: float = 5.45
     own_busy: float = 0.558
@@ -41,11 +44,10 @@ class Rates(NamedTuple):
     setup_instruction: float = 1.13
     # Of all blocks.
     ramp: float = 1.24  # The tiles that pass before the blocks fall out of step, and so overlap.
-    single: float = 1.17  # Where an SM has one block.
-    uneven: float = 1.08  # Where its schedulers have different numbers of warps.
-    crowded_pixels: float = 0.222
-    crowded_rows: float = 0.135
-    large: float = 0.00156  # An exponent, for the warps that wait at each barrier.
+    single: float = 1.1  # Where an SM has one block, of few warps.
+    uneven: float = 1.1  # Where its schedulers have different numbers of warps.
+    crowded_pixels: float = 0.1
+    crowded_rows: float = 0.08
     overlap: float = 1.21
     tail: float = 0.00121
 
@@ -99,17 +101,18 @@ def microseconds(
 ) -> float:
     turns = estimates.lasting_turns(gpu, blocks, resident, turns)
     setup = block.setup_instructions * rates.setup_instruction
-    alone = (turns + rates.first_tile) * tile.alone + 4 * setup / block.warps + rates.setup
     # What shared memory leaves is the cache through which loads arrive. A pixel takes a whole line of it.
-    cache = _LEAST_CACHE + (gpu.shared_per_sm - resident * (block.shared + 1024)) // _CACHE_STEP * _CACHE_STEP
-    crowding = (
-        (rates.crowded_pixels if block.tiling.source.mover.channels else rates.crowded_rows)
-        * _LEAST_CACHE
-        / cache
-    )
-    loss = turns**rates.lasting * (1 + crowding) * (block.warps / 4) ** rates.large
-    loss *= (rates.single if resident == 1 else 1) * (rates.uneven if block.warps.bit_count() > 1 else 1)
-    whole = Clocks(turns * tile.busy * loss + setup, alone)
+    unused = gpu.shared_per_sm - resident * (block.shared + gpu.shared_per_sm - gpu.shared_per_block)
+    cache = _LEAST_CACHE + unused // _CACHE_STEP * _CACHE_STEP
+    crowding = rates.crowded_pixels if block.tiling.source.mover.channels else rates.crowded_rows
+    loss = 1 + crowding * _LEAST_CACHE / cache
+    if resident == 1 and block.warps <= 8:
+        loss *= rates.single
+    if block.warps.bit_count() > 1:
+        loss *= rates.uneven
+    busy = turns ** (1 + rates.lasting) * tile.busy * loss + setup
+    alone = (turns + rates.first_tile) * tile.alone * loss + 4 * setup / block.warps + rates.setup
+    whole = Clocks(busy, alone)
     ramp = rates.ramp * tile.busy * min(resident, ceil_div(blocks, gpu.sms))
     return estimates.launch_microseconds(gpu, blocks, resident, whole, rates.overlap, rates.tail, ramp)
 
@@ -143,14 +146,17 @@ def _move(room: Room, tiles: int, rounds: int, has_phases: bool, rates: Rates) -
     memory = size * (own * rates.byte + (elements - own) * rates.halo_byte)
     if mover.channels:
         span = room.channels * (room.moved.columns if room.channels >= form.shape[CHANNEL] else 1)
-        memory += elements / span * (rates.pixel_span + rates.narrow_span * (span * size < _SECTOR_BYTES))
+        memory += elements / span * (rates.pixel_span + rates.narrow_span * (span * size < _FETCHED_BYTES))
         instructions = mover.rows * (4 * mover.columns + 3 * mover.channels)
-        waiting = rounds * rates.trip
+        waiting = rounds * rates.trip + elements / span * rates.own_pixel
     else:
         has_whole_rows = room.moved.columns >= form.shape[COLUMN] and not has_phases
         memory += (
             elements / (room.moved.columns * (room.moved.rows if has_whole_rows else 1)) * rates.row_span
         )
+        vectors = room.moved.columns * size // VECTOR_BYTES
+        if vectors % 8 and room.pitches.row != vectors:  # A warp's rows then share banks.
+            memory *= rates.padded
         batches = room.channels // mover.at_once
         instructions = 5 * room.channels + 8 * batches
         waiting = rates.asynchronous_trip

@@ -26,9 +26,7 @@ _ALL_BANKS = 128  # Bytes.
 _HEIGHTS, _ITEM_ROWS = (1, 2, 3, 4, 7, 8), 4  # Finding an item costs as much as reading that many rows.
 _PIXEL_BYTES = (16, 32, 64, 128)  # Of a tile, with channels last.
 _CHANNELS = (1, 2, 4, 8, 16)  # With channels first.
-_MOST_TAPS_FOR_SECTORS = (
-    200  # A longer filter's boxes may fit only with so few, and its loads count for little.
-)
+_MOST_TAPS_FOR_SECTORS = 2000  # The boxes of a longer filter may fit only with fewer channels.
 _STRIPS, _PLANES = (2, 4, 8, 16, 32), (1, 2, 4, 8)
 _PASSES, _LEAST_USED = (0.25, 0.5, 1, 2, 4, 8), 0.7
 

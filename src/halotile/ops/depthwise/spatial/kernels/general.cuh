@@ -11,6 +11,7 @@ struct Volume {
 
 struct Sliding {
   i64 taps, stride, dilation, left, right;
+  i64 taps_apart, outputs_apart;  // Between two that join the same position with an output.
 };
 
 struct General {
@@ -118,6 +119,32 @@ HT_INLINE void for_each_repeat(const Sliding& window, i64 at, i64 length, Visit 
   }
 }
 
+// The taps that lie on a position: the first, with its output, and how many there are.
+struct Joins {
+  i64 tap, output, count;
+};
+
+HT_INLINE i64 quotient(i64 number, i64 divisor) {
+  if (divisor > 1) pop(number, divisor);
+  return number;
+}
+
+HT_INLINE Joins joins_of(const Sliding& window, i64 position, i64 outputs) {
+  // Tap k joins it with output (reach - k * dilation) / stride, where that is whole. The first taps may be past the
+  // last.
+  const i64 reach = position + window.left, past = max(reach - (outputs - 1) * window.stride, 0ll);
+  i64 tap = quotient(past + window.dilation - 1, window.dilation);
+  const i64 end = min(quotient(reach, window.dilation) + 1, window.taps);
+#pragma unroll 1
+  while (tap < end) {
+    const i64 rest = reach - tap * window.dilation, output = quotient(rest, window.stride);
+    const i64 over = rest - output * window.stride;
+    if (!over) return {tap, output, quotient(end - 1 - tap, window.taps_apart) + 1};
+    tap += window.dilation == 1 ? over : 1;
+  }
+  return {};
+}
+
 // What y carries back to a sample, along AXIS and the axes after it.
 template <typename C, Boundary BOUNDARY, int AXIS = 2>
 HT_INLINE void add_carried(typename C::Sum& sum, const General& g, const Element& sample, const typename C::Element* y,
@@ -127,16 +154,14 @@ HT_INLINE void add_carried(typename C::Sum& sum, const General& g, const Element
   } else {
     const Sliding& window = g.windows[AXIS - 2];
     for_each_repeat<BOUNDARY>(window, sample.at[AXIS], g.x.extents[AXIS], [&](i64 position) {
-      // With no dilation, every stride-th tap lands on an output.
-      i64 reach = position + window.left;
-      const i64 step = window.dilation == 1 ? window.stride : 1, first = pop(reach, step);
-#pragma unroll 1
-      for (i64 tap = first; tap < window.taps; tap += step) {
-        i64 output = position + window.left - tap * window.dilation;
-        if (output < 0) break;
-        if (pop(output, window.stride) == 0 && output < g.y.extents[AXIS])
-          add_carried<C, BOUNDARY, AXIS + 1>(sum, g, sample, y + output * g.y.steps[AXIS],
-                                             w + tap * g.weight.steps[AXIS]);
+      const Joins joins = joins_of(window, position, g.y.extents[AXIS]);
+      const auto* own_y = y + joins.output * g.y.steps[AXIS];
+      const auto* own_w = w + joins.tap * g.weight.steps[AXIS];
+      constexpr int AT_ONCE = AXIS == 4 ? 4 : 1;
+#pragma unroll AT_ONCE
+      for (i64 i = 0; i < joins.count; i++) {
+        add_carried<C, BOUNDARY, AXIS + 1>(sum, g, sample, own_y, own_w);
+        own_y -= window.outputs_apart * g.y.steps[AXIS], own_w += window.taps_apart * g.weight.steps[AXIS];
       }
     });
   }

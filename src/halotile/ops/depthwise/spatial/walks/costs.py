@@ -21,7 +21,7 @@ class Rates(NamedTuple):
     """Clocks, or a factor."""
 
     # Of an SM's share of memory.
-    byte: float = 0.0745
+    byte: float = 0.07
     tall: float = 0.04  # An exponent. Tall bands scatter the accesses that are made at one time.
     reread_byte: float = 0.000342
     # Of its other units. An instruction is a warp's.
@@ -32,13 +32,14 @@ class Rates(NamedTuple):
     walk: float = 19.9
     unit_overlap: float = 5.45
     # Of a block that has the SM to itself.
-    trip: float = 899.0  # To memory and back.
+    trip: float = 1200.0  # To memory and back.
     own_instruction: float = 1.93
     own_busy: float = 0.00117
     setup: float = 2500.0
     setup_tap: float = 2.0  # Of one filter.
     adding_tap: float = 0.31  # Of one walker's sums.
     # Of all blocks.
+    lasting: float = 0.06  # An exponent. Blocks that last long drift apart, and scatter their accesses.
     overlap: float = 2.24
     tail: float = 0.00181
 
@@ -59,7 +60,7 @@ def microseconds(route: Route, gpu: Gpu, parts: int, turn: Clocks, rates: Rates)
     turns = estimates.lasting_turns(gpu, blocks, resident, route.turns / parts)
     each_tap = route.job.correlates * route.walkers * rates.adding_tap + route.job.filters * rates.setup_tap
     setup = route.sweep.taps * route.lanes * route.gait.together * each_tap
-    whole = Clocks(turns * turn.busy + setup, turns * turn.alone + setup + rates.setup)
+    whole = Clocks(turns ** (1 + rates.lasting) * turn.busy + setup, turns * turn.alone + setup + rates.setup)
     return estimates.launch_microseconds(gpu, blocks, resident, whole, rates.overlap, rates.tail)
 
 

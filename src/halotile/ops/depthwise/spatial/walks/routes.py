@@ -1,4 +1,4 @@
-"""The ways to cut a sweep into walks, and what each costs. The constants are fitted to launches on an H100."""
+"""The ways to cut a sweep into walks."""
 
 import ctypes
 import math
@@ -15,10 +15,11 @@ from halotile.runtime.view import Form
 
 _PIXELS = Struct(f"{FOLDER}/walks.cuh", "Pixels")
 _WALKS = Struct(f"{FOLDER}/walks.cuh", "Walks", Divisor=DIVISORS[32])
-_SECTOR_BYTES = 32
-_WIDTHS, _TOGETHER, _AHEAD = (2, 4, 7, 8, 14), (1, 2, 4), (1, 2, 3)
-_LANES, _THREADS, _BANDS = (32, 64), (64, 128), (4, 8, 16, 32, 64)
-_OTHER_REGISTERS, _MOST_REGISTERS = 30, 240
+_SECTOR_BYTES, _MOST_LANE_BYTES, _MOST_SHORT_TAPS = 32, 8, 9
+_WIDTHS, _LONG_WIDTHS, _TOGETHER = (2, 4, 7, 8), (2, 4, 7, 8, 14), (1, 2, 4)
+_THREADS, _BANDS = (64, 128), (4, 8, 16, 32, 64)
+_OTHER_REGISTERS, _MOST_SHORT_REGISTERS, _MOST_REGISTERS = 30, 168, 240
+_MOST_REACH = 32  # A step has a bit for each source column.
 _LEAST_TO_SKIP = 32  # Multiply-adds that are worth a branch.
 
 
@@ -115,7 +116,7 @@ def live(sweep: Sweep) -> int:
 
 
 def loads_a_step(sweep: Sweep, width: int) -> int:
-    return sweep.planes.taps * min(sweep.rows.stride, sweep.rows.taps) * sweep.columns.reach(width)
+    return sweep.planes.taps * sweep.rows.stride * sweep.columns.reach(width)
 
 
 def products_a_step(sweep: Sweep, width: int, together: int) -> int:
@@ -137,7 +138,7 @@ def routes(sweep: Sweep | None, others: Sequence[Form], job: Job) -> Iterator[Ro
     channels = sweep.result.shape[CHANNEL]
     widest = math.gcd(channels, *(form.widest_access(CHANNEL, sweep.vector) for form in forms))
     for gait in _gaits(sweep, widest if sweep.fan_out == 1 else 1, job):
-        for lanes in _lane_counts(channels // gait.together, gait.together * sweep.source.dtype.size):
+        for lanes in _lane_counts(sweep, gait.together):
             for walkers in {threads // lanes for threads in _THREADS}:
                 for band in {evenly(steps(sweep), most) for most in _BANDS}:
                     route = Route(sweep, job, gait, lanes, walkers, band)
@@ -145,23 +146,29 @@ def routes(sweep: Sweep | None, others: Sequence[Form], job: Job) -> Iterator[Ro
                         yield route
 
 
-def _lane_counts(total: int, lane_bytes: int) -> set[int]:
+def _lane_counts(sweep: Sweep, together: int) -> set[int]:
     """Groups that end within a sector are slow."""
-    together = max(_SECTOR_BYTES // lane_bytes, 1)
-    return {min(round_up(evenly(total, most), together), total) for most in _LANES}
+    total = sweep.result.shape[CHANNEL] // together
+    whole = max(_SECTOR_BYTES // (together * sweep.source.dtype.size), 1)
+    split = min(round_up(evenly(total, WARP), whole), total)
+    return {split, total} if total <= 2 * WARP else {split}
 
 
 def _gaits(sweep: Sweep, widest: int, job: Job) -> Iterator[Gait]:
     size, columns, ages = sweep.source.dtype.size, sweep.columns, live(sweep)
     words, roles = sweep.sum_words, job.filters + job.correlates
-    for together in (own for own in _TOGETHER if widest % own == 0):
-        for width in {round_up(own, columns.upsampling) for own in _WIDTHS}:
+    # A short filter waits for memory, so it needs many loads on their way. A long one needs few loads for each product.
+    is_short = sweep.taps <= _MOST_SHORT_TAPS
+    most_registers = _MOST_SHORT_REGISTERS if is_short and not job.correlates else _MOST_REGISTERS
+    for together in (own for own in _TOGETHER if widest % own == 0 and own * size <= _MOST_LANE_BYTES):
+        for width in {round_up(own, columns.upsampling) for own in (_WIDTHS if is_short else _LONG_WIDTHS)}:
             held = roles * (sweep.taps + 1 + ages * sweep.rows.upsampling * width) * together * words
             loads = loads_a_step(sweep, width)
-            fetched = (loads + job.correlates * width * sweep.rows.upsampling) * ceil_div(together * size, 4)
-            skips = roles * products_a_step(sweep, width, together) >= _LEAST_TO_SKIP * ages and ages > 3
+            factors = width * sweep.rows.upsampling if job.correlates else 0
+            fetched = (loads + factors) * ceil_div(together * size, 4)
+            skips = ages > 3 and roles * products_a_step(sweep, width, together) >= _LEAST_TO_SKIP * ages
             in_use = loads * together * words if skips else fetched
-            for ahead in _AHEAD[: 2 if skips else None]:
+            for ahead in (1, 2) if skips else (2, 3) if is_short else (1, 2, 3):
                 wanted = held + in_use + ahead * fetched + _OTHER_REGISTERS
-                if wanted <= _MOST_REGISTERS and columns.reach(width) < 32:
+                if wanted <= most_registers and columns.reach(width) < _MOST_REACH:
                     yield Gait(width, together, ahead, skips, register_cap(wanted))
