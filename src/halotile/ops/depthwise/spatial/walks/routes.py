@@ -157,7 +157,7 @@ def _lane_counts(sweep: Sweep, together: int) -> set[int]:
 def _gaits(sweep: Sweep, widest: int, job: Job) -> Iterator[Gait]:
     size, columns, ages = sweep.source.dtype.size, sweep.columns, live(sweep)
     words, roles = sweep.sum_words, job.filters + job.correlates
-    # A short filter waits for memory, so it needs many loads on their way. A long one needs few loads for each product.
+    # A short filter needs many loads on their way, and a long one few loads for each product.
     is_short = sweep.taps <= _MOST_SHORT_TAPS
     most_registers = _MOST_SHORT_REGISTERS if is_short and not job.correlates else _MOST_REGISTERS
     for together in (own for own in _TOGETHER if widest % own == 0 and own * size <= _MOST_LANE_BYTES):
