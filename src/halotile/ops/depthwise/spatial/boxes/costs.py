@@ -16,12 +16,11 @@ _FETCHED_BYTES, _LEAST_CACHE, _CACHE_STEP = 64, 28 * 1024, 32 * 1024
 
 
 class Rates(NamedTuple):
-    """Clocks, or a factor."""
+    """Clocks, or a factor. They were fitted together, to rank tilings, so none is a measure by itself."""
 
     # Of an SM's share of memory.
     byte: float = 0.0518
     halo_byte: float = 0.0012  # One that a neighbouring tile brings into L2.
-    lasting: float = 0.0631  # An exponent. Blocks that last long drift apart, and scatter their accesses.
     row_span: float = 1.13  # A run of adjacent columns.
     padded: float = 1.15  # Where rows have gaps in shared memory.
     pixel_span: float = 0.3  # A run of adjacent channels,
@@ -44,10 +43,12 @@ class Rates(NamedTuple):
     setup_instruction: float = 1.13
     # Of all blocks.
     ramp: float = 1.24  # The tiles that pass before the blocks fall out of step, and so overlap.
+    lasting: float = 0.0631  # An exponent. Blocks that last long drift apart, and scatter their accesses.
+    lone: float = 1.12  # In place of ``lasting``, for a block that has an SM to itself.
     single: float = 1.1  # Where an SM has one block, of few warps.
     uneven: float = 1.1  # Where its schedulers have different numbers of warps.
-    crowded_pixels: float = 0.1
-    crowded_rows: float = 0.08
+    crowded_pixels: float = 0.1  # The loss with the least cache: for channels last,
+    crowded_rows: float = 0.08  # and for channels first.
     overlap: float = 1.21
     tail: float = 0.00121
 
@@ -110,7 +111,7 @@ def microseconds(
         loss *= rates.single
     if block.warps.bit_count() > 1:
         loss *= rates.uneven
-    busy = turns ** (1 + rates.lasting) * tile.busy * loss + setup
+    busy = turns * tile.busy * loss * (turns**rates.lasting if resident > 1 else rates.lone) + setup
     alone = (turns + rates.first_tile) * tile.alone * loss + 4 * setup / block.warps + rates.setup
     whole = Clocks(busy, alone)
     ramp = rates.ramp * tile.busy * min(resident, ceil_div(blocks, gpu.sms))

@@ -20,7 +20,7 @@ from halotile.runtime.view import Form
 _PATCHES = Struct(f"{FOLDER}/box_gradient.cuh", "Patches", Divisor=DIVISORS[32])
 # Registers of a thread: for the sums of one filter, for those of all, and for the rest.
 _SUM_BUDGETS, _MOST_SUMS, _OTHER_REGISTERS = (64, 144), 160, 56
-_MOST_FUSED_SUMS = 64
+_MOST_FUSED_SUMS = 40  # With more, the two cores crowd each other out of the registers.
 _MOST_SETS, _WARPS = 2, (2, 4, 8, 16)
 
 

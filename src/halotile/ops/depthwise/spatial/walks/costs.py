@@ -7,6 +7,7 @@ from halotile.ops.depthwise.spatial import estimates
 from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.walks.routes import (
     Route,
+    is_like_a_copy,
     live,
     loads_a_step,
     products_a_step,
@@ -18,7 +19,7 @@ _LINE_BYTES = 128
 
 
 class Rates(NamedTuple):
-    """Clocks, or a factor."""
+    """Clocks, or a factor. They were fitted together, to rank routes, so none is a measure by itself."""
 
     # Of an SM's share of memory.
     byte: float = 0.07
@@ -49,10 +50,10 @@ RATES = Rates()
 
 def best_launch(route: Route, gpu: Gpu, most_parts: int) -> Launching:
     turn, at_once = turn_clocks(route, RATES), gpu.sms * route.resident(gpu) / route.groups
-    return min(
-        Launching(microseconds(route, gpu, parts, turn, RATES), parts)
-        for parts in estimates.part_counts(route.turns, at_once, most_parts)
-    )
+    choices = estimates.part_counts(route.turns, at_once, most_parts)
+    if is_like_a_copy(route.sweep, route.job):
+        choices = {max(choices)}
+    return min(Launching(microseconds(route, gpu, parts, turn, RATES), parts) for parts in choices)
 
 
 def microseconds(route: Route, gpu: Gpu, parts: int, turn: Clocks, rates: Rates) -> float:

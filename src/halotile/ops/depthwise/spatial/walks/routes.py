@@ -17,7 +17,7 @@ _PIXELS = Struct(f"{FOLDER}/walks.cuh", "Pixels")
 _WALKS = Struct(f"{FOLDER}/walks.cuh", "Walks", Divisor=DIVISORS[32])
 _SECTOR_BYTES, _MOST_LANE_BYTES, _MOST_SHORT_TAPS = 32, 8, 9
 _WIDTHS, _LONG_WIDTHS, _TOGETHER = (2, 4, 7, 8), (2, 4, 7, 8, 14), (1, 2, 4)
-_THREADS, _BANDS = (64, 128), (4, 8, 16, 32, 64)
+_THREADS, _BANDS, _MOST_STEPS_OF_A_SMALL_MAP = (64, 128), (4, 8, 16, 32, 64), 16
 _OTHER_REGISTERS, _MOST_SHORT_REGISTERS, _MOST_REGISTERS = 30, 168, 240
 _MOST_REACH = 32  # A step has a bit for each source column.
 _LEAST_TO_SKIP = 32  # Multiply-adds that are worth a branch.
@@ -123,6 +123,12 @@ def products_a_step(sweep: Sweep, width: int, together: int) -> int:
     return sweep.taps * width * together // sweep.columns.upsampling
 
 
+def is_like_a_copy(sweep: Sweep, job: Job) -> bool:
+    """Memory alone sets the pace. Short walks in short-lived blocks then win: their accesses stay close."""
+    is_light = job == CONVOLVING and sweep.taps <= _MOST_SHORT_TAPS and sweep.source.dtype.size > 2
+    return is_light and steps(sweep) > _MOST_STEPS_OF_A_SMALL_MAP
+
+
 def routes(sweep: Sweep | None, others: Sequence[Form], job: Job) -> Iterator[Route]:
     """``others`` are the further arrays that the kernel reads where its results lie."""
     if not sweep:
@@ -137,10 +143,11 @@ def routes(sweep: Sweep | None, others: Sequence[Form], job: Job) -> Iterator[Ro
         return
     channels = sweep.result.shape[CHANNEL]
     widest = math.gcd(channels, *(form.widest_access(CHANNEL, sweep.vector) for form in forms))
+    bands = {evenly(steps(sweep), most) for most in (_BANDS[:1] if is_like_a_copy(sweep, job) else _BANDS)}
     for gait in _gaits(sweep, widest if sweep.fan_out == 1 else 1, job):
         for lanes in _lane_counts(sweep, gait.together):
             for walkers in {threads // lanes for threads in _THREADS}:
-                for band in {evenly(steps(sweep), most) for most in _BANDS}:
+                for band in bands:
                     route = Route(sweep, job, gait, lanes, walkers, band)
                     if 4 * route.each_group < DIVISOR_LIMIT:
                         yield route
