@@ -112,12 +112,14 @@ class Memory:
         written: bool,
         writable: bool = True,
         tracked: bool = True,
+        followed: bool = False,
         borrowed: int = 0,
         host_address: int = 0,
         phase: int = 0,
     ) -> Buffer:
         """``borrowed`` is storage to use in place. ``host_address`` is where the program sees it."""
         flags = number("ObjectFlag.WRITABLE") * writable | number("ObjectFlag.TRACKED") * tracked
+        flags |= number("ObjectFlag.FOLLOWED") * followed
         label_number = self._catalog.add_label(label)
         slot = native.library().object_create(
             self._machine, size, borrowed, label_number, flags, host_address, phase

@@ -62,6 +62,7 @@ def check_program(
             raise ArgumentValueError(f"{file} is {advice}")
     sources = [source_of(Path(os.fspath(file)), "") for file in files]
     session = Session(Machine(target), limits, scope)
+    session.sees_every_use = True
 
     def keep_output(data: bytes) -> None:
         session.print(data)
@@ -74,5 +75,8 @@ def check_program(
             with server.serving(shop, built, session, arguments, stdin, (keep_output, on_errors)) as running:
                 code = running.run()
     except UnjudgedError as error:
+        session.blame_stores()
         return session.report(str(error))
+    if code or session.is_partial:  # What did not run might have used them.
+        session.blame_stores()
     return session.report(server.verdict_reason(running, code), program_exit_code=code)

@@ -9,11 +9,12 @@ from halotile.check.catalog import NOWHERE, Line
 from halotile.check.elements import Element
 from halotile.check.launches import Call, Launched, Touch
 from halotile.check.limits import Limits, check_printed
+from halotile.check.machine.encoding import number
 from halotile.check.memory import Buffer
 from halotile.check.repeats import Repeats
 from halotile.check.reporting import hints, unwritten
 from halotile.check.reporting.finding import Finding, Findings
-from halotile.check.reporting.observations import findings_of
+from halotile.check.reporting.observations import findings_of, uses_undefined
 from halotile.check.reporting.plot import Coverage
 from halotile.check.reporting.report import Report
 from halotile.check.reporting.wording import writes
@@ -40,6 +41,8 @@ class Session:
         self.machine, self.limits, self.scope = machine, limits, scope
         self.launched: Launched | None = None  # The last launch, with its children. None if it did not run.
         self.is_partial = False  # Whether work was left out, so that results are not to be trusted.
+        self.sees_every_use = False  # Whether device memory ends with the check, as a whole program's does.
+        self._has_stored = False  # Whether it may hold results of unwritten memory.
         self.launches = 0
         self.last_launch = NOWHERE
         self.output = bytearray()
@@ -56,12 +59,21 @@ class Session:
         if scope.costs:  # The planner comes with it, which other checks don't wait for.
             self._costs = shelter.load("halotile.check.costs.measuring").Costs(machine, limits)
 
-    def add(self, finding: Finding, buffer: Buffer | None = None) -> None:
+    def add(self, finding: Finding, buffer: Buffer | None = None, stand_in: Finding | None = None) -> None:
         if buffer and buffer.label.suspect and finding.kind in ("uninitialized-read", "unwritten-output"):
             self._findings.add(buffer.label.suspect)
-            buffer.label.suspect = None
-        if self._findings.add(finding) and buffer:
+            buffer.label.suspect = stand_in = None
+        if self._findings.add(finding, stand_in) and buffer:
             self.draw(buffer)
+
+    def blame_stores(self) -> None:
+        """The results of unwritten memory that kernels have stored are errors: one was used, or might be."""
+        self._findings.confirm()
+
+    def consume(self, part: unwritten.Part) -> None:
+        """Something other than a kernel reads it."""
+        if self._has_stored and unwritten.take_stored(part):
+            self.blame_stores()
 
     def draw(self, buffer: Buffer) -> None:
         """Keep the buffer's present state for the report's plot."""
@@ -147,6 +159,7 @@ class Session:
             buffer.version += 1
         if run.status == "STOPPED":
             self._add_observed(call, observations, grid_hint)
+            self.blame_stores()
             if self._costs:
                 self._costs.measure(run)
             return run.why_stopped()
@@ -190,9 +203,13 @@ class Session:
         if not observations:
             return
         buffers = {buffer.label: buffer for buffer in self.machine.memory.by_slot.values()}
-        for finding, label in findings_of(observations, self.machine.wording, call, grid_hint, dropped):
+        found = findings_of(observations, self.machine.wording, call, grid_hint, dropped)
+        for finding, label, stand_in in found:
             if counts or not self._findings.has(finding):
-                self.add(finding, buffers.get(label))
+                self.add(finding, buffers.get(label), stand_in)
+        self._has_stored |= any(seen.event == number("Event.UNDEFINED_STORE") for seen in observations)
+        if uses_undefined(observations):
+            self.blame_stores()
 
     def _keep_printed(self, text: bytes, kernel: str) -> None:
         self.device_output += text[: MAX_OUTPUT - len(self.device_output)]
@@ -247,6 +264,7 @@ class Session:
         """Report what nothing wrote, in memory that is leaving the GPU. Returns whether there was any."""
         if self.is_partial:
             return False
+        self.consume(part)
         # A program can go on to use just a part of what it has copied.
         buffers = self.machine.memory.by_slot.values()
         others = (buffer for buffer in buffers if buffer is not part.buffer and not buffer.is_freed)

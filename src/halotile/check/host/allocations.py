@@ -70,7 +70,9 @@ class Allocations:
         if storage in (Storage.MANAGED, Storage.PINNED):
             buffer = self.shared_with_host(size, self._label(), CAN_WATCH and size <= LARGEST_TRACKED)
         else:
-            buffer = self._memory.allocate(size, self._label(), written=False)
+            buffer = self._memory.allocate(
+                size, self._label(), written=False, followed=context.session.sees_every_use
+            )
         self._storage[buffer] = Storage(storage)
         if storage == Storage.GRAPH:
             self.dormant.add(buffer)

@@ -78,6 +78,8 @@ class Context:
             )
         work = self.order.issue(name, self.where, self.stream(stream))
         self.hazards.add(work, reads, writes)
+        for part in reads:
+            self.session.consume(part)
         return work
 
     def find(

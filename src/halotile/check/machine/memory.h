@@ -188,11 +188,14 @@ inline bool write_cell(Machine& machine, Thread& thread, const Instruction& in, 
   if (place.space == Space::GLOBAL) machine.undo.before_write(*place.object, place.offset + at, size);
   if (undefined) {
     const bool is_result = place.space == Space::GLOBAL && value.origin & COMPUTED && !is_left_out(value);
-    if (is_result || (place.object && machine.config.options & TAINTS_RACES)) {
+    // A result may be padding that nothing uses. A library's own stores have no line to warn at.
+    const bool can_wait = is_result && place.object->flags & FOLLOWED && Machine::site(thread, in);
+    if ((is_result && !can_wait) || (place.object && machine.config.options & TAINTS_RACES)) {
       machine.observe_use(Event::UNDEFINED_RESULT, thread, in, value);
       undefined = 0;
     } else if (place.defined) {
-      const u32 origin = machine.origin_of(thread, in, value);
+      if (can_wait && !was_stored(value)) machine.observe_use(Event::UNDEFINED_STORE, thread, in, value);
+      const u32 origin = can_wait ? STORED | COMPUTED : machine.origin_of(thread, in, value);
       thread.warp->local.has_origins |= place.space == Space::LOCAL;
       for (int i = 0; i < size; i++) {
         if (undefined >> 8 * i & 0xff) place.origins[(place.position + at + i) / 4] = origin;

@@ -92,6 +92,7 @@ enum ObjectFlag : u32 {
   ON_HEAP = 1 << 5,
   READ_NOW = 1 << 6,  // By the launch under way.
   WRITTEN_NOW = 1 << 7,
+  FOLLOWED = 1 << 8,  // Every use of its bytes is seen, so an undefined result can wait here to be judged.
 };
 
 struct Object {

@@ -21,11 +21,13 @@ struct Cell {
 constexpr u32 COMPUTED = 1u << 31;            // In an origin: arithmetic has been done, so this is no mere copy.
 constexpr u32 UNSET_REGISTER = COMPUTED - 1;  // An origin: no instruction has looked at the value yet.
 constexpr u32 LEFT_OUT = COMPUTED - 2;        // An origin: work that the check left out may have written it.
+constexpr u32 STORED = COMPUTED - 3;          // An origin: logged as an UNDEFINED_STORE, which a use makes an error.
 constexpr u32 BY_PRODUCT = 1u << 31;          // In a wrap: a product overflowed, whether signed or unsigned.
 constexpr u32 DIVIDED = 1u << 30;             // In a wrap: a division has brought the wrong value back into range.
 
 inline Cell defined_cell(u64 bits) { return {bits, 0, 0, 0}; }
 inline bool is_left_out(const Cell& value) { return (value.origin & ~COMPUTED) == LEFT_OUT; }
+inline bool was_stored(const Cell& value) { return (value.origin & ~COMPUTED) == STORED; }
 
 // The cells of a warp's lanes, field by field. Most instructions touch only the bits and the two masks.
 //

@@ -157,6 +157,7 @@ struct Machine {
       if (event != Event::UNDEFINED_RESULT) note_guess(thread);
       return;
     }
+    if (was_stored(value)) return log.add(Event::STORED_VALUE_USED, {});
     Observation seen = origins[origin_of(thread, in, value)];
     seen.other = actor(thread, in), seen.is_guess = has_guessed;
     log.add(event, seen);

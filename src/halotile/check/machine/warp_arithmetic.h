@@ -32,8 +32,11 @@ struct Answers {
     result = defined_cell(as_register(in, evaluate(in, a.bits, b.bits, c.bits, e.bits)));
     const Spread spread = spread_undefined(in, a, b, c, e);
     if ((result.undefined = as_register(in, spread.undefined))) {
-      const Cell& blamed = a.origin ? a : b.origin ? b : c.origin ? c : e;
-      result.origin = machine.origin_of(thread, in, blamed) | (spread.computed ? COMPUTED : 0);
+      const Cell* blamed = &a;  // The first, but rather one that has not been logged yet.
+      for (const Cell* next : {&b, &c, &e}) {
+        if (next->origin && (!blamed->origin || was_stored(*blamed))) blamed = next;
+      }
+      result.origin = machine.origin_of(thread, in, *blamed) | (spread.computed ? COMPUTED : 0);
     }
   }
   machine.set(thread, in.d, result);

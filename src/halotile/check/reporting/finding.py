@@ -61,6 +61,7 @@ class Findings:
     def __init__(self) -> None:
         self._kept: dict[object, Finding] = {}
         self._accepted: set[object] = set()
+        self._stand_ins: dict[object, Finding] = {}  # The warnings for errors that are not confirmed.
         self.has_errors = False
 
     @property
@@ -70,23 +71,32 @@ class Findings:
     def has(self, finding: Finding) -> bool:
         return _key(finding, finding.severity) in self._kept
 
-    def add(self, finding: Finding) -> bool:
-        """Returns whether it was new."""
+    def add(self, finding: Finding, stand_in: Finding | None = None) -> bool:
+        """Returns whether it was new. A ``stand_in`` is reported in its place, unless `confirm` follows."""
         key = _key(finding, finding.severity)
         if _is_accepted(finding):
             self._accepted.add(_key(finding, "error"))
             return False
         kept = self._kept.get(key)
         self._kept[key] = replace(kept, count=kept.count + finding.count) if kept else finding
-        self.has_errors |= finding.severity == "error"
+        if stand_in and (kept is None or key in self._stand_ins):
+            self._stand_ins.setdefault(key, stand_in)
+        else:
+            self._stand_ins.pop(key, None)
+            self.has_errors |= finding.severity == "error"
         return kept is None
+
+    def confirm(self) -> None:
+        self.has_errors |= bool(self._stand_ins)
+        self._stand_ins.clear()
 
     def in_order(self) -> list[Finding]:
         """Errors first. A warning that only repeats one of them is left out."""
-        errors = [finding for finding in self._kept.values() if finding.severity == "error"]
-        return errors + [
-            finding for finding in self._kept.values() if _key(finding, "error") not in self._kept
-        ]
+        kept = self._kept | {
+            key: replace(warning, count=self._kept[key].count) for key, warning in self._stand_ins.items()
+        }
+        errors = {key: finding for key, finding in kept.items() if finding.severity == "error"}
+        return [*errors.values(), *(each for each in kept.values() if _key(each, "error") not in errors)]
 
 
 def _key(finding: Finding, severity: str) -> object:

@@ -16,6 +16,7 @@ _USES = {
     "UNDEFINED_BRANCH": "the value decides a branch",
     "UNDEFINED_ADDRESS": "the value goes into an address",
     "UNDEFINED_RESULT": "the value reaches a result",
+    "UNDEFINED_STORE": "the value reaches a result",
     "UNDEFINED_ARGUMENT": "the value is printed, or steers an instruction",
 }
 _DIVERGENCES = ("DIFFERENT_BARRIERS", "DEADLOCK", "NOT_IN_MASK", "EXIT_BEFORE_BARRIER")
@@ -28,14 +29,15 @@ _RANKS = {
     **dict.fromkeys(_USES, 4),
 }
 _GUESS = "; this may only follow from the work that was left out"
+_UNUSED = ", but nothing goes on to use that"
 
 Event = tuple[str, Any]
 
 
 def findings_of(
     observations: list[Any], wording: Wording, call: Call, grid: hints.GridHint, reads_are_dropped: bool
-) -> Iterator[tuple[Finding, Label]]:
-    """Each with the label of the buffer that it is about."""
+) -> Iterator[tuple[Finding, Label, Finding | None]]:
+    """Each with the label of its buffer, and any warning that stands for it until its value is used."""
     events = [(encoding.name("Event", seen.event), seen) for seen in observations]
     events, accesses = indices.without_their_accesses(events, wording)
     writers = {
@@ -68,7 +70,17 @@ def findings_of(
             finding = replace(finding, hint=overruns.hint(seen, label, call, grid, **thread))
         if seen.is_guess:
             finding = replace(finding, severity="warning", cause=finding.cause + _GUESS)
-        yield finding, label
+        warning = None
+        if event == "UNDEFINED_STORE" and finding.severity == "error":
+            store = finding.other and replace(finding.other, role="the result is stored")
+            warning = replace(finding, severity="warning", cause=finding.cause + _UNUSED, other=store)
+        yield finding, label, warning
+
+
+def uses_undefined(observations: list[Any]) -> bool:
+    """Whether a value that nothing wrote was more than stored. It may have been mixed with any such other."""
+    events = {encoding.name("Event", seen.event) for seen in observations}
+    return bool(events & {*_USES, "STORED_VALUE_USED"} - {"UNDEFINED_STORE"})
 
 
 def _causes_first(events: list[Event]) -> list[Event]:
@@ -133,7 +145,7 @@ def _finding(event: str, seen: Any, w: Wording) -> Finding | None:
         case "ERROR_IN_WORDS" | "WARNING_IN_WORDS":
             kind, _, text = w.device_text(seen.value).partition(":")
             return w.by(kind, seen, f"{who} {text}", severity=event.partition("_")[0].lower())
-        case "UNSUPPORTED" | "GAVE_UP" | "STACK_OVERFLOW" | "LONG_PRINT":
+        case "UNSUPPORTED" | "GAVE_UP" | "STACK_OVERFLOW" | "LONG_PRINT" | "STORED_VALUE_USED":
             return None
     return _bad_access(event, seen, w)
 

@@ -15,6 +15,7 @@ from halotile.check.reporting.finding import Finding
 from halotile.check.reporting.wording import Wording
 
 _PIECE = 1 << 22  # Bytes looked at together, which bounds the temporaries.
+_STORED = 2**32 - 3  # The origin STORED | COMPUTED, of machine/program.h.
 _COUNT_NAME = re.compile(r"count|cnt|num|size|len|total|found|(\b|_)n", re.IGNORECASE)
 
 
@@ -31,6 +32,22 @@ class Part(NamedTuple):
 
     def of(self, array: NDArray[np.uint8]) -> NDArray[np.uint8]:
         return np.lib.stride_tricks.as_strided(array[self.offset :], (self.rows, self.width), (self.pitch, 1))
+
+
+def take_stored(part: Part) -> bool:
+    """Whether it may hold a result of unwritten memory. Those that have a finding now count as written."""
+    buffer, is_found = part.buffer, False
+    if buffer.defined is None or buffer.origins is None or not part.width * part.rows:
+        return False
+    defined = part.of(buffer.defined)
+    for row in np.flatnonzero(defined.min(axis=1) < 255):
+        for start in range(0, part.width, _PIECE):
+            piece = defined[row, start : start + _PIECE]
+            missing = np.flatnonzero(piece < 255)
+            origins = buffer.origins[(part.offset + int(row) * part.pitch + start + missing) // 4]
+            is_found |= bool(origins.any())  # A word keeps one origin, which can hide another.
+            piece[missing[origins == _STORED]] = 255
+    return is_found
 
 
 def findings_in(
