@@ -44,7 +44,8 @@ def check_with(core, place, ours, reference, *inputs):
     # A preference holds for one thread, and on a GPU the backward pass has its own.
     with preferring("apart", core), torch.autograd.set_multithreading_enabled(False):
         told = ht.explain(compare, place, ours, reference, *inputs)
-    assert all(choice.chosen == core for choice in told.choices if "tile_fma" in choice.estimates)
+    # A transpose's bias gradient is that of a filter with one tap, which is too short for tensor cores.
+    assert all(choice.chosen == core for choice in told.choices if core in choice.estimates)
     assert sum(choice.chosen == core for choice in told.choices) >= 3
 
 
