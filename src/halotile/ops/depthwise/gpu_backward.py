@@ -25,7 +25,7 @@ _CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS = 8, 128, 168
 _WIDE_TILE, _NARROW_TILE = 6, 10  # Narrow loads need more of them in flight.
 _ROW_RUN, _ROW_REGISTERS = 4096, 80
 WARPS, _HEAD_THREADS = 4, 128
-_MOST_SCRATCH, _TRIVIAL_SCRATCH = 1.1, 2**14  # Outputs, and bytes.
+_TRIVIAL_SCRATCH = 2**14  # Bytes.
 
 
 class _Fused(NamedTuple):
@@ -53,7 +53,7 @@ def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
 def _is_frugal(plan: Plan, p: Problem, fused: _Fused) -> bool:
     """Each row and state has partial sums of its own, which for short rows can outgrow the output."""
     scratch = plan.scratch + _parts(p, fused) * gpu_parts.part_bytes(p)
-    return scratch <= max(_MOST_SCRATCH * p.y.size * p.y.dtype.size, _TRIVIAL_SCRATCH)
+    return scratch <= max(gpu_parts.MOST_SCRATCH * p.y.size * p.y.dtype.size, _TRIVIAL_SCRATCH)
 
 
 def _parts(p: Problem, fused: _Fused) -> int:

@@ -18,6 +18,7 @@ _BACKWARD = Struct(f"{FOLDER}/backward.cuh", "Backward")
 _MOST_ADDING_WARPS, _PARTS_A_WARP = 16, 8
 _ADDING_MICROSECONDS = 10
 ADD_PARTS = "add_parts", _MOST_ADDING_WARPS
+MOST_SCRATCH = 1.1  # Of a backward pass, in outputs.
 _SCRATCH_SHARE = 12  # The output is at least this many times the partial sums, where it is large enough.
 
 

@@ -14,7 +14,7 @@ from halotile.runtime.plans import SCRATCH, Plan, Pointer
 from halotile.runtime.sources import asserting, packaged_kernels
 from halotile.runtime.view import Form, Spec
 
-_MOST_SCRATCH, _ALIGNMENT = 1.1, 256  # Outputs, and bytes.
+_ALIGNMENT = 256  # Bytes.
 _ADDING_MICROSECONDS, _TRIP_MICROSECONDS, _BYTES_A_MICROSECOND = 4, 0.6, 1.5e6
 
 
@@ -48,7 +48,7 @@ def conv_type(p: Problem) -> str:
 
 def most_parts(plan: Plan, p: Problem) -> int:
     """As many sets of sums as fit in the scratch memory that is left, and at least one."""
-    left = int(_MOST_SCRATCH * p.y.size * p.y.dtype.size) - plan.scratch - _ALIGNMENT
+    left = int(gpu_parts.MOST_SCRATCH * p.y.size * p.y.dtype.size) - plan.scratch - _ALIGNMENT
     return max(left // gpu_parts.part_bytes(flattened(p)), 1)
 
 

@@ -14,13 +14,13 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 FOLDER = "ops/depthwise/spatial/kernels"
 _FILTERS = Struct(f"{FOLDER}/sweep.cuh", "Filters", Divisor=DIVISORS[32])
 _REGISTER_CAPS = (64, 80, 96, 128, 168, 255)  # Each is the most for some number of warps on an SM.
-_MOST_POSITIONS, MOST_STEP_BYTES = 2**29, 2**31 - 1  # The kernels count both in 32 bits.
+_MOST_POSITIONS, _MOST_STEP_BYTES = 2**29, 2**31 - 1  # The kernels count both in 32 bits.
 _MOST_UPSAMPLING = 16  # Of rows times columns. An item has that many times the results.
 _MOST_COLUMN_REACH, _MOST_ROW_STEP = 256, 16  # An item's columns and rows are unrolled.
 
 
 class Axis(NamedTuple):
-    """The first five are compiled in."""
+    """The first five are compiled in, and so is whether there is more than one phase."""
 
     taps: int
     stride: int
@@ -90,7 +90,7 @@ class Sweep(NamedTuple):
         )
 
     def can_address(self, form: Form) -> bool:
-        return max(map(abs, self.phase_bytes(form))) <= MOST_STEP_BYTES
+        return max(map(abs, self.phase_bytes(form))) <= _MOST_STEP_BYTES
 
     def cuda(self, height: int, width: int) -> str:
         axes = ", ".join(axis.cuda for axis in self.axes)
