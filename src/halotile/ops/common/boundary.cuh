@@ -4,7 +4,8 @@
 
 namespace halotile {
 
-enum class Boundary { ZEROS, REFLECT, REPLICATE, CIRCULAR };
+// boundary.py draws them.
+enum class Boundary { ZEROS, REFLECT, REPLICATE, CIRCULAR, SYMMETRIC, CONSTANT };
 
 // The position whose sample a boundary repeats at `at`. Further out than any padding, it is just some sample.
 template <Boundary BOUNDARY>
@@ -19,6 +20,19 @@ template <Boundary BOUNDARY, typename Index>
 HT_INLINE Index sample_position(Index at, Index length) {
   const bool stays = BOUNDARY == Boundary::ZEROS || (at >= 0 && at < length);
   return stays ? at : Index(repeated_position<BOUNDARY>(at, length));
+}
+
+// For any boundary, however far it reaches: where the sample at `at` lies, or -1 where the padding repeats none.
+template <typename Index>
+HT_INLINE Index extended_position(Index at, Index length, Boundary boundary) {
+  if (at >= 0 && at < length) return at;
+  if (boundary == Boundary::ZEROS || boundary == Boundary::CONSTANT) return -1;
+  if (boundary == Boundary::REPLICATE || length == 1) return at < 0 ? 0 : length - 1;
+  const Index repeats_edge = boundary == Boundary::SYMMETRIC;
+  const Index period = boundary == Boundary::CIRCULAR ? length : 2 * (length - 1 + repeats_edge);
+  if (at < -period || at >= 2 * period) at %= period;  // Rare, and slow.
+  at += at < 0 ? period : at >= period ? -period : 0;
+  return at < length ? at : period - at - repeats_edge;
 }
 
 }  // namespace halotile
