@@ -66,7 +66,7 @@ def test_torch_promotes_its_own_way_and_conjugates_lazily():
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [
-        ({"in1": np.ones((2, 5))}, ValueError, "give axis="),
+        ({"in1": np.ones((2, 5))}, ValueError, "same dimensionality"),
         ({"in2": []}, ValueError, "at least one sample"),
         ({"in2": 3.0}, ValueError, "scalar"),
         ({"in1": np.ones((2, 5)), "in2": np.ones((3, 2)), "axis": 1}, ValueError, "must broadcast"),

@@ -40,6 +40,14 @@ def summed_to(array: Any, shape: Sequence[int]) -> Any:
     return array.sum(tuple(spread)).reshape(tuple(shape)) if spread else array
 
 
+def gradient_for(xp: Arrays, found: Any, spec: Spec) -> Any:
+    """In an input's shape and type. That of a real input is the real part."""
+    found = found.reshape(spec.shape)
+    return xp.cast(
+        found.real if xp.spec(found).dtype.is_complex and not spec.dtype.is_complex else found, spec.dtype
+    )
+
+
 def example_specs(xp: Arrays, arrays: Sequence[Any], mapped: Sequence[bool]) -> list[Any]:
     """Those of one of ``vmap``'s examples, which lie along the first axis of the mapped arrays."""
     return [

@@ -4,9 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from halotile.ops.signal import cpu, gpu, problem
+from halotile.ops.signal.layout import is_empty, layout_of, result_of
+from halotile.ops.signal.nd import problem as nd_problem
 from halotile.ops.signal.problem import Options
-from halotile.primitives.arrays import Arrays, example_specs, summed_to, total
+from halotile.primitives.arrays import Arrays, example_specs, gradient_for, summed_to, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
+from halotile.runtime import shelter
 from halotile.runtime.dtypes import FLOAT32
 from halotile.runtime.plans import HostWork, Plan, Pointer
 
@@ -17,14 +20,21 @@ class Correlate(Primitive[Options]):
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         in1, in2 = filter(None, inputs)
-        return [problem.result_of(options, in1, in2)]
+        return [result_of(options, in1, in2)]
 
     def orders(self, options: Options, inputs: Forms, results: Specs) -> Sequence[Sequence[int] | None]:
         in1, in2 = filter(None, inputs)
+        if is_empty(options, in1.spec, in2.spec):
+            return [None]
         return [(in1 if len(in1.shape) >= len(in2.shape) else in2).memory_order]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
-        described = problem.describe(options, *filter(None, (*inputs, *results)))
+        whole = nd_problem.describe(options, *filter(None, (*inputs, *results)))
+        if len(whole.filter.axes) > 1:
+            back_end = shelter.load(f"halotile.ops.signal.nd.{'gpu' if plan.gpu else 'cpu'}")
+            back_end.add_steps(plan, whole, options.method, options.normalize)
+            return
+        described = problem.describe(options, whole)
         if plan.gpu:
             gpu.add_steps(plan, described)
         else:
@@ -46,30 +56,31 @@ class Correlate(Primitive[Options]):
         self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
     ) -> Values:
         (dy,), specs = cotangents, [xp.spec(array) for array in inputs]
-        axis, shapes = problem.aligned_shapes(options.axis, *specs)
+        if is_empty(options, *specs):
+            return [xp.zeros_like(array) for array in inputs]
+        layout = layout_of(options, *specs)
+        shapes, axes = (layout.in1, layout.in2), tuple(layout.lags)
         a, b = (array.reshape(shape) for array, shape in zip(inputs, shapes, strict=True))
-        first, taps = problem.first_lag(options, shapes[0][axis], shapes[1][axis]), shapes[1][axis]
-        # For each input: the two operands, whether they are convolved, and the lag of its first sample.
+        dy = dy.conj() if layout.is_conjugated else dy
+        firsts = [lags.first for lags in layout.lags.values()]
+        mirrored = [1 - layout.in2[axis] - first for axis, first in zip(axes, firsts, strict=True)]
+        # For each input: the two operands, whether they are convolved, and the lags of its first sample.
         if options.flips:
-            ways = [(dy, b, False, 1 - taps - first), (dy, a, False, 1 - taps - first)]
+            ways = [(dy, b, False, mirrored), (dy, a, False, mirrored)]
         else:
-            ways = [(dy, b, True, 1 - taps - first), (a, dy, False, first)]
+            ways = [(dy, b, True, mirrored), (a, dy, False, firsts)]
 
         def gradient(index: int) -> Any:
-            (*operands, flips, lag), spec, shape = ways[index], specs[index], shapes[index]
-            is_summed = any(own != dy.shape[n] for n, own in enumerate(shape) if n != axis)
+            (*operands, flips, starts), shape = ways[index], shapes[index]
+            is_summed = any(own != dy.shape[n] for n, own in enumerate(shape) if n not in axes)
             wider = (
                 FLOAT32.name
                 if is_summed and xp.spec(dy).dtype.is_half and not specs[1 - index].dtype.size > 4
                 else None
             )
-            lags = int(lag), int(lag + shape[axis] - 1)
-            own = options._replace(flips=flips, axis=axis, lags=lags, dtype=wider)
-            found = summed_to(self.call(own, operands)[0], shape).reshape(spec.shape)
-            return xp.cast(
-                found.real if xp.spec(found).dtype.is_complex and not spec.dtype.is_complex else found,
-                spec.dtype,
-            )
+            lags = tuple((int(lag), int(lag + shape[n] - 1)) for n, lag in zip(axes, starts, strict=True))
+            own = Options(flips, "full", options.method, axes, lags, False, wider, options.promotion)
+            return gradient_for(xp, summed_to(self.call(own, operands)[0], shape), specs[index])
 
         return [gradient(index) if wanted[index] else None for index in range(2)]
 
@@ -78,12 +89,17 @@ class Correlate(Primitive[Options]):
     ) -> Values:
         """The examples are one more axis to broadcast over."""
         examples = example_specs(xp, inputs, mapped)
-        axis, shapes = problem.aligned_shapes(options.axis, *examples)
+        if is_empty(options, *examples):
+            return super().batch(xp, options, inputs, mapped, count, caller)
+        layout = layout_of(options, *examples)
         arrays = [
-            a.reshape((count if flag else 1, *shape))
-            for a, flag, shape in zip(inputs, mapped, shapes, strict=True)
+            array.reshape((count if flag else 1, *shape))
+            for array, flag, shape in zip(inputs, mapped, (layout.in1, layout.in2), strict=True)
         ]
-        return self.call(options._replace(axis=axis + 1), arrays)
+        if options.convention == "fftconvolve" and options.mode == "same":  # It keeps in1's shape.
+            arrays[0] = xp.broadcast(arrays[0], (count, *layout.in1))
+        dtype = result_of(options, *examples).dtype.name  # torch's depends on whether an example has axes.
+        return self.call(options._replace(axis=tuple(axis + 1 for axis in layout.lags), dtype=dtype), arrays)
 
 
 CORRELATE = Correlate()

@@ -1,0 +1,1 @@
+"""Correlation along two or more axes at once."""
