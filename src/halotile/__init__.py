@@ -19,7 +19,7 @@ from halotile.errors import (
 from halotile.runtime import shelter as _shelter
 
 if TYPE_CHECKING:
-    from halotile import check, plan, signal, te
+    from halotile import check, ndimage, plan, signal, te
     from halotile.check.emulation import emulate
     from halotile.ops.depthwise import depthwise_conv1d, depthwise_conv_transpose1d
     from halotile.ops.depthwise.spatial import (
@@ -59,6 +59,7 @@ __all__ = [
     "explain",
     "get_num_threads",
     "multiply",
+    "ndimage",
     "plan",
     "set_num_threads",
     "signal",

@@ -1,7 +1,7 @@
 """The few array functions that derivative and batching rules need. Each bridge provides them.
 
 For the rest a rule uses what torch and JAX spell alike: operators, slices, ``shape``, ``ndim``, ``reshape``,
-``real``, and ``sum`` over a tuple of axes that is not empty.
+``real``, ``conj``, and ``sum`` over a tuple of axes that is not empty.
 """
 
 import functools
@@ -25,6 +25,10 @@ class Arrays(Protocol):
     def moveaxis(self, array: Any, source: int, destination: int) -> Any: ...
 
     def stack(self, arrays: Sequence[Any]) -> Any: ...
+
+    def concatenate(self, arrays: Sequence[Any], axis: int) -> Any: ...
+
+    def flip(self, array: Any, axes: Sequence[int]) -> Any: ...
 
 
 def total(terms: Iterable[Any]) -> Any:

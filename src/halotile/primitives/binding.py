@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from halotile.primitives.primitive import Forms, Primitive
 
 
+class OverlapError(ArgumentValueError):
+    """For a caller that would rather work through a new array."""
+
+
 class _Clash(NamedTuple):
     """Two arrays whose bytes meet if the first's address less the second's is strictly between bounds."""
 
@@ -77,7 +81,7 @@ class Bound:
                     ArrayView(addresses[written], self._arrays[target]),
                     ArrayView(addresses[other], self._arrays[name]),
                 ):
-                    raise ArgumentValueError(f"{target} shares memory with {name}; pass a separate array")
+                    raise OverlapError(f"{target} shares memory with {name}; pass a separate array")
 
     def _clash(self, written: int, other: int, in_place: bool) -> _Clash:
         target, source = (ArrayView(0, self._arrays[self._names[n]]) for n in (written, other))

@@ -31,6 +31,8 @@ class _Arrays:
     broadcast = staticmethod(jnp.broadcast_to)
     moveaxis = staticmethod(jnp.moveaxis)
     stack = staticmethod(jnp.stack)
+    concatenate = staticmethod(jnp.concatenate)
+    flip = staticmethod(jnp.flip)
 
     def spec(self, array: Any) -> Spec:
         kind = array if isinstance(array, jax.core.ShapedArray) else jax.typeof(array)

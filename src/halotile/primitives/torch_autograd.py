@@ -16,6 +16,8 @@ class _Arrays:
     zeros_like = staticmethod(torch.zeros_like)
     moveaxis = staticmethod(torch.movedim)
     stack = staticmethod(torch.stack)
+    concatenate = staticmethod(torch.cat)
+    flip = staticmethod(torch.flip)
 
     def spec(self, array: Tensor, name: str = "a tensor") -> Spec:
         return Spec(tuple(array.shape), dtype_of(array, name))

@@ -156,7 +156,8 @@ def result_type(options: Options, in1: Spec, in2: Spec) -> DType:
             return dtypes.FLOAT32 if common.is_half else common
         if is_exact and options.convention == "correlate":
             return dtypes.FLOAT64 if options.normalize else dtypes.INT64
-        return rules.common(*types).dtype
+        common = rules.common(*types).dtype
+        return rules.default_integer if common is dtypes.BOOL else common
     wanted = dtypes.BY_NAME[options.dtype]
     if wanted.is_complex or (wanted.is_inexact and not (a.is_complex or b.is_complex)):
         return wanted

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from halotile.ops.filters import back_ends
 from halotile.ops.signal import cpu, gpu, problem
 from halotile.ops.signal.layout import is_empty, layout_of, result_of
 from halotile.ops.signal.nd import problem as nd_problem
@@ -10,7 +11,7 @@ from halotile.ops.signal.problem import Options
 from halotile.primitives.arrays import Arrays, example_specs, gradient_for, summed_to, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
 from halotile.runtime import shelter
-from halotile.runtime.dtypes import FLOAT32
+from halotile.runtime.dtypes import FLOAT32, INT64
 from halotile.runtime.plans import HostWork, Plan, Pointer
 
 
@@ -30,6 +31,9 @@ class Correlate(Primitive[Options]):
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         whole = nd_problem.describe(options, *filter(None, (*inputs, *results)))
+        if not whole.y.dtype.is_inexact and whole.y.dtype is not INT64:  # As convolve2d's may be.
+            back_ends.add_steps(plan, whole)
+            return
         if len(whole.filter.axes) > 1:
             back_end = shelter.load(f"halotile.ops.signal.nd.{'gpu' if plan.gpu else 'cpu'}")
             back_end.add_steps(plan, whole, options.method, options.normalize)
@@ -98,8 +102,7 @@ class Correlate(Primitive[Options]):
         ]
         if options.convention == "fftconvolve" and options.mode == "same":  # It keeps in1's shape.
             arrays[0] = xp.broadcast(arrays[0], (count, *layout.in1))
-        dtype = result_of(options, *examples).dtype.name  # torch's depends on whether an example has axes.
-        return self.call(options._replace(axis=tuple(axis + 1 for axis in layout.lags), dtype=dtype), arrays)
+        return self.call(options._replace(axis=tuple(axis + 1 for axis in layout.lags)), arrays)
 
 
 CORRELATE = Correlate()

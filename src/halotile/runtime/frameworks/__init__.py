@@ -3,6 +3,7 @@
 A framework is imported only once one of its arrays has been seen, so it is already loaded.
 """
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ import numpy as np
 from halotile.runtime import cuda, dlpack, dtypes, shelter
 from halotile.runtime.frameworks.base import Finished, Framework
 from halotile.runtime.frameworks.numpy import Foreign, NumPy
-from halotile.runtime.view import CPU, ArrayView
+from halotile.runtime.view import CPU, ArrayView, Spec
 
-__all__ = ["FRAMEWORK_OF_TYPE", "Framework", "to_host"]
+__all__ = ["FRAMEWORK_OF_TYPE", "Framework", "shape_of", "spec_of", "to_host"]
 
 
 class _FrameworkTable(dict[type, Framework]):
@@ -42,6 +43,23 @@ def _adapter_for(kind: type) -> type[Framework]:
 
 
 FRAMEWORK_OF_TYPE = _FrameworkTable()
+
+
+def shape_of(array: Any, name: str) -> tuple[int, ...]:
+    """Of any array, tracer or nested list."""
+    shape = getattr(array, "shape", None)
+    return FRAMEWORK_OF_TYPE[type(array)].view(array, name).form.shape if shape is None else tuple(shape)
+
+
+def spec_of(array: Any, name: str) -> Spec:
+    """Of any array, tracer or nested list."""
+    try:
+        return Spec(tuple(array.shape), _named(array.dtype), getattr(array, "weak_type", False))
+    except (AttributeError, TypeError):  # The adapter has other ways to find them, and says what is wrong.
+        return FRAMEWORK_OF_TYPE[type(array)].view(array, name).form.spec
+
+
+_named = functools.lru_cache(maxsize=128)(dtypes.named)
 
 
 def to_host(array: Any, name: str) -> Any:

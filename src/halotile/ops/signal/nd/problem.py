@@ -82,4 +82,6 @@ def _window(length: int, taps: int, first: int, outputs: int) -> Window:
 def _sum_type(options: Options, result: DType) -> DType:
     if options.normalize:
         return dtypes.COMPLEX128 if result.is_complex else dtypes.FLOAT64
+    if not result.is_inexact:
+        return dtypes.INT64
     return dtypes.FLOAT32 if result.is_half else result

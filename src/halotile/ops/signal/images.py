@@ -1,0 +1,95 @@
+"""``convolve2d`` and ``correlate2d``. A boundary other than zeros makes them filters."""
+
+from typing import Any
+
+from halotile.errors import ArgumentValueError
+from halotile.ops.common.window import Window
+from halotile.ops.filters import options as filters
+from halotile.ops.filters.arguments import fill_value, remembered
+from halotile.ops.filters.primitive import FILTER
+from halotile.ops.signal import Mode
+from halotile.ops.signal.layout import layout_of, result_of
+from halotile.ops.signal.primitive import CORRELATE
+from halotile.ops.signal.problem import Options
+from halotile.primitives.in_graph import kept_in_graph
+from halotile.primitives.primitive import promotion_of
+from halotile.runtime.frameworks import shape_of, spec_of
+
+_BOUNDARIES = {
+    **dict.fromkeys(("fill", "pad"), "constant"),
+    **dict.fromkeys(("wrap", "circular"), "circular"),
+    **dict.fromkeys(("symm", "symmetric"), "symmetric"),
+}
+
+
+@kept_in_graph
+def convolve2d(in1: Any, in2: Any, mode: Mode = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    """Convolve two 2-D arrays, like ``scipy.signal.convolve2d``. Integers keep their type, and wrap.
+
+    ``boundary`` says what lies round ``in1``: ``"fill"`` for ``fillvalue``, ``"wrap"`` for the opposite side,
+    or ``"symm"`` for its mirror image, edge included.
+    """
+    return _call(in1, in2, True, mode, boundary, fillvalue)
+
+
+@kept_in_graph
+def correlate2d(in1: Any, in2: Any, mode: Mode = "full", boundary: str = "fill", fillvalue: Any = 0) -> Any:
+    """Cross-correlate, like ``scipy.signal.correlate2d``. The arguments are those of ``convolve2d``."""
+    return _call(in1, in2, False, mode, boundary, fillvalue)
+
+
+def _call(in1: Any, in2: Any, flips: bool, mode: str, boundary: str, fillvalue: Any) -> Any:
+    shapes = shape_of(in1, "in1"), shape_of(in2, "in2")
+    if not len(shapes[0]) == len(shapes[1]) == 2:
+        raise ArgumentValueError(
+            f"in1 has shape {shapes[0]} and in2 {shapes[1]}; they must both be 2-D arrays, or use convolve"
+        )
+    options, padding, fill = _checked(flips, mode, boundary, fillvalue, promotion_of(in1))
+    if padding == "constant" and not fill:
+        return CORRELATE.call(options, (in1, in2))[0]
+    a, b = spec_of(in1, "in1"), spec_of(in2, "in2")
+    dtype = result_of(options, a, b).dtype
+    if fill.imag and not dtype.is_complex:
+        raise ArgumentValueError(
+            f"could not cast fillvalue={fill} to the result's type, {dtype}; pass a real one"
+        )
+    if mode == "valid":  # No window reaches the boundary.
+        return CORRELATE.call(options, (in1, in2))[0]
+    windows = tuple(
+        Window(int(taps), left=int(-first), right=int(first + outputs + taps - 1 - length), boundary=padding)
+        for (first, outputs), length, taps in zip(
+            layout_of(options, a, b).lags.values(), *shapes, strict=True
+        )
+    )
+    padded = filters.Options(
+        (filters.Pass((-2, -1), windows),), fill if dtype.is_inexact else _whole(fill.real), flips,
+        conjugates=not flips, is_exact=True, dtype=dtype.name,
+    )  # fmt: skip
+    return FILTER.call(padded, (in1, in2))[0]
+
+
+@remembered
+def _checked(
+    flips: bool, mode: Any, boundary: Any, fillvalue: Any, promotion: str
+) -> tuple[Options, str, complex]:
+    if boundary not in _BOUNDARIES:
+        raise ArgumentValueError(f"boundary={boundary!r} must be 'fill', 'wrap' or 'symm'")
+    options, padding = (
+        Options(flips, mode, "auto", None, None, False, None, promotion, "convolve2d"),
+        _BOUNDARIES[boundary],
+    )
+    if padding != "constant":
+        return options, padding, 0
+    while isinstance(fillvalue, tuple):
+        if len(fillvalue) != 1:
+            raise ArgumentValueError(f"fillvalue={fillvalue} must be scalar, or an array with one element")
+        (fillvalue,) = fillvalue
+    return options, padding, fill_value("fillvalue", fillvalue)
+
+
+def _whole(fill: float) -> int:
+    if not abs(fill) < 2**63:
+        raise ArgumentValueError(
+            f"could not cast fillvalue={fill} to an integer; convert the inputs to floats"
+        )
+    return int(fill)
