@@ -1,0 +1,16 @@
+"""Choosing among the ways to correlate along several axes on a GPU."""
+
+from halotile.ops.filters import gpu as direct
+from halotile.ops.filters.problem import Problem
+from halotile.runtime.plans import Plan
+
+
+def add_steps(plan: Plan, p: Problem, method: str, normalize: bool) -> None:
+    assert not normalize
+    _add_sums(plan, p, method)
+
+
+def _add_sums(plan: Plan, p: Problem, method: str) -> bool:
+    """Returns whether an FFT makes them."""
+    plan.choose(direct.candidates(plan, p))
+    return False
