@@ -81,7 +81,7 @@ def test_failures_exit_with_2(arguments, complaint):
 
 def test_every_gpu_row_of_the_benchmark_is_a_problem(part):
     rows = {f"{group}/{row.name}" for group, row in suite.select(None, ["gpu"])}
-    rows = {name for name in rows if not name.startswith(("host/", "jax/", "candidates/"))}
+    rows = {name for name in rows if not name.startswith(("host/", "jax/", "candidates/", "filter-census/"))}
     rows |= {f"census/{case.name}" for case in suite.select_census(None, ["gpu"], 0) if not case.is_drawn}
     assert rows - {problem.name for problem in part("problems").select([])} == {"elementwise/mappings"}
 

@@ -1,5 +1,6 @@
 """The benchmark's calls, through public functions alone, so that they work on any commit."""
 
+import importlib
 import math
 import mmap
 import runpy
@@ -80,6 +81,12 @@ def correlation(length: int, taps: int) -> None:
     ht.signal.correlate(untouched([length]), untouched([taps]), "valid")
 
 
+def filtering(function: str, shape: Shape, taps: Shape | None, dtype: str, options: dict[str, Any]) -> None:
+    module, name = function.split(".")
+    arrays = [untouched(own, dtype) for own in (shape, taps) if own]
+    getattr(importlib.import_module(f"halotile.{module}"), name)(*arrays, **options)
+
+
 def maps(shape: Shape, width: int) -> None:
     count, channels, rows, columns = shape
     ht.RandomConv2d(channels, width, padding=1)(
@@ -112,6 +119,7 @@ CALLS: dict[str, Callable[..., None]] = {
     "seams": seams,
     "decoding": decoding,
     "correlation": correlation,
+    "filtering": filtering,
     "maps": maps,
     "features": features,
     "addition": addition,

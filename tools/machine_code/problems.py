@@ -13,6 +13,7 @@ from machine_code.records import Failure, Problem
 # halotile's part of this row is elementwise/add-64 again. The rest is the planner's teaching kernels.
 _REPEATS = ("elementwise/mappings",)
 _GROUPS_OF_REPEATS = ("host", "jax", "candidates")  # They time the same kernels in other ways.
+_DRAWN_GROUP = "filter-census"  # Its rows change with the seed.
 _IMAGE = [3, 32, 32]
 
 
@@ -30,7 +31,7 @@ def _all_problems() -> list[Problem]:
     rows = {
         f"{group}/{row.name}": row
         for group, row in suite.select(None, ["gpu"])
-        if group not in _GROUPS_OF_REPEATS
+        if group not in (*_GROUPS_OF_REPEATS, _DRAWN_GROUP)
     }
     problems = [_describe(name, row) for name, row in rows.items() if name not in _REPEATS]
     # The benchmark builds this example and doesn't run it, so it has no sizes there.
@@ -69,6 +70,9 @@ def _describe(name: str, row: Row) -> Problem:
             return Problem(name, "decoding", {"batch": batch, "channels": channels, "taps": taps})
         case "signal", "measure_gpu", [length, taps]:
             return Problem(name, "correlation", {"length": length, "taps": taps})
+        case "filters.measuring", "measure_gpu", [job, _]:
+            sizes = {"shape": job.shape, "taps": job.taps, "dtype": job.dtype}
+            return Problem(name, "filtering", {"function": job.function, **sizes, "options": job.options})
         case "random", "measure_wide", []:
             return Problem(name, "maps", {"shape": [1, *_IMAGE], "width": random._WIDE})
         case "random", "measure_features", [size, pool]:

@@ -36,6 +36,8 @@ class Target:
     by_calls: bool = False
 
     def __str__(self) -> str:
+        if self.against == "peer" and self.ratio < 1:
+            return f"{1 / self.ratio:g}x peer"
         return f"{self.ratio:g}" + {"floor": "x floor", "peer": "x faster", "seconds": " s"}[self.against]
 
 
@@ -84,6 +86,7 @@ class Row:
     device: Literal["gpu", "cpu"]
     target: Target | None
     measure: Callable[[], Result]
+    rehearse: Callable[[], object] | None = None  # Compiles the row's kernels. Another process may call it.
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ def _cells(item: Measured) -> dict[str, Text]:
         "halotile": Text(_time(result.halotile, target), "bold"),
         "calls": Text(_time(result.calls, target)),
         "/floor": Text(f"{time / result.floor:.2f}" if result.floor else ""),
+        "extra MB": Text("" if result.memory is None else f"{result.memory / 1e6:,.1f}"),
         "best peer": Text(f"{best[0]} {_time(best[1], target)}" if best else ""),
         "speed-up": Text(f"{best[1] / time:.2f}" if best else ""),
         "target": Text.assemble(str(target or ""), verdict),

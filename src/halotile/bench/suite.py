@@ -5,12 +5,14 @@ import fnmatch
 import importlib
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib import metadata
 from pathlib import Path
 
 import halotile as ht
 from halotile.bench.census.cases import RANKS, Case, cases
+from halotile.bench.filters import census as filter_census
+from halotile.bench.filters import table as filter_table
 from halotile.bench.model import Row
 from halotile.errors import ArgumentValueError, UnavailableError
 from halotile.runtime import cuda, nvrtc
@@ -19,6 +21,7 @@ GROUPS = (
     "depthwise",
     "training",
     "signal",
+    "filters",
     "random",
     "elementwise",
     "schedules",
@@ -27,11 +30,17 @@ GROUPS = (
     "candidates",
     "check",
     "census",
+    "filter-census",
 )
-_PACKAGES = ("numpy", "scipy", "torch", "cupy-cuda13x", "cupy-cuda12x", "causal-conv1d", "fla-core", "jax")
+_PACKAGES = (
+    "numpy", "scipy", "torch", "cupy-cuda13x", "cupy-cuda12x", "causal-conv1d", "fla-core", "jax",
+    "torchaudio", "opencv-python", "opencv-python-headless",
+)  # fmt: skip
 
 
-def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
+def select(
+    group: str | None, names: Sequence[str], seed: int = 0, with_peers: bool = True
+) -> list[tuple[str, Row]]:
     """All but the census's rows, which have two times each and are judged together."""
     if group is not None and group not in GROUPS:
         raise ArgumentValueError(f"there is no group {group!r}; choose from {', '.join(GROUPS)}")
@@ -39,7 +48,7 @@ def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
         (name, row)
         for name in ([group] if group else GROUPS)
         if name != "census"
-        for row in importlib.import_module(f"halotile.bench.{name}").rows()
+        for row in _rows(name, seed, with_peers)
     ]
     known = [row.name for _, row in rows]
     if group in (None, "census"):
@@ -50,14 +59,22 @@ def select(group: str | None, names: Sequence[str]) -> list[tuple[str, Row]]:
     return [(group, row) for group, row in rows if not names or row.device in names or _is_named(row, names)]
 
 
+def _rows(group: str, seed: int, with_peers: bool) -> Iterable[Row]:
+    if group == "filters":
+        return filter_table.rows(with_peers)
+    if group == "filter-census":
+        return filter_census.rows(seed, with_peers)
+    return list(importlib.import_module(f"halotile.bench.{group}").rows())
+
+
 def select_census(
     group: str | None, names: Sequence[str], seed: int | None, ranks: Sequence[int] = ()
 ) -> list[Case]:
     """With no ranks: the rows of rank 1, any that is named, and if all groups run, every real layer."""
     if group not in (None, "census"):
-        if seed is not None or ranks:
+        if ranks or (seed is not None and group != "filter-census"):
             raise ArgumentValueError(
-                f"--seed and --rank choose the layers of the census; the group {group!r} has none"
+                f"--seed is for the groups census and filter-census, and --rank for census; not for {group!r}"
             )
         return []
 

@@ -18,9 +18,9 @@ from halotile.bench.model import Result, WrongResultError, checked_error
 from halotile.primitives.explaining import Explanation
 from halotile.runtime.gpus import Gpu
 
-_GPU_SECONDS, _CPU_SECONDS = 0.05, 0.15  # For one contender's samples.
+GPU_SECONDS, CPU_SECONDS = 0.05, 0.15  # For one contender's samples.
 _ONE_SAMPLE_SECONDS = 1  # On a CPU. torch takes ten times that to train some large filters.
-_PEER_TOLERANCE = 0.05  # Peers may round more often; this only shows that they compute the same thing.
+PEER_TOLERANCE = 0.05  # Peers may round more often; this only shows that they compute the same thing.
 _COPY_SIZES_AN_OCTAVE = 4
 
 
@@ -98,12 +98,12 @@ def _time_peers(case: Case, copies: Sequence[Operands], y: Any, times: dict[Work
     for name, peer in contenders.peers(layer.rank, case.device).items():
         for work, timed in times.items():
             with timed.trying(name):
-                checked_error(name, contenders.forward(peer, layer, copies[0]), y, _PEER_TOLERANCE)
+                checked_error(name, contenders.forward(peer, layer, copies[0]), y, PEER_TOLERANCE)
                 timed.peers[name] = _time(peer, case, work, timed_copies)
 
 
 def _time_halotile(case: Case, work: Work, copies: Sequence[Operands]) -> Timed:
-    copy = _time_copy(case.device, least_traffic(case.layer, work))
+    copy = time_copy(case.device, least_traffic(case.layer, work))
     counts_arithmetic = case.device == "gpu" and not case.own_targets
     floor = max(copy, least_arithmetic(case.layer, work)) if counts_arithmetic else copy
     explanation = _explain(case.layer, work, copies[0])
@@ -130,15 +130,15 @@ def _time(contender: Contender, case: Case, work: Work, copies: Sequence[Operand
     step = contenders.forward if work == "forward" else contenders.training
     calls = [functools.partial(step, contender, case.layer, given) for given in copies]
     if case.device == "gpu":
-        return timing.time_if_slow(calls[0]) or timing.time_graph(calls, _GPU_SECONDS)
+        return timing.time_if_slow(calls[0]) or timing.time_graph(calls, GPU_SECONDS)
     start = time.perf_counter()
     calls[0]()
     if (warming := time.perf_counter() - start) > _ONE_SAMPLE_SECONDS:
         return warming * 1e6
-    return timing.time_wall(calls[0], _CPU_SECONDS)
+    return timing.time_wall(calls[0], CPU_SECONDS)
 
 
-def _time_copy(device: Device, traffic: int) -> float:
+def time_copy(device: Device, traffic: int) -> float:
     """Scaled from a size within a tenth of this one, so that rows share their measurements."""
     nearby = round(2 ** (round(math.log2(traffic) * _COPY_SIZES_AN_OCTAVE) / _COPY_SIZES_AN_OCTAVE))
     return _time_copy_once(device, nearby) * traffic / nearby
@@ -151,4 +151,4 @@ def _time_copy_once(device: Device, traffic: int) -> float:
     if device == "gpu":
         return timing.time_copy(traffic)
     source, target = (torch.ones(traffic // 2, dtype=torch.uint8) for _ in range(2))
-    return timing.time_wall(lambda: target.copy_(source), _CPU_SECONDS)
+    return timing.time_wall(lambda: target.copy_(source), CPU_SECONDS)

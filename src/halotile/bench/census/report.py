@@ -69,11 +69,11 @@ def _cells(outcome: Outcome, work: Work) -> list[str]:
 def _summary_lines(summary: Summary) -> list[str]:
     work, device = summary.work.capitalize(), summary.device.upper()
     lines = [f"{work} in {summary.rank}-D on the {device}, beside {_peer_title(summary)}"]
-    lines += [f"  {_figure(figure)}" for figure in summary.figures]
+    lines += [f"  {figure_text(figure)}" for figure in summary.figures]
     if summary.own_targets:
         missed = [figure for figure in summary.own_targets if not figure.met]
         lines.append(f"  rows that miss a target of their own: {len(missed)} of {len(summary.own_targets)}")
-        lines += [f"    {_figure(figure)}" for figure in missed]
+        lines += [f"    {figure_text(figure)}" for figure in missed]
     least = targets(summary.rank, summary.device, summary.work).least_speed_up
     lines.append(
         f"  rows not shown to have a speed-up of {least:g}: {len(summary.too_slow)} of {summary.rows}"
@@ -85,7 +85,7 @@ def _peer_title(summary: Summary) -> str:
     return "torch's best" if (summary.rank, summary.device) == (1, "cpu") else f"F.conv{summary.rank}d"
 
 
-def _figure(figure: Figure) -> str:
+def figure_text(figure: Figure) -> str:
     row = f" ({figure.row})" if figure.row else ""
     verdict = f"; target {figure.target:g}, {'met' if figure.met else 'missed'}" if figure.target else ""
     return f"{figure.name}: {figure.value:.2f}{row}{verdict}"

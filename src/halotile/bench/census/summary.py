@@ -45,7 +45,7 @@ def _summary(rank: int, device: Device, work: Work, times: dict[Case, Timed]) ->
     over_floor = {case: timed.over_floor for case, timed in times.items()}
     speed_ups = {case: timed.speed_up for case, timed in times.items() if timed.speed_up}
     own_targets = [
-        _at_most("over the floor", over_floor[case], case.own_target(work), case.name)
+        at_most("over the floor", over_floor[case], case.own_target(work), case.name)
         for case in times
         if case.own_targets
     ]
@@ -53,12 +53,12 @@ def _summary(rank: int, device: Device, work: Work, times: dict[Case, Timed]) ->
     if device == "gpu":
         if drawn := [ratio for case, ratio in over_floor.items() if case.is_drawn]:
             figures.append(
-                _at_most("mean over the floor", statistics.geometric_mean(drawn), wanted.mean_over_floor)
+                at_most("mean over the floor", statistics.geometric_mean(drawn), wanted.mean_over_floor)
             )
         if ordinary := [case for case in times if not case.own_targets]:
             last = max(ordinary, key=lambda case: over_floor[case])
             figures.append(
-                _at_most("worst over the floor", over_floor[last], wanted.worst_over_floor, last.name)
+                at_most("worst over the floor", over_floor[last], wanted.worst_over_floor, last.name)
             )
     if wanted.worst_over_floor or not speed_ups:
         worst = sorted(times, key=lambda case: -over_floor[case])
@@ -66,18 +66,18 @@ def _summary(rank: int, device: Device, work: Work, times: dict[Case, Timed]) ->
         worst = sorted(times, key=lambda case: speed_ups.get(case, 0))
 
     if drawn := [ratio for case, ratio in speed_ups.items() if case.is_drawn]:
-        figures.append(_at_least("mean speed-up", statistics.geometric_mean(drawn), wanted.mean_speed_up))
+        figures.append(at_least("mean speed-up", statistics.geometric_mean(drawn), wanted.mean_speed_up))
     if speed_ups:
         last = min(speed_ups, key=lambda case: speed_ups[case])
-        figures.append(_at_least("least speed-up", speed_ups[last], wanted.least_speed_up, last.name))
+        figures.append(at_least("least speed-up", speed_ups[last], wanted.least_speed_up, last.name))
     too_slow = [case.name for case in times if speed_ups.get(case, 0) < wanted.least_speed_up]
     names = [case.name for case in worst]
     return Summary(rank, device, work, len(times), figures, own_targets, too_slow, names)
 
 
-def _at_most(name: str, value: float, target: float | None, row: str | None = None) -> Figure:
+def at_most(name: str, value: float, target: float | None, row: str | None = None) -> Figure:
     return Figure(name, value, target, None if target is None else value <= target, row)
 
 
-def _at_least(name: str, value: float, target: float | None, row: str | None = None) -> Figure:
+def at_least(name: str, value: float, target: float | None, row: str | None = None) -> Figure:
     return Figure(name, value, target, None if target is None else value >= target, row)

@@ -1,0 +1,1 @@
+"""The rows for ``ht.signal`` and ``ht.ndimage`` on batches, images and volumes, and their census."""
