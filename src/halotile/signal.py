@@ -1,5 +1,6 @@
 """Correlation and convolution, with SciPy's modes and centring."""
 
+from halotile.ops.resample import resample_poly, upfirdn
 from halotile.ops.signal import convolve, correlate, correlation_lags, fftconvolve, oaconvolve
 from halotile.ops.signal.images import convolve2d, correlate2d
 
@@ -11,4 +12,6 @@ __all__ = [
     "correlation_lags",
     "fftconvolve",
     "oaconvolve",
+    "resample_poly",
+    "upfirdn",
 ]
