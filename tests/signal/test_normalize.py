@@ -3,18 +3,13 @@
 import numpy as np
 import pytest
 import scipy.signal
-from support import signal
+from support import arrays, pearson, signal
+from support.pearson import standardised
 
 import halotile as ht
+from halotile.runtime.plans import preferring
 
-
-def standardised(rows):
-    """In long doubles, whose exponents have room for the square of any float64."""
-    rows = rows.astype(np.clongdouble if rows.dtype.kind == "c" else np.longdouble)
-    rows = rows - rows[..., :1]
-    rows -= rows.mean(axis=-1, keepdims=True)
-    norms = np.sqrt((rows * rows.conj()).real.sum(axis=-1, keepdims=True))
-    return rows / np.where(norms == 0, np.inf, norms)
+WAYS = ["match_segments", "sums, then norms"]
 
 
 def check(device, x, h, method="fft", every=1, dtype=None):
@@ -94,3 +89,66 @@ def test_each_row_has_its_own_doubts(device):
     )
     windows = standardised(np.lib.stride_tricks.sliding_window_view(x, 33, axis=1))
     assert (abs(device.get(found) - (windows * standardised(h)[:, :, None]).sum(axis=-1)) < 1e-7).all()
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("kind", ["decay", "fill values", "offset", "sparse"])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_each_way_has_its_doubts(device, way, kind, dtype):
+    with preferring(way):
+        pearson.check(device, record(kind, 700, dtype), signal.noise(37, dtype, seed=1), "full")
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("taps", [1, 2, 3, 7, 8, 9, 31, 64, 255, 256, 257, 1023, 1024, 2047, 2048, 2305])
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_every_size_of_team_along_and_across_lines(device, taps, order):
+    rng, rows = np.random.default_rng(taps), 9 if order[0] else 2
+    x, h = arrays.random(rng, (rows, taps + 290), "float32", order=order), signal.noise(taps)[None]
+    x[0, :-100], x[1, 5], x[1, -7] = 3, np.inf, 1e4
+    pearson.check(device, x, h, axes=[1], placement={"order": order}, method="direct")
+
+
+@pytest.mark.sampled(3)
+@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize(
+    ("signals", "templates", "order", "dtype"),
+    [
+        ((1, 1), (1, 11), (0, 1, 2), "float32"),  # More than one round of spectra holds.
+        ((1, 1), (1, 9), (2, 0, 1), "float32"),
+        ((2, 1), (1, 3), (0, 1, 2), "complex64"),
+        ((1, 3), (1, 3), (0, 2, 1), "float16"),
+        ((1, 1), (2, 2), (1, 0, 2), "float16"),
+        ((2, 3), (1, 1), (0, 1, 2), "float64"),
+    ],
+)
+def test_batches_of_signals_and_templates(device, way, signals, templates, order, dtype):
+    rng = np.random.default_rng(0)
+    x, h = (
+        arrays.random(rng, (*signals, 600), dtype, order=order),
+        arrays.random(rng, (*templates, 21), dtype),
+    )
+    if dtype == "complex64":
+        x.imag, h.imag = rng.standard_normal(x.shape), rng.standard_normal(h.shape)
+    x[..., 100:150], x[0, 0, 300] = 2, np.nan
+    x[-1, -1, 400:450] *= 0 if dtype == "float16" else 1e-35
+    with preferring(way):
+        pearson.check(device, x, h, "same", axes=[2], placement={"order": order, "gaps": (1, 0, 3)})
+
+
+@pytest.mark.parametrize("templates", [1, 3])
+def test_several_segments_on_a_large_offset(device, templates):
+    x = signal.noise(17_000, "float64")[None] + 1e12
+    x[0, 8000:8400] = np.nan
+    with preferring("match_segments"):
+        pearson.check(device, x, signal.noise(templates * 70, "float64").reshape(-1, 70), axes=[1])
+
+
+def test_a_core_of_cores(device):
+    """The window is so long that its spans are gathered twice over."""
+    if not device.is_fast:
+        pytest.skip("slow")
+    x, h = signal.noise(600_005), signal.noise(600_000, seed=1)
+    x[255] = 1e6
+    pearson.check(device, x, h, method="direct")

@@ -2,12 +2,15 @@
 
 from halotile.ops.filters import gpu as direct
 from halotile.ops.filters.problem import Problem
+from halotile.ops.signal.nd import gpu_pearson
 from halotile.runtime.plans import Plan
 
 
 def add_steps(plan: Plan, p: Problem, method: str, normalize: bool) -> None:
-    assert not normalize
-    _add_sums(plan, p, method)
+    if normalize:
+        gpu_pearson.add_steps(plan, p, lambda plain: _add_sums(plan, plain, method))
+    else:
+        _add_sums(plan, p, method)
 
 
 def _add_sums(plan: Plan, p: Problem, method: str) -> bool:

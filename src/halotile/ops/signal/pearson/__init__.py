@@ -1,0 +1,1 @@
+"""``normalize=True`` on the GPU, at any rank. See kernels/coefficients.cuh."""
