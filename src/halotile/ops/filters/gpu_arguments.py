@@ -2,8 +2,8 @@
 
 import ctypes
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,6 @@ from halotile.runtime.plans import NULL, Plan, Pointer
 from halotile.runtime.structs import Struct
 
 FOLDER = "ops/filters/kernels"
-LAUNCH_MICROSECONDS, BYTES_A_MICROSECOND = 2.5, 2.95e6
 _AXIS = Struct(f"{FOLDER}/filter.cuh", "FilterAxis")
 _HOST_TAP_BYTES = 512
 _REAL = {dtypes.COMPLEX64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.FLOAT64}
@@ -61,30 +60,30 @@ class Job:
     axes: tuple[Axis, ...]  # By y's memory order, fastest first.
     tap_order: tuple[int, ...]  # The axes that are not batch axes, in the caller's order.
 
-    @property
+    @cached_property
     def outputs(self) -> int:
         return self.problem.y.size
 
-    @property
+    @cached_property
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self.axes)
 
-    @property
+    @cached_property
     def tap_type(self) -> DType:
         p = self.problem
         return p.sum if any(own.h.dtype.is_complex for own in p.filters) else _REAL.get(p.sum, p.sum)
 
-    @property
+    @cached_property
     def product_cost(self) -> int:
         p = self.problem
         parts = (1 + p.sum.is_complex) * (1 + self.tap_type.is_complex)
         return parts * _PRODUCT_COST[_REAL.get(p.sum, p.sum)] * (1 + p.truncates)
 
-    @property
-    def copy_microseconds(self) -> float:
+    @cached_property
+    def least_bytes(self) -> int:
         p = self.problem
         samples = math.prod(min(axis.length, axis.outputs + axis.taps) for axis in self.axes if axis.x)
-        return (samples * p.x.dtype.size + p.y.size * p.y.dtype.size) / BYTES_A_MICROSECOND
+        return samples * p.x.dtype.size + p.y.size * p.y.dtype.size
 
     @property
     def types(self) -> str:
@@ -94,11 +93,6 @@ class Job:
         return (
             f"halotile::FilterTypes<{p.x.dtype.cuda}, {h.cuda}, {p.y.dtype.cuda}, {total}, {len(self.axes)}>"
         )
-
-    def with_axes(self, axes: Sequence[Axis]) -> "Job":
-        """The same ones in another order, perhaps with some of one element. No two may be alike."""
-        order = tuple(axes.index(self.axes[axis]) for axis in self.tap_order)
-        return replace(self, axes=tuple(axes), tap_order=order)
 
     def arguments(self, plan: Plan, values: NDArray[Any] | None) -> tuple[tuple[Pointer, ...], Any]:
         """The pointers and the struct of HT_FILTER_PARAMETERS. ``values`` are the taps, if the host has them."""

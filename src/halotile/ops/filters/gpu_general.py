@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor
-from halotile.ops.filters.gpu_arguments import FOLDER, LAUNCH_MICROSECONDS, Job
+from halotile.ops.filters.gpu_arguments import FOLDER, Job
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import WARP
@@ -18,6 +18,7 @@ from halotile.runtime.structs import Struct
 _FILE = f"{FOLDER}/general.cuh"
 _SPREADING = Struct(_FILE, "Spreading")
 _THREADS, _PIECE_TAPS, _LEAST_PIECES = 128, 2048, 2
+_LAUNCH_MICROSECONDS, _BYTES_A_MICROSECOND = 2.5, 2.5e6
 _THREADS_AN_SM = 1024  # That fill it.
 _INSTRUCTIONS_A_MICROSECOND = 1.5e5  # On one SM, counted for each thread.
 _PER_OUTPUT, _PER_LINE, _PER_PIECE, _PER_TERM = 80, 50, 120, 10
@@ -41,8 +42,8 @@ def _time(plan: Plan, job: Job, threads: int, instructions: float) -> float:
     """A GPU that is not full takes as long as a half-full one."""
     assert plan.gpu
     an_sm = max(threads / plan.gpu.sms, _THREADS_AN_SM / 2)
-    return LAUNCH_MICROSECONDS + max(
-        an_sm * instructions / _INSTRUCTIONS_A_MICROSECOND, job.copy_microseconds
+    return _LAUNCH_MICROSECONDS + max(
+        an_sm * instructions / _INSTRUCTIONS_A_MICROSECOND, job.least_bytes / _BYTES_A_MICROSECOND
     )
 
 
@@ -73,7 +74,7 @@ def _spread(plan: Plan, job: Job, windows: Sequence[int]) -> Candidate:
 
     a_piece = _PER_PIECE + math.ceil(line / line_pieces / WARP) * (_PER_TERM + job.product_cost)
     time = _time(plan, job, parts * job.outputs * WARP, _PER_OUTPUT + pieces / parts * a_piece)
-    return Candidate("filter_spread", time + LAUNCH_MICROSECONDS * (parts > 1), add)
+    return Candidate("filter_spread", time + _LAUNCH_MICROSECONDS * (parts > 1), add)
 
 
 def _kernels(job: Job, windows: Sequence[int], *names: str) -> tuple[list[KernelSource], Any]:

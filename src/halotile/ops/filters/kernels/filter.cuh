@@ -11,6 +11,7 @@
 namespace halotile {
 
 constexpr int HOST_TAP_WORDS = 64;  // Of 8 bytes.
+constexpr double EPSILON = 0x1p-52;
 
 template <typename X_, typename H_, typename Y_, typename Sum_, int AXES_>
 struct FilterTypes {
@@ -44,7 +45,7 @@ struct Filtering {
   FilterAxis axis[AXES];  // By y's memory order, fastest first.
 };
 
-#define HT_FILTER_PARAMETERS                                                               \
+#define HT_FILTER_PARAMETERS                                                                  \
   const typename F::X *__restrict__ x, const typename F::H *__restrict__ h, typename F::Y *y, \
       const __grid_constant__ Filtering<F::AXES> g
 
@@ -65,12 +66,15 @@ HT_INLINE typename F::Sum fill_of(const Filtering<F::AXES>& g) {
   return fill;
 }
 
-template <typename T>
-HT_INLINE bool is_zero(T value) {
-  if constexpr (is_complex<T>) {
-    return value.re == 0 && value.im == 0;
+// SciPy also skips tiny taps. That is a fault, but one that a truncated result must share.
+template <typename F>
+HT_INLINE bool is_skipped(typename F::Tap tap, const Filtering<F::AXES>& g) {
+  if constexpr (is_complex<typename F::Tap>) {
+    return g.skips_zero_taps && tap.re == 0 && tap.im == 0;
+  } else if constexpr (F::TRUNCATES) {
+    return g.skips_zero_taps && fabs(tap) <= EPSILON;
   } else {
-    return value == 0;
+    return g.skips_zero_taps && tap == 0;
   }
 }
 
@@ -125,7 +129,6 @@ HT_INLINE void add_term(typename F::Sum& sum, typename F::Sum sample, typename F
 // 1 for a symmetric filter, -1 for an antisymmetric one and 0 for any other, as SciPy judges. For a whole warp.
 template <typename TapAt>
 HT_INLINE int symmetry_of(i64 taps, TapAt tap_at) {
-  constexpr double EPSILON = 0x1p-52;
   bool is_even = taps % 2, is_odd = taps % 2;
   for (i64 k = threadIdx.x % WARP; k < taps / 2; k += WARP) {
     const double before = tap_at(k), after = tap_at(taps - 1 - k);

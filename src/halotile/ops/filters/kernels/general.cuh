@@ -59,7 +59,7 @@ struct Output {
 
   HT_INLINE void add(Sum& sum, Sum sample, const H* tap_at) const {
     const auto tap = read_tap<F>(tap_at, g);
-    if (!(g.skips_zero_taps && is_zero(tap))) add_term<F>(sum, sample, tap);
+    if (!is_skipped<F>(tap, g)) add_term<F>(sum, sample, tap);
   }
 
   // Adds every `step`-th term of [from, to) along the innermost axis.
@@ -190,7 +190,8 @@ __global__ void __launch_bounds__(THREADS)
   const Index index = Index(blockIdx.x) * (THREADS / WARP) + threadIdx.x / WARP;
   if (index >= numbering.count) return;
   typename F::Sum sum{};
-  for (i64 part = threadIdx.x % WARP; part < spreading.parts; part += WARP) sum += parts[index * spreading.parts + part];
+  for (i64 part = threadIdx.x % WARP; part < spreading.parts; part += WARP)
+    sum += parts[index * spreading.parts + part];
   sum = warp_sum(sum);
   Output<F, WINDOWS> output{g, numbering.windows, x, h, y};
   output.move_to(index, numbering);

@@ -3,11 +3,11 @@
 import math
 from typing import NamedTuple
 
+from halotile.ops.common import estimates
+from halotile.ops.common.estimates import Clocks, Launching
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.depthwise.spatial import estimates
 from halotile.ops.depthwise.spatial.boxes.rooms import Room
 from halotile.ops.depthwise.spatial.boxes.tiling import Tiling
-from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.problem import CHANNEL, COLUMN
 from halotile.runtime.gpus import WARP, Gpu
 from halotile.runtime.view import VECTOR_BYTES

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
+from halotile.ops.common import estimates
+from halotile.ops.common.estimates import Clocks, Launching
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.depthwise.spatial import estimates
-from halotile.ops.depthwise.spatial.estimates import Clocks, Launching
 from halotile.ops.depthwise.spatial.walks.routes import (
     Route,
     is_like_a_copy,

@@ -5,8 +5,8 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from halotile.ops.common import estimates
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, evenly, round_up
-from halotile.ops.depthwise.spatial import estimates
 from halotile.ops.depthwise.spatial.problem import BATCH, CHANNEL, PLANE, POSITIONS
 from halotile.ops.depthwise.spatial.sweep import FOLDER, Sweep, register_cap
 from halotile.runtime.gpus import WARP, Gpu

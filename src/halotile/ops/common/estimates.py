@@ -1,4 +1,4 @@
-"""What the cost models of the walk and the box kernels share: from one block's clocks to a launch's time."""
+"""What the cost models of tiled kernels share: from one block's clocks to a launch's time."""
 
 import math
 from typing import NamedTuple

@@ -1,0 +1,95 @@
+"""The candidates that the tile kernels give: each core, on the tiling that is estimated to be quickest."""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from halotile.ops.common.indexing import ceil_div, evenly
+from halotile.ops.filters import gpu_costs
+from halotile.ops.filters.gpu_arguments import FOLDER, Job
+from halotile.ops.filters.gpu_cores import Core, cores
+from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, layouts
+from halotile.ops.filters.gpu_tiling import TALL_ROWS, WIDE_RUNS, Tiling, Triple
+from halotile.runtime.device import Launch
+from halotile.runtime.gpus import MAX_GRID, Gpu
+from halotile.runtime.plans import Candidate, Plan
+from halotile.runtime.sources import asserting, packaged_kernel
+
+_THREADS, _PLANES = (64, 128, 192, 256, 384), (1, 2, 4, 8)
+_SLABS_TRIED = 3
+_REGISTERS_AN_SM = 65536
+
+
+class Option(NamedTuple):
+    microseconds: float
+    core: Core
+    tiling: Tiling
+
+
+def candidates(plan: Plan, job: Job) -> list[Candidate]:
+    assert plan.gpu
+    best: dict[str, Option] = {}
+    for option in sorted(options(plan.gpu, job), key=lambda option: option.microseconds):
+        best.setdefault(option.core.name, option)
+    return [
+        Candidate(f"filter_{name}", own.microseconds, partial(add, plan, own)) for name, own in best.items()
+    ]
+
+
+def options(gpu: Gpu, job: Job) -> Iterator[Option]:
+    for core in (core for layout in layouts(job) for core in cores(layout)):
+        for extents in sorted(set(_extents(core))):
+            tilings = (core.tiling(extents, slab) for slab in core.slabs())
+            able = (
+                own for own in tilings if own.shared <= gpu.shared_per_block and own.blocks <= MAX_GRID[0]
+            )
+            for tiling in itertools.islice(able, _SLABS_TRIED):
+                yield Option(gpu_costs.microseconds(gpu, core, tiling), core, tiling)
+
+
+def _extents(core: Core) -> Iterator[Triple]:
+    layout, (item_columns, item_rows) = core.layout, core.item
+    all_rows = ceil_div(layout.outputs[ROWS], item_rows)
+    for runs, threads in itertools.product(core.widths(), _THREADS):
+        columns = runs * layout.run
+        lines = threads // (columns // item_columns)  # Of items.
+        if not lines or threads > core.most_threads:
+            continue
+        # Planes are worth stacking if they share samples, or if each has too few rows for the threads.
+        for planes in {*(_PLANES if layout.taps[PLANES] > 1 else [1]), max(lines // all_rows, 1)}:
+            if planes <= lines:
+                planes = evenly(layout.outputs[PLANES], planes)
+                yield columns, evenly(all_rows, lines // planes) * item_rows, planes
+
+
+def add(plan: Plan, option: Option) -> None:
+    _, core, tiling = option
+    job = core.layout.job
+    resident = _REGISTERS_AN_SM // (core.most_threads * core.registers)
+    kernel = packaged_kernel(
+        f"{FOLDER}/{core.name}.cuh",
+        f"filter_{core.name}",
+        job.types,
+        *core.template_arguments(),
+        core.most_threads,
+        resident,
+    )
+    kernel = asserting(kernel, {"halotile::WIDE_RUNS": WIDE_RUNS, "halotile::TALL_ROWS": TALL_ROWS})
+    pointers, filtering = job.arguments(plan, _host_taps(job))
+    constants = filtering, tiling.struct(), *core.constants(tiling)
+    grid, block = (tiling.blocks, 1, 1), (tiling.threads, 1, 1)
+    plan.add(Launch(kernel, grid, block, len(pointers), constants, tiling.shared), *pointers)
+
+
+def _host_taps(job: Job) -> NDArray[Any] | None:
+    """Of two filters: those of the rows, and then those of the columns."""
+    filters = job.problem.filters
+    if len(filters) == 1:
+        return filters[0].values
+    in_callers_order = sorted(filters, key=lambda own: own.axes)
+    taps = {axis: np.ravel(own.values) for axis, own in zip(job.tap_order, in_callers_order, strict=True)}
+    return np.concatenate([taps[ROWS], taps[COLUMNS]])

@@ -1,0 +1,149 @@
+"""One way to cut a filter into tiles and slabs. This is the host's side of kernels/halo.cuh."""
+
+import collections
+import functools
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor, round_up
+from halotile.ops.filters.gpu_arguments import FOLDER
+from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout
+from halotile.runtime.gpus import WARP
+from halotile.runtime.structs import Struct
+from halotile.runtime.view import VECTOR_BYTES
+
+WIDE_RUNS, TALL_ROWS = 5, 8
+TAP_ROOM = Struct(f"{FOLDER}/halo.cuh", "TapRoom", Divisor=DIVISORS[32])
+_RUNS_ACROSS_BANKS = 8
+
+Triple = tuple[int, int, int]  # For the columns, the rows and the planes.
+
+
+class TapRoom(NamedTuple):
+    pitch: int
+    rows: int = 1
+    planes: int = 1
+    lead: int = 0
+    spacing: int = 1
+
+    def size(self, layout: Layout) -> int:
+        return round_up(self.pitch * self.rows * self.planes * layout.job.tap_type.size, VECTOR_BYTES)
+
+    def struct(self, at: int) -> Any:
+        return TAP_ROOM(
+            at=at,
+            count=self.pitch * self.rows * self.planes,
+            lead=self.lead,
+            pitch=divisor(self.pitch),
+            rows=divisor(self.rows),
+            spacing=divisor(self.spacing),
+        )
+
+
+@dataclass(frozen=True)
+class Tiling:
+    layout: Layout
+    extents: Triple
+    item: tuple[int, int]  # Its columns and rows.
+    slab: Triple
+    rooms: tuple[TapRoom, ...]
+    lines_a_sweep: int = 0  # How many lines neighbouring wide items share. 0 where there are none.
+
+    @cached_property
+    def items(self) -> int:
+        return math.prod(self.extents) // math.prod(self.item)
+
+    @cached_property
+    def threads(self) -> int:
+        return round_up(self.items, WARP)
+
+    @cached_property
+    def blocks(self) -> int:
+        return self.layout.outer_outputs * math.prod(map(ceil_div, self.layout.outputs, self.extents))
+
+    @cached_property
+    def slabs(self) -> int:
+        return self.layout.outer_taps * math.prod(map(ceil_div, self.layout.taps, self.slab))
+
+    @cached_property
+    def depth(self) -> int:
+        """From a box's first column to one past the first output's last tap."""
+        return self.layout.lead + (self.slab[COLUMNS] - 1) * self.layout.channels + 1
+
+    @property
+    def tile_runs(self) -> int:
+        return self.extents[COLUMNS] // self.layout.run
+
+    @cached_property
+    def box_runs(self) -> int:
+        """A ring reads a run ahead."""
+        return self.tile_runs + ceil_div(self.depth - (not self.lines_a_sweep), self.layout.run)
+
+    @property
+    def box_rows(self) -> int:
+        return self.extents[ROWS] + self.slab[ROWS] - 1
+
+    @cached_property
+    def box_lines(self) -> int:
+        return self.box_rows * (self.extents[PLANES] + self.slab[PLANES] - 1)
+
+    @property
+    def lines_at_once(self) -> int:
+        return max(self.threads // self.box_runs, 1)
+
+    @cached_property
+    def pitch(self) -> int:
+        if self.lines_a_sweep <= 1 or self.box_lines == 1:
+            return self.box_runs
+        items = self.tile_runs // WIDE_RUNS
+        return self.box_runs + _padding(items, self.lines_a_sweep, self.box_runs % _RUNS_ACROSS_BANKS)
+
+    @cached_property
+    def places(self) -> list[int]:
+        """In shared memory, after the box: of each room for taps, of the table, and of the end."""
+        places = [self.box_lines * self.pitch * VECTOR_BYTES]
+        for size in (*(room.size(self.layout) for room in self.rooms), 8 * self.box_lines):
+            places.append(places[-1] + size)
+        return places
+
+    @property
+    def shared(self) -> int:
+        return self.places[-1]
+
+    def struct(self) -> Any:
+        layout, p = self.layout, self.layout.job.problem
+        outer, (item_columns, item_rows) = layout.axes[len(TILE_AXES) :], self.item
+        tiles = *map(ceil_div, layout.outputs, self.extents), *(axis.outputs for axis in outer)
+        slabs = *map(ceil_div, layout.taps, self.slab), *(axis.taps for axis in outer)
+        drops_padding = any(axis.is_padded and axis.boundary == "zeros" for axis in layout.axes)
+        return Struct(f"{FOLDER}/halo.cuh", "Tiles", Divisor=DIVISORS[32], TapRoom=TAP_ROOM, AXES=len(tiles))(
+            along=tuple(map(divisor, tiles)), slabs=tuple(map(divisor, slabs)),
+            extents=self.extents, slab_taps=self.slab, slab_count=self.slabs,
+            channels=divisor(layout.channels), teeth=sum(1 << bit for bit in range(0, 32, layout.channels)),
+            x_column=layout.x_column, y_column=layout.y_column,
+            x_in_runs=layout.x_in_runs, y_in_runs=layout.y_in_runs, lead=layout.lead, pitch=self.pitch,
+            box_runs=divisor(self.box_runs), box_rows=divisor(self.box_rows), box_lines=self.box_lines,
+            tile_runs=divisor(self.tile_runs), tile_rows=divisor(self.extents[ROWS]),
+            tile_lines=self.extents[ROWS] * self.extents[PLANES], lines_at_once=self.lines_at_once,
+            item_columns=divisor(self.extents[COLUMNS] // item_columns),
+            item_rows=divisor(self.extents[ROWS] // item_rows), items=self.items,
+            table_at=self.places[-2], room=self.rooms[0].struct(self.places[0]),
+            may_mend=drops_padding or p.skips_zero_taps,
+        )  # fmt: skip
+
+
+@functools.lru_cache(maxsize=4096)
+def _padding(items: int, lines: int, width: int) -> int:
+    """The fewest runs to add to a line of so many wide items, for the fewest bank conflicts among them."""
+
+    def conflicts(padding: int) -> int:
+        lanes = range(min(items * lines, 4 * WARP))
+        runs = [lane // items * (width + padding) + lane % items * WIDE_RUNS for lane in lanes]
+        together = (runs[n : n + _RUNS_ACROSS_BANKS] for n in lanes[::_RUNS_ACROSS_BANKS])
+        return sum(
+            max(collections.Counter(run % _RUNS_ACROSS_BANKS for run in own).values()) for own in together
+        )
+
+    return min(range(_RUNS_ACROSS_BANKS), key=conflicts)
