@@ -95,7 +95,7 @@ class Job:
         )
 
     def arguments(self, plan: Plan, values: NDArray[Any] | None) -> tuple[tuple[Pointer, ...], Any]:
-        """The pointers and the struct of HT_FILTER_PARAMETERS. ``values`` are the taps, if the host has them."""
+        """Those of HT_FILTER_PARAMETERS. ``values`` are the taps, if the host has them."""
         p = self.problem
         h_at, inline = p.filters[0].at, b""
         if values is not None:

@@ -2,8 +2,10 @@
 
 import functools
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
+from halotile.ops.filters.problem import Problem as FilterProblem
 from halotile.ops.signal import gpu_direct, gpu_fft, gpu_pearson
 from halotile.ops.signal.arguments import Job
 from halotile.ops.signal.problem import Problem, exact_limit
@@ -15,18 +17,18 @@ from halotile.runtime.plans import Candidate, Plan, Pointer
 _THREADS = 256
 
 
-def add_steps(plan: Plan, p: Problem) -> None:
+def add_steps(plan: Plan, p: Problem, as_filter: FilterProblem) -> None:
     assert plan.gpu
     job = Job(p, plan.gpu, plan, (Pointer(p.is_swapped), Pointer(not p.is_swapped), Pointer(2)))
     if p.normalize:
         gpu_pearson.add_steps(job, _add_sums)
     else:
-        _add_sums(job)
+        _add_sums(job, gpu_direct.tile_candidates(plan, p, as_filter))
 
 
-def _add_sums(job: Job) -> int:
+def _add_sums(job: Job, others: Sequence[Candidate] = ()) -> int:
     """Returns how many outputs share the error of one loud sample, or 0 if each has only its own window's."""
-    p, candidates, unguarded = job.problem, [], {}
+    p, candidates, unguarded = job.problem, [*others], {}
     directs = gpu_direct.candidates(job)
     if p.method != "fft":
         candidates += [

@@ -3,10 +3,15 @@
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div, round_up
+from halotile.ops.filters import gpu_tiles
+from halotile.ops.filters.gpu_arguments import job_of
+from halotile.ops.filters.problem import Problem as FilterProblem
 from halotile.ops.signal.arguments import FOLDER, Job
+from halotile.ops.signal.problem import Problem
 from halotile.plan import grids
 from halotile.runtime import dtypes
 from halotile.runtime.gpus import WARP
+from halotile.runtime.plans import PREFERRED, Candidate, Plan
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES
 
@@ -14,6 +19,9 @@ LAUNCH_MICROSECONDS = 2.5
 _WINDOW_DEPTH, _WINDOW_UNROLL, _WINDOW_THREADS = 12, 2, 128
 _RUNS, _LAGS, _WARPS, _ADDING_THREADS = 5, 8, 4, 256
 _REGISTERS, _BYTES_PER_MICROSECOND = 64, 3e6
+_SECTOR_BYTES, _SAMPLES_A_ROWS_ENDS_COST = 32, 400
+_MOST_TILE_TAPS = 1024
+_MOST_TERMS_IN_ONE_SUM = 192  # With more, it could miss the promised accuracy.
 _PRODUCTS_PER_MICROSECOND = {"sliding": 23e6, "dot": 3.5e6}
 # Against float32's.
 _PRODUCT_COST = {
@@ -58,17 +66,26 @@ def candidates(job: Job) -> list[Direct]:
     is_plain = p.x.dtype is p.y.dtype is p.sum and p.sum in dtypes.FLOATS and p.x.step == p.y.step == 1
     if is_plain and p.h.length <= _WINDOW_DEPTH - vector + 1:
         # With so few taps it is never the slower, and where it fills its blocks it is as quick as a copy.
-        time = min(
-            p.rows * p.y.length * 2 * p.sum.size / _BYTES_PER_MICROSECOND + LAUNCH_MICROSECONDS,
-            min(found).microseconds,
-        )
-        found.insert(
-            0,
-            Direct(
-                time, "window", ceil_div(p.y.length + vector - 1, _WINDOW_UNROLL * _WINDOW_THREADS * vector)
-            ),
-        )
+        tile = _WINDOW_UNROLL * _WINDOW_THREADS * vector
+        tiles = ceil_div(p.y.length + vector - 1, tile)
+        time = min(_moving_microseconds(p, tiles * tile) + LAUNCH_MICROSECONDS, min(found).microseconds)
+        found.insert(0, Direct(time, "window", tiles))
     return found
+
+
+def tile_candidates(plan: Plan, p: Problem, as_filter: FilterProblem) -> list[Candidate]:
+    """The filters' kernels, for batches: short rows, time as the first axis, or interleaved channels."""
+    is_batch = p.rows > 1 or bool(PREFERRED.get())
+    if p.method == "fft" or p.h.length > _MOST_TILE_TAPS or not is_batch:
+        return []
+    found = gpu_tiles.candidates(plan, job_of(as_filter))
+    return [own for own in found if own.name != "filter_separable" or p.h.length <= _MOST_TERMS_IN_ONE_SUM]
+
+
+def _moving_microseconds(p: Problem, samples: int) -> float:
+    """For so many in each row. Samples that lie apart cost a whole sector each."""
+    each = sum(min(max(abs(own.step), 1) * own.dtype.size, _SECTOR_BYTES) for own in (p.x, p.y))
+    return p.rows * (samples + _SAMPLES_A_ROWS_ENDS_COST) * each / _BYTES_PER_MICROSECOND
 
 
 def _split(job: Job, kernel: str, tile: int, grain: int) -> Direct:
@@ -83,4 +100,5 @@ def _split(job: Job, kernel: str, tile: int, grain: int) -> Direct:
     products = p.rows * (tiles * tile if kernel == "sliding" else count) * depth
     products *= max(full / 2 / (p.rows * tiles * parts), 1)
     arithmetic = products * _PRODUCT_COST[p.sum] / _PRODUCTS_PER_MICROSECOND[kernel]
-    return Direct(arithmetic + LAUNCH_MICROSECONDS * (1 + (parts > 1)), kernel, tiles, taps_per_part)
+    time = max(arithmetic, _moving_microseconds(p, tiles * tile)) if kernel == "sliding" else arithmetic
+    return Direct(time + LAUNCH_MICROSECONDS * (1 + (parts > 1)), kernel, tiles, taps_per_part)

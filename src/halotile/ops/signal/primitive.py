@@ -40,7 +40,7 @@ class Correlate(Primitive[Options]):
             return
         described = problem.describe(options, whole)
         if plan.gpu:
-            gpu.add_steps(plan, described)
+            gpu.add_steps(plan, described, whole)
         else:
             plan.add(
                 HostWork("a direct sum or an FFT, in blocks", cpu.prepare(described)), *map(Pointer, range(3))
