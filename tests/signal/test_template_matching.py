@@ -13,6 +13,13 @@ from halotile.runtime.view import CPU, ArrayView, Spec
 METHODS = ["direct", "fft"]
 
 
+@pytest.fixture(params=["slide_moments", "divide_planes"])
+def way(request):
+    """Forces each of the kernels that can make the norms."""
+    with preferring(request.param):
+        yield request.param
+
+
 def noise(shape, dtype="float32", seed=0, **placement):
     rng = np.random.default_rng([seed, *shape])
     array = arrays.random(rng, shape, dtype, **placement)
@@ -32,7 +39,7 @@ def photograph(dtype, offset=0):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("dtype", "offset"), [("uint8", 0), ("float32", 1e6)])
-def test_a_photograph(device, method, dtype, offset):
+def test_a_photograph(device, way, method, dtype, offset):
     image = photograph(dtype, offset)
     found = pearson.check(device, image, image[17:26, 8:19].copy(), dtype="float32", method=method)
     assert np.unravel_index(np.nanargmax(found), found.shape) == (17, 8)
@@ -58,7 +65,7 @@ def test_flat_areas_masks_and_offsets_are_not_worked_out_again(monkeypatch, meth
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", ["decay", "fill values", "last place", "sparse"])
-def test_any_range_of_amplitudes(device, method, dtype, kind):
+def test_any_range_of_amplitudes(device, way, method, dtype, kind):
     x, info = noise((37, 41), dtype), np.finfo(dtype)
     if kind == "decay":  # Through every exponent, the subnormal ones too.
         x *= np.exp2(np.linspace(info.maxexp - 4, info.minexp - info.nmant - 1, 41)).astype(dtype)
@@ -77,6 +84,7 @@ def test_any_range_of_amplitudes(device, method, dtype, kind):
     ("shape", "taps", "axes", "mode", "dtype", "order"),
     [
         ((30, 300), (2, 260), None, "valid", "float32", None),
+        ((21, 530), (17, 20), None, "same", "float32", None),
         ((150, 19), (140, 3), None, "same", "float32", None),
         ((19, 23), (19, 23), None, "full", "float32", (1, 0)),
         ((19, 23), (4, 5), None, "full", "float16", (1, 0)),
@@ -93,7 +101,7 @@ def test_any_range_of_amplitudes(device, method, dtype, kind):
         ((3,) * 8, (2,) * 8, None, "valid", "float32", None),
     ],
 )
-def test_ranks_batches_and_memory_orders(device, method, shape, taps, axes, mode, dtype, order):
+def test_ranks_batches_and_memory_orders(device, way, method, shape, taps, axes, mode, dtype, order):
     x, h = noise(shape, dtype, order=order, offset=1), noise(taps, dtype, seed=1)
     if dtype != "float16":
         x[tuple(slice(n // 3, None) for n in shape)] *= 1e-36  # Doubtful, by any method.
@@ -104,18 +112,25 @@ def test_ranks_batches_and_memory_orders(device, method, shape, taps, axes, mode
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     ("shape", "taps", "axes"),
-    [((40, 33), (9, 4), None), ((3, 30, 31), (2, 4, 5), None), ((12, 9, 11), (1, 4, 5), (1, 2))],
+    [
+        ((40, 33), (9, 4), None),
+        ((3, 30, 31), (2, 4, 5), None),
+        ((12, 9, 11), (1, 4, 5), (1, 2)),
+        ((60, 21, 3), (4, 5, 3), None),
+    ],
 )
 @pytest.mark.parametrize("method", METHODS)
-def test_slabs(device, monkeypatch, shape, taps, axes, method):
+def test_slabs(device, way, monkeypatch, shape, taps, axes, method):
     monkeypatch.setattr(norms, "_LEAST_SLAB_BYTES", 0)
     x = (noise(shape) * 40).astype("int8")
-    with preferring("a plan of this test's own"):
-        pearson.check(device, x, noise(taps), "same", axes, "float32", method=method)
+    with preferring(way, "a plan of its own"):
+        pearson.check(
+            device, x, noise(taps), "valid" if shape[-1] == 3 else "same", axes, "float32", method=method
+        )
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_template_may_come_first_and_lags_may_meet_nothing(device, method):
+def test_the_template_may_come_first_and_lags_may_meet_nothing(device, way, method):
     x, h = noise((19, 23)), noise((4, 5))
     expected = np.pad(pearson.coefficients(x, h, "full", (0, 1))[::-1, ::-1], [(2, 0), (0, 3)])[:-6, 7:]
     lags = ((-20, -3), (-15, 7))

@@ -9,7 +9,7 @@ constexpr int MAX_GRID_AXES = 18;
 // Offsets, in elements. A kernel ignores those that it has no use for.
 struct Place {
   i64 source, target, sums, core, peak, doubt;
-  i64 position, filter;  // Along the axis that the kernel slides on, and among the templates.
+  i64 position, row, filter;  // On the axes that the kernel slides along and down, and among the templates.
 };
 
 struct GridAxis {
@@ -31,7 +31,7 @@ struct Grid {
       const i64 i = a + 1 < rank ? pop(index, axis[a].extent) : index;
       place.source += i * step.source, place.target += i * step.target, place.sums += i * step.sums;
       place.core += i * step.core, place.peak += i * step.peak, place.doubt += i * step.doubt;
-      place.position += i * step.position, place.filter += i * step.filter;
+      place.position += i * step.position, place.row += i * step.row, place.filter += i * step.filter;
     }
     return place;
   }

@@ -4,7 +4,7 @@ import functools
 
 from halotile.ops.common.indexing import ceil_div, evenly
 from halotile.ops.signal.pearson.match import Match
-from halotile.ops.signal.pearson.passes import Pass, add_pass
+from halotile.ops.signal.pearson.passes import Line, Pass, add_pass
 from halotile.ops.signal.pearson.places import DOUBTS, FOLDER, MEMBERS, Place, Span, grid, launch, size_of
 from halotile.plan import grids
 from halotile.runtime.plans import SCRATCH, Candidate, Pointer
@@ -54,10 +54,8 @@ def _add_scales(m: Match) -> tuple[Pointer, list[Place]]:
         at = SCRATCH.moved(m.plan.reserve(m.windows * m.kept.dtype.size))
         steps = [step._replace(sums=step.doubt) for step in steps]
     own = {a: Place(steps[a].source, steps[a].sums, doubt=steps[a].doubt) for a in m.order}
-    axis, lines = m.axes[along], tuple(Span(m.axes[a].outputs, own[a]) for a in own if a != along)
-    add_pass(
-        m, Pass("SCALES", m.x.at, at, axis.length, axis.taps, axis.first, axis.outputs, own[along], lines)
-    )
+    others = tuple(Span(m.axes[a].outputs, own[a]) for a in own if a != along)
+    add_pass(m, Pass("SCALES", m.x.at, at, Line.of(m.axes[along]), own[along], others))
     return at, steps
 
 

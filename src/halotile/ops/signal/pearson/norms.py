@@ -1,60 +1,124 @@
 """Dividing the sums by their windows' norms: a pass along each sliding axis, a slab at a time."""
 
+import bisect
+import functools
 import math
-from dataclasses import replace
+from dataclasses import dataclass
 
 from halotile.ops.common.indexing import evenly
+from halotile.ops.signal.pearson import planes
 from halotile.ops.signal.pearson.match import Axis, Match, Peaks, packed_steps
-from halotile.ops.signal.pearson.passes import FINEST_BITS, Pass, add_pass, part_bytes
+from halotile.ops.signal.pearson.passes import FINEST_BITS, Line, Pass, add_pass, part_bytes
 from halotile.ops.signal.pearson.places import Place, Span
-from halotile.runtime.plans import SCRATCH, Pointer
+from halotile.runtime.plans import SCRATCH, Candidate, Pointer
 
 # Adding one product after another leaves more of an offset in a sum than a transform does.
 _DIRECT_OFFSET_BITS = 22
 _LEAST_SLAB_BYTES, _MOST_SLAB_BYTES = 1 << 20, 1 << 28
+_MOST_SLABS = 64
+_TWO_PASSES_PICOSECONDS = 18  # For an output, on an H100.
+_MOST_STRIDE_IN_PLANES = 4
 
 
 def add_division(m: Match, peaks: Peaks) -> None:
     """Turns the sums in ``m.kept`` into y, and marks the doubts."""
-    budget = max(min(4 * m.input_bytes, _MOST_SLAB_BYTES), m.windows // 2, _LEAST_SLAB_BYTES)
+    # Axes that shrink go first, such as a colour's. Then the slowest, whose slabs need no halo in scratch.
+    sequence = sorted(m.sliding, key=lambda a: (2 * m.axes[a].outputs > m.axes[a].length, -abs(m.axes[a].x)))
 
-    def thickness(a: int) -> int:
-        """The most outputs on this axis that a slab may have."""
-        one = _slab(m, a, range(1))[0]
-        return budget // max(sum(_buffer_bytes(m, one, _sequence(m, a))), 1)
+    def candidate(name: str, picoseconds: float, last: int) -> Candidate:
+        division = _Division(m, peaks, sequence[:-last], sequence[-last:])
+        return Candidate(name, picoseconds * m.windows / 1e6, division.add)
 
-    # The slowest axis on which a slab can be thin enough leaves the longest stretches of memory.
-    cut = next((a for a in reversed(m.order) if thickness(a)), max(m.order, key=lambda a: m.axes[a].outputs))
-    outputs, sequence = range(m.axes[cut].outputs), _sequence(m, cut)
-    size = evenly(len(outputs), thickness(cut)) if len(sequence) > 1 else len(outputs)
-    sizes = _buffer_bytes(m, _slab(m, cut, outputs[:size])[0], sequence)
-    buffers = [SCRATCH.moved(m.plan.reserve(own)) for own in sizes]
-    for start in outputs[::size]:
-        axes, origin = _slab(m, cut, outputs[start : start + size])
-        origin = origin._replace(peak=start * peaks.steps[cut] if peaks.group else 0)
-        _add_passes(m, axes, origin, sequence, buffers, peaks)
-
-
-def _sequence(m: Match, cut: int) -> list[int]:
-    """The axis that is cut goes first, so that what its slabs have in common is read from x, and not kept."""
-    return sorted(m.sliding[::-1], key=lambda a: a != cut)
+    candidates = [candidate("slide_moments", _TWO_PASSES_PICOSECONDS, 1)]
+    if len(sequence) == 1:
+        candidates[0].add()
+        return
+    down, along = (m.axes[a] for a in sequence[-2:])
+    time = planes.picoseconds(m, Line.of(down), Line.of(along), from_parts=len(sequence) > 2)
+    if time and abs(along.y) <= _MOST_STRIDE_IN_PLANES:
+        candidates.append(candidate("divide_planes", time, 2))
+    m.plan.choose(candidates)
 
 
-def _slab(m: Match, cut: int, outputs: range) -> tuple[list[Axis], Place]:
-    """Its axes, without the samples that no window holds, and its offsets."""
-    axes, origin = list(m.axes), m.steps[cut].times(outputs.start)._replace(filter=0)
-    axes[cut] = axes[cut]._replace(outputs=len(outputs))
-    if axes[cut].taps:
-        axes[cut], origin = (
-            axes[cut]._replace(first=axes[cut].first + outputs.start),
-            origin._replace(source=0),
-        )
-    for a in m.sliding:
-        axis = axes[a]
-        held = range(axis.length)[max(axis.first, 0) : max(axis.first + axis.outputs + axis.taps - 1, 0)]
-        axes[a] = axis._replace(length=len(held), first=axis.first - held.start)
-        origin = origin.plus(Place(source=held.start * axis.x))
-    return axes, origin
+@dataclass(frozen=True)
+class _Division:
+    m: Match
+    peaks: Peaks
+    earlier: list[int]  # The axes whose passes leave Parts in scratch memory.
+    last: list[int]  # The one or two of the last kernel.
+
+    def add(self) -> None:
+        m, (cut, size) = self.m, self.slabs()
+        outputs = range(m.axes[cut].outputs)
+        buffers = [SCRATCH.moved(m.plan.reserve(own)) for own in self.buffer_bytes(cut, size)]
+        for start in outputs[::size]:
+            self.add_slab(*self.slab(cut, outputs[start : start + size]), buffers)
+
+    def slabs(self) -> tuple[int, int]:
+        """The axis to cut, and a slab's outputs on it. The slowest leaves the longest stretches of memory."""
+        m = self.m
+        budget = max(min(4 * m.input_bytes, _MOST_SLAB_BYTES), m.windows // 2, _LEAST_SLAB_BYTES)
+        for a in reversed(m.order):
+            axis = m.axes[a]
+            bytes_for = functools.partial(self.buffer_bytes, a)
+            size = bisect.bisect(range(1, axis.outputs + 1), budget, key=lambda n: sum(bytes_for(n)))
+            # Earlier passes repeat their work on the halo of a later axis.
+            halo = 0 if [a] == self.earlier[:1] else axis.taps
+            if size >= max(min(halo, axis.outputs), 1):
+                return a, evenly(axis.outputs, size)
+        longest = max(m.order, key=lambda a: m.axes[a].outputs)
+        return longest, max(m.axes[longest].outputs // _MOST_SLABS, m.axes[longest].taps, 1)
+
+    def slab(self, cut: int, outputs: range) -> tuple[list[Axis], Place]:
+        """Its axes, without the samples that no window holds, and its offsets."""
+        axes, origin = list(self.m.axes), self.step(cut).times(outputs.start)
+        axes[cut] = axes[cut]._replace(outputs=len(outputs))
+        if axes[cut].taps:
+            axes[cut] = axes[cut]._replace(first=axes[cut].first + outputs.start)
+            origin = origin._replace(source=0)
+        for a in self.m.sliding:
+            axis = axes[a]
+            held = range(axis.length)[max(axis.first, 0) : max(axis.first + axis.outputs + axis.taps - 1, 0)]
+            axes[a] = axis._replace(length=len(held), first=axis.first - held.start)
+            origin = origin.plus(Place(source=held.start * axis.x))
+        return axes, origin
+
+    def step(self, a: int) -> Place:
+        return self.m.steps[a]._replace(peak=self.peaks.steps[a] if self.peaks.group else 0, filter=0)
+
+    def buffer_bytes(self, cut: int, size: int) -> list[int]:
+        """For any slab of so many outputs. The passes write to two buffers in turn."""
+        axes = self.slab(cut, range(self.m.axes[cut].outputs))[0]
+        axes[cut] = axes[cut]._replace(outputs=size, length=min(axes[cut].length, size + axes[cut].taps - 1))
+        shapes = [_extents(axes, self.earlier[: n + 1]) for n in range(len(self.earlier))]
+        sizes = [math.prod(shape[a] for a in self.m.order) * part_bytes(self.m) for shape in shapes]
+        return [max(sizes[turn::2], default=0) for turn in (0, 1)]
+
+    def add_slab(self, axes: list[Axis], origin: Place, buffers: list[Pointer]) -> None:
+        m = self.m
+        source, sources = m.x.at, tuple(axis.x for axis in axes)
+        for n, along in enumerate(self.earlier):
+            extents = _extents(axes, self.earlier[: n + 1])
+            targets = packed_steps(extents, m.order)
+            steps = [Place(*pair) for pair in zip(sources, targets, strict=True)]
+            others = tuple(Span(extents[a], steps[a]) for a in m.order if a != along)
+            line, start = Line.of(axes[along]), Place(origin.source)
+            add_pass(m, Pass("MOMENTS", source, buffers[n % 2], line, steps[along], others, start, n > 0))
+            source, sources, origin = buffers[n % 2], targets, origin._replace(source=0)
+
+        steps = [self.step(a)._replace(source=step) for a, step in enumerate(sources)]
+        spans = [Span(axis.outputs, step) for axis, step in zip(axes, steps, strict=True)]
+        looped, (*down, along) = _looped_axis(m), self.last
+        last = Pass(
+            "COEFFICIENTS", source, m.y.at, Line.of(axes[along]), steps[along],
+            others=tuple(span for a, span in enumerate(spans) if a not in (looped, *self.last)),
+            origin=origin, from_parts=bool(self.earlier), templates=None if looped is None else spans[looped],
+            peaks=self.peaks, offset_bits=FINEST_BITS if self.peaks.group else _DIRECT_OFFSET_BITS,
+        )  # fmt: skip
+        if down:
+            planes.add_planes(m, last, Line.of(axes[down[0]]), steps[down[0]])
+        else:
+            add_pass(m, last)
 
 
 def _extents(axes: list[Axis], done: list[int]) -> list[int]:
@@ -62,50 +126,8 @@ def _extents(axes: list[Axis], done: list[int]) -> list[int]:
     return [axis.length if axis.taps and a not in done else axis.outputs for a, axis in enumerate(axes)]
 
 
-def _buffer_bytes(m: Match, axes: list[Axis], sequence: list[int]) -> list[int]:
-    """The passes write to two buffers in turn."""
-    shapes = [_extents(axes, sequence[:done]) for done in range(1, len(sequence))]
-    sizes = [math.prod(shape[a] for a in m.order) * part_bytes(m) for shape in shapes]
-    return [max(sizes[turn::2], default=0) for turn in (0, 1)]
-
-
-def _add_passes(
-    m: Match, axes: list[Axis], origin: Place, sequence: list[int], buffers: list[Pointer], peaks: Peaks
-) -> None:
-    source, sources, start = m.x.at, tuple(axis.x for axis in axes), origin.source
-    for n, along in enumerate(sequence):
-        axis, extents = axes[along], _extents(axes, sequence[: n + 1])
-        targets = packed_steps(extents, m.order)
-        p = Pass(
-            "MOMENTS", source, buffers[n % 2], axis.length, axis.taps, axis.first, axis.outputs,
-            Place(sources[along], targets[along]),
-            tuple(Span(extents[a], Place(sources[a], targets[a])) for a in m.order if a != along),
-            Place(source=start), from_parts=n > 0,
-        )  # fmt: skip
-        if along == sequence[-1]:
-            p = _as_last(m, replace(p, origin=origin._replace(source=start)), along, extents, sources, peaks)
-        add_pass(m, p)
-        source, sources, start = p.target, targets, 0
-
-
-def _as_last(
-    m: Match, p: Pass, along: int, extents: list[int], sources: tuple[int, ...], peaks: Peaks
-) -> Pass:
-    steps = [
-        step._replace(source=sources[a], peak=peaks.steps[a] if peaks.group else 0, filter=0)
-        for a, step in enumerate(m.steps)
-    ]
-    # Templates that lie side by side in y go to neighbouring threads, and not to one thread in turn.
+def _looped_axis(m: Match) -> int | None:
+    """That of the templates that one thread takes in turn. Those side by side in y are better divided."""
     fastest = min((abs(m.axes[a].y) for a in m.order if m.axes[a].outputs > 1), default=0)
     apart = [a for a in m.shared if abs(m.axes[a].y) > fastest]
-    looped = max(apart, key=lambda a: extents[a], default=None)
-    return replace(
-        p,
-        result="COEFFICIENTS",
-        target=m.y.at,
-        step=steps[along],
-        lines=tuple(Span(extents[a], steps[a]) for a in (*m.order, *m.shared) if a not in (along, looped)),
-        templates=None if looped is None else Span(extents[looped], steps[looped]),
-        peaks=peaks,
-        offset_bits=FINEST_BITS if peaks.group else _DIRECT_OFFSET_BITS,
-    )
+    return max(apart, key=lambda a: m.axes[a].outputs, default=None)

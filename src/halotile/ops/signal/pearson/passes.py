@@ -1,11 +1,12 @@
 """One pass of kernels/norms.cuh: the moments of the windows along one axis."""
 
+import ctypes
 import math
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from halotile.ops.common.indexing import ceil_div, round_up
-from halotile.ops.signal.pearson.match import Match, Peaks, packed_steps
+from halotile.ops.signal.pearson.match import Axis, Match, Peaks, packed_steps
 from halotile.ops.signal.pearson.places import (
     DOUBTS,
     FOLDER,
@@ -25,30 +26,48 @@ from halotile.runtime.structs import Struct
 
 # How far a window's deviations may lie below its offset. Beyond this, the means of its Parts are too coarse.
 FINEST_BITS = 26
+LONGEST_RUN = 8
 
-_FILE = f"{FOLDER}/norms.cuh"
-_PASS = Struct(_FILE, "Pass", **MEMBERS)
-_RUN = 8
-_THREADS = {True: 128, False: 256}  # Along a line, and across lines.
+LINE = Struct(f"{FOLDER}/runs.cuh", "Line")
+PASS = Struct(f"{FOLDER}/runs.cuh", "Pass", Line=LINE, **MEMBERS)
+_THREADS_ALONG, _THREADS_ACROSS = 128, 256
 _LEAST_LINES_ACROSS = 8  # Side by side in memory. So many fill a sector.
 _LARGEST_TEAM_ACROSS = 16
 _CREW_BITS = 1, 3, 5  # Along a line.
 _MOST_SPANS_IN_A_LOOSE_CORE = 7
 
 
-@dataclass(frozen=True)
-class Pass:
-    """Window j of a line has the ``taps`` items from ``first + j`` on."""
+class Line(NamedTuple):
+    """Window j has the ``taps`` items from ``first + j`` on."""
 
-    result: Literal["MOMENTS", "SPANS", "SCALES", "COEFFICIENTS"]
-    source: Pointer
-    target: Pointer
     length: int
     taps: int
     first: int
-    count: int
+    outputs: int
+
+    @classmethod
+    def of(cls, axis: Axis) -> "Line":
+        return cls(axis.length, axis.taps, axis.first, axis.outputs)
+
+    @property
+    def run(self) -> int:
+        """A thread's windows."""
+        return 1 << bits_within(self.taps, LONGEST_RUN)
+
+    def packed(self) -> ctypes.Structure:
+        return LINE(
+            length=self.length, taps=self.taps, first=self.first, count=self.outputs, share=1 / self.taps
+        )
+
+
+@dataclass(frozen=True)
+class Pass:
+    result: Literal["MOMENTS", "SPANS", "SCALES", "COEFFICIENTS"]
+    source: Pointer
+    target: Pointer
+    line: Line
     step: Place
-    lines: tuple[Span, ...]
+    others: tuple[Span, ...]  # Where the lines are.
     origin: Place = field(default_factory=Place)
     from_parts: bool = False
     templates: Span | None = None  # Those that share a crew's scales.
@@ -61,8 +80,29 @@ class Pass:
 
     @property
     def is_along(self) -> bool:
-        beside = size_of(line for line in self.lines if self.pace(line.step) < self.pace(self.step))
+        beside = size_of(span for span in self.others if self.pace(span.step) < self.pace(self.step))
         return beside < _LEAST_LINES_ACROSS
+
+    def packed(
+        self, m: Match, crews: list[Span], crew_size: int, team_bits: int = 0, in_core: int = 0
+    ) -> tuple[ctypes.Structure, int]:
+        """The kernel's argument, and the number of crews."""
+        templates, next_template = self.templates or Span(1, Place())
+        wanted = 2 * m.gpu.sms * m.gpu.threads_per_sm  # With fewer threads, crews divide the templates too.
+        per_crew = ceil_div(templates, ceil_div(wanted, max(size_of(crews) * crew_size, 1)))
+        crews = [
+            *crews,
+            Span(ceil_div(templates, per_crew), next_template.times(per_crew)._replace(filter=per_crew)),
+        ]
+        offset_bits = min(self.offset_bits, FINEST_BITS) if in_core else self.offset_bits
+        argument = PASS(
+            crews=grid(crews, self.origin), step=self.step.packed(), next_template=next_template.packed(),
+            line=self.line.packed(), in_core=in_core, group=self.peaks.group,
+            templates=templates, templates_per_crew=per_crew, samples_per_item=m.taps / self.line.taps,
+            least_scatter_over_pivot=m.taps * 4.0**-offset_bits,
+            team_bits=team_bits, doubts=DOUBTS(unit_bits=m.unit_bits),
+        )  # fmt: skip
+        return argument, size_of(crews)
 
 
 def part_bytes(m: Match) -> int:
@@ -71,73 +111,63 @@ def part_bytes(m: Match) -> int:
 
 def add_pass(m: Match, p: Pass, is_along: bool | None = None) -> None:
     is_along = p.is_along if is_along is None else is_along
-    run, threads = 1 << bits_within(p.taps, _RUN), _THREADS[is_along]
-    team_bits = bits_within(p.taps // run, WARP if is_along else _LARGEST_TEAM_ACROSS)
-    crew_bits = _crew_bits(p.count, run, team_bits) if is_along else team_bits
-    span, windows = run << team_bits, run << crew_bits
+    line, threads = p.line, _THREADS_ALONG if is_along else _THREADS_ACROSS
+    team_bits = bits_within(line.taps // line.run, WARP if is_along else _LARGEST_TEAM_ACROSS)
+    crew_size = _lanes(line, team_bits) if is_along else 1 << team_bits
+    span, windows = line.run << team_bits, line.run * crew_size
 
-    cores, in_core = NULL, 0
-    spans = [*p.lines, Span(ceil_div(p.count, windows), Place(position=windows))]
-    if p.result == "SPANS":  # Each gives one item.
-        spans[-1] = Span(spans[-1].extent, Place(position=windows, target=p.step.target))
-    if p.taps // span > _MOST_SPANS_IN_A_LOOSE_CORE:
-        in_core = (p.taps // span - 1) * span
+    next_crew = Place(position=windows, target=p.step.target if p.result == "SPANS" else 0)
+    crews, cores, in_core = [*p.others, Span(ceil_div(line.outputs, windows), next_crew)], NULL, 0
+    if line.taps // span > _MOST_SPANS_IN_A_LOOSE_CORE:
+        in_core = (line.taps // span - 1) * span
         cores, steps = _add_cores(m, p, span, in_core // span, is_along)
-        spans = [Span(own.extent, own.step._replace(core=n)) for own, n in zip(spans, steps, strict=True)]
-    spans.sort(key=lambda own: p.pace(own.step) + own.step.position * p.pace(p.step))
+        crews = [Span(own.extent, own.step._replace(core=n)) for own, n in zip(crews, steps, strict=True)]
+    crews.sort(key=lambda own: p.pace(own.step) + own.step.position * p.pace(p.step))
 
-    templates, next_template = p.templates or Span(1, Place())
-    wanted = 2 * m.gpu.sms * m.gpu.threads_per_sm  # With fewer threads, crews divide the templates too.
-    per_crew = ceil_div(templates, ceil_div(wanted, max(size_of(spans) << crew_bits, 1)))
-    spans.append(Span(ceil_div(templates, per_crew), next_template.times(per_crew)._replace(filter=per_crew)))
-
-    offset_bits = min(p.offset_bits, FINEST_BITS) if in_core or p.from_parts else p.offset_bits
-    constant = _PASS(
-        crews=grid(spans, p.origin), step=p.step.packed(), next_template=next_template.packed(),
-        length=p.length, taps=p.taps, first=p.first, count=p.count, in_core=in_core, group=p.peaks.group,
-        templates=templates, templates_per_crew=per_crew, share=1 / p.taps, samples_per_item=m.taps / p.taps,
-        least_scatter_over_pivot=m.taps * 4.0**-offset_bits,
-        team_bits=team_bits, doubts=DOUBTS(unit_bits=m.unit_bits),
-    )  # fmt: skip
-    options = p.from_parts, f"halotile::pearson::{p.result}", 1 << crew_bits if is_along else 0, run, threads
-    kernel = packaged_kernel(_FILE, "pearson::slide_moments", m.types, *options)
-    kernel = asserting(kernel, {f"sizeof(halotile::pearson::Part<{m.sum.cuda}>)": part_bytes(m)})
+    argument, count = p.packed(m, crews, crew_size, team_bits, in_core)
+    options = p.from_parts, f"halotile::pearson::{p.result}", crew_size if is_along else 0, line.run, threads
+    kernel = packaged_kernel(f"{FOLDER}/norms.cuh", "pearson::slide_moments", m.types, *options)
+    sizes = {
+        f"sizeof(halotile::pearson::Part<{m.sum.cuda}>)": part_bytes(m),
+        "halotile::pearson::LONGEST_RUN": LONGEST_RUN,
+    }
     pointers = p.source, p.target, m.kept.at, cores, p.peaks.at, m.doubts
-    launch(m.plan, kernel, grids.covering(size_of(spans) << crew_bits, threads), threads, pointers, constant)
+    launch(
+        m.plan,
+        asserting(kernel, sizes),
+        grids.covering(count * crew_size, threads),
+        threads,
+        pointers,
+        argument,
+    )
 
 
-def _crew_bits(count: int, run: int, team_bits: int) -> int:
+def _lanes(line: Line, team_bits: int) -> int:
     """A wide crew moves longer stretches of memory, but may overhang the end of a line by more."""
-    choices = (bits for bits in _CREW_BITS if bits >= team_bits)
-    return min(choices, key=lambda bits: round_up(count, run << bits) * (1 + 2.0**-bits))
+    choices = (1 << bits for bits in _CREW_BITS if bits >= team_bits)
+    return min(choices, key=lambda lanes: round_up(line.outputs, line.run * lanes) * (1 + 1 / lanes))
 
 
 def _add_cores(m: Match, p: Pass, span: int, taps: int, is_along: bool) -> tuple[Pointer, tuple[int, ...]]:
-    """A Part for each team's ``taps`` whole spans. Returns the steps for each line, and for a team."""
-    teams = ceil_div(p.count, span)
-    own = [n for n, line in enumerate(p.lines) if line.step.source]  # The others repeat a line.
-    own.sort(key=lambda n: abs(p.lines[n].step.source))
-    order = [len(p.lines), *own] if is_along else [*own, len(p.lines)]
+    """A Part for each team's ``taps`` whole spans. Returns the steps on each other axis, and for a team."""
+    own = [n for n, other in enumerate(p.others) if other.step.source]  # The rest repeat a line.
+    own.sort(key=lambda n: abs(p.others[n].step.source))
+    order = [len(p.others), *own] if is_along else [*own, len(p.others)]
 
     def table(length: int) -> tuple[Pointer, tuple[int, ...]]:
-        size = size_of(p.lines[n] for n in own) * length * part_bytes(m)
-        return SCRATCH.moved(m.plan.reserve(size)), packed_steps(
-            [*(a.extent for a in p.lines), length], order
-        )
+        at = SCRATCH.moved(m.plan.reserve(size_of(p.others[n] for n in own) * length * part_bytes(m)))
+        return at, packed_steps([*(other.extent for other in p.others), length], order)
 
     def between(sources: tuple[int, ...], targets: tuple[int, ...]) -> tuple[Place, tuple[Span, ...]]:
-        lines = tuple(Span(p.lines[n].extent, Place(sources[n], targets[n])) for n in own)
-        return Place(sources[-1], targets[-1]), lines
+        others = tuple(Span(p.others[n].extent, Place(sources[n], targets[n])) for n in own)
+        return Place(sources[-1], targets[-1]), others
 
-    length = teams + taps - 1
-    (parts, of_parts), (cores, of_cores) = table(length), table(teams)
-    of_items = (*(line.step.source for line in p.lines), p.step.source)
-    spans = Pass(
-        "SPANS", p.source, parts, p.length, span, p.first + span, length * span, *between(of_items, of_parts)
-    )
-    add_pass(m, replace(spans, origin=Place(p.origin.source), from_parts=p.from_parts), is_along)
-    add_pass(
-        m,
-        Pass("MOMENTS", parts, cores, length, taps, 0, teams, *between(of_parts, of_cores), from_parts=True),
-    )
+    teams = ceil_div(p.line.outputs, span)
+    over_spans = Line(teams + taps - 1, taps, 0, teams)
+    over_items = Line(p.line.length, span, p.line.first + span, over_spans.length * span)
+    (spans, of_spans), (cores, of_cores) = table(over_spans.length), table(teams)
+    of_items = (*(other.step.source for other in p.others), p.step.source)
+    first = Pass("SPANS", p.source, spans, over_items, *between(of_items, of_spans), Place(p.origin.source))
+    add_pass(m, replace(first, from_parts=p.from_parts), is_along)
+    add_pass(m, Pass("MOMENTS", spans, cores, over_spans, *between(of_spans, of_cores), from_parts=True))
     return cores, of_cores

@@ -30,6 +30,7 @@ class Place(NamedTuple):
     peak: int = 0
     doubt: int = 0
     position: int = 0
+    row: int = 0
     filter: int = 0
 
     def times(self, count: int) -> "Place":
