@@ -1,7 +1,8 @@
-"""The host's side of kernels/correlation.cuh."""
+"""The host's side of kernels/correlation.cuh and kernels/shape.cuh."""
 
 import ctypes
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from halotile.ops.signal.problem import Problem
 from halotile.runtime import dtypes
@@ -14,6 +15,37 @@ from halotile.runtime.structs import Struct
 FOLDER = "ops/signal/kernels"
 _BATCH_AXIS = Struct(f"{FOLDER}/correlation.cuh", "BatchAxis")
 _LAGS = Struct(f"{FOLDER}/correlation.cuh", "Lags", BatchAxis=_BATCH_AXIS)
+SAMPLE_AXIS = Struct(f"{FOLDER}/shape.cuh", "SampleAxis")
+
+
+class SampleAxis(NamedTuple):
+    """An axis with taps. ``first`` is the lag of the first of the ``count`` outputs."""
+
+    length: int
+    taps: int
+    first: int
+    count: int  # type: ignore[assignment]
+    x_step: int
+    h_step: int
+    y_step: int
+
+    @property
+    def has_unreached_outputs(self) -> bool:
+        return self.first <= -self.taps or self.first + self.count > self.length
+
+
+def shape_struct(axes: tuple[SampleAxis, ...]) -> ctypes.Structure:
+    shape = Struct(f"{FOLDER}/shape.cuh", "Shape", SampleAxis=SAMPLE_AXIS, RANK=len(axes))
+    return shape(axis=tuple(SAMPLE_AXIS(**axis._asdict()) for axis in axes))
+
+
+class Exactness(NamedTuple):
+    """For integers whose range decides which kernels run. The members are those of ``Lags``."""
+
+    limit: float = 0
+    range_at: int = 0
+    passes: int = 1
+    this_pass: int = 0
 
 
 @dataclass(frozen=True)
@@ -24,7 +56,15 @@ class Job:
     gpu: Gpu
     plan: Plan
     pointers: tuple[Pointer, Pointer, Pointer]  # x, h and y.
-    exact_limit: float = 0
+    exactness: Exactness = Exactness()  # noqa: RUF009
+    # With several axes of taps: those, fastest first. The problem then has the products of their lengths.
+    sample_axes: tuple[SampleAxis, ...] = ()
+
+    @property
+    def shape(self) -> tuple[SampleAxis, ...]:
+        p = self.problem
+        own = SampleAxis(p.x.length, p.h.length, p.first, p.y.length, p.x.step, p.h.step, p.y.step)
+        return self.sample_axes or (own,)
 
     def kernels(self, file: str, *templates: tuple[object, ...]) -> list[KernelSource]:
         """Each is given by its name and the arguments that follow its types. They compile together."""
@@ -44,7 +84,7 @@ class Job:
         rows: range | None = None,
         shared: int = 0,
     ) -> None:
-        p = self.problem
+        p, exact = self.problem, self.exactness
         rows = rows or range(p.rows)
         lags = _LAGS(
             length=p.x.length, taps=p.h.length, first=p.first, count=p.y.length,
@@ -52,7 +92,7 @@ class Job:
             h_start=p.h.start, h_step=p.h.step, h_conjugated=p.h.conjugated,
             y_start=p.y.start, y_step=p.y.step,
             first_row=rows.start, rows=len(rows), rows_per_filter=p.rows // p.filters,
-            exact_limit=self.exact_limit,
+            exact_limit=exact.limit, range_at=exact.range_at, passes=exact.passes, this_pass=exact.this_pass,
             axes=len(p.axes), axis=tuple(_BATCH_AXIS(**axis._asdict()) for axis in reversed(p.axes)),
         )  # fmt: skip
         typed = (ctypes.c_int64(value) if isinstance(value, int) else value for value in constants)
@@ -62,5 +102,7 @@ class Job:
     @property
     def scratch_budget(self) -> int:
         p = self.problem
+        if self.sample_axes:
+            return max(4 * p.input_bytes - self.plan.scratch, 4_000_000)
         is_small = p.rows == 1 and p.h.length < 2048
         return max(0 if is_small else 4 * p.input_bytes, 1_000_000) - self.plan.scratch

@@ -116,16 +116,16 @@ def describe(options: Options, p: filters.Problem) -> Problem:
         return Operand(form.dtype, form.shape[axis], form.step(axis, 1), start, conjugated)
 
     x, h = operand(p.x, p.x_at, p.conjugates_x), operand(own.h, own.at, p.conjugates_h)
-    y, axes, is_swapped = operand(p.y, p.y_at), _batch_axes(axis, p.x, own.h, p.y), p.x_at.array == 1
+    y, axes, is_swapped = operand(p.y, p.y_at), batch_axes(p), p.x_at.array == 1
+    if len(axes) > MAX_BATCH_AXES and p.y.size:
+        raise ArgumentValueError(
+            f"the batch has {len(axes)} axes that can't be merged, and the limit is {MAX_BATCH_AXES}; "
+            "reshape the inputs to fewer"
+        )
     return Problem(x, h, y, -window.left, axes, is_swapped, options.method, options.normalize, p.sum)
 
 
-def _batch_axes(axis: int, x: Form, h: Form, y: Form) -> tuple[Axis, ...]:
-    axes = [(y.shape[i], x.strides[i], h.strides[i], y.strides[i]) for i in y.memory_order if i != axis]
-    merged = tuple(Axis(*entry) for entry in merge_axes(sorted(axes, key=lambda entry: not entry[2])))
-    if len(merged) > MAX_BATCH_AXES and y.size:
-        raise ArgumentValueError(
-            f"the batch has {len(merged)} axes that can't be merged, and the limit is {MAX_BATCH_AXES}; "
-            "reshape the inputs to fewer"
-        )
-    return merged
+def batch_axes(p: filters.Problem) -> tuple[Axis, ...]:
+    x, h, y, windows = p.x, p.filter.h, p.y, p.filter.windows
+    axes = [(y.shape[i], x.strides[i], h.strides[i], y.strides[i]) for i in y.memory_order if not windows[i]]
+    return tuple(Axis(*entry) for entry in merge_axes(sorted(axes, key=lambda entry: not entry[2])))

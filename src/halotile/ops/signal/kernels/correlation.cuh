@@ -31,6 +31,7 @@ struct Lags {
   i64 x_start, x_step, x_conjugated, h_start, h_step, h_conjugated, y_start, y_step;
   i64 first_row, rows, rows_per_filter;  // This launch's rows. Those that share a filter are consecutive.
   double exact_limit;  // If not 0: the largest max|x| max|h| for which an FFT of integers is exact.
+  i64 range_at, passes, this_pass;  // With that: the Range's offset in the scratch memory, the FFT's passes, and this one.
   i64 axes;
   BatchAxis axis[MAX_BATCH_AXES];  // Fastest first.
 };
@@ -44,7 +45,8 @@ template <typename T, typename Sum> struct Sequence {
   bool conjugated;
 
   HT_INLINE bool has(i64 i) const { return size_t(i) < size_t(length); }
-  HT_INLINE Sum at(i64 i) const { return conjugate(convert<Sum>(start[i * step]), conjugated); }
+  HT_INLINE Sum read(i64 offset) const { return conjugate(convert<Sum>(start[offset]), conjugated); }
+  HT_INLINE Sum at(i64 i) const { return read(i * step); }
   HT_INLINE Sum padded(i64 i) const { return has(i) ? at(i) : Sum{}; }
 };
 
@@ -86,12 +88,38 @@ template <typename C> struct Row {
   }
 };
 
-// For integers both a direct sum and an FFT are launched, since the host must not wait to learn their range.
-// measure_range leaves it at the start of the scratch memory, and the kernels that it rules out return at once.
+// Which of a launch's filters one of its rows has. Both count from the launch's first.
+HT_INLINE i64 filter_of(i64 row, const Lags& g) {
+  i64 own = g.first_row + row, first = g.first_row;
+  return pop(own, g.rows_per_filter), pop(first, g.rows_per_filter), own - first;
+}
+
+// A row that has one of the launch's filters, or its last if there are not so many.
+HT_INLINE i64 row_with_filter(i64 filter, const Lags& g) { return g.first_row + min(filter * g.rows_per_filter, g.rows - 1); }
+
+// The largest magnitudes in x and in h, if they hold integers.
+struct Range {
+  unsigned long long largest[2];
+
+  // Split here, an input's two digits are at most 2^(bits - 1) in size.
+  HT_INLINE int low_bits(int input) const { return (66 - __clzll(largest[input])) / 2; }
+
+  // For exact sums by FFT: 1, or 2 with x split, or 4 with both. More means that it can't be done.
+  HT_INLINE int passes_needed(double limit) const {
+    const double x = largest[0], h = largest[1], x_digit = 1ull << (low_bits(0) - 1), h_digit = 1ull << (low_bits(1) - 1);
+    return x * h <= limit ? 1 : fmax(x, h) >= 0x1p53 ? 5 : x_digit * h <= limit ? 2 : x_digit * h_digit <= limit ? 4 : 5;
+  }
+};
+
+HT_INLINE const Range& range_of(const char* scratch, const Lags& g) { return *reinterpret_cast<const Range*>(scratch + g.range_at); }
+
+// For integers the FFT's passes and a direct sum are all launched, since the host must not wait to learn their range.
+// measure_range leaves it in the scratch memory, and the kernels that it rules out return at once.
 template <typename C> HT_INLINE bool is_ruled_out(const char* scratch, const Lags& g) {
   if constexpr (is_integer<typename C::Y>) {
-    const auto* largest = reinterpret_cast<const unsigned long long*>(scratch);
-    return g.exact_limit && (double(largest[0]) * double(largest[1]) <= g.exact_limit) == is_integer<typename C::Sum>;
+    if (!g.exact_limit) return false;
+    const int needed = range_of(scratch, g).passes_needed(g.exact_limit);
+    return is_integer<typename C::Sum> ? needed <= g.passes : needed > g.passes || g.this_pass >= needed;
   }
   return false;
 }

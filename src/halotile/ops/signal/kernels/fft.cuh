@@ -156,4 +156,12 @@ template <typename Sum, typename R> HT_INLINE Sum& part_of(Complex<R>& point, in
   else return part ? point.im : point.re;
 }
 
+// One instruction for each number, where a test of each takes two.
+template <typename R> HT_INLINE bool all_finite(const Points<R>& v) {
+  Complex<R> zero{};
+#pragma unroll
+  for (int k = 0; k < POINTS; k++) zero = {fma(v[k].re, R(0), zero.re), fma(v[k].im, R(0), zero.im)};
+  return zero.re + zero.im == 0;
+}
+
 }  // namespace halotile

@@ -2,7 +2,7 @@
 
 from halotile.ops.filters import gpu as direct
 from halotile.ops.filters.problem import Problem
-from halotile.ops.signal.nd import gpu_pearson
+from halotile.ops.signal.nd import gpu_fft, gpu_pearson
 from halotile.runtime.plans import Plan
 
 
@@ -15,5 +15,6 @@ def add_steps(plan: Plan, p: Problem, method: str, normalize: bool) -> None:
 
 def _add_sums(plan: Plan, p: Problem, method: str) -> bool:
     """Returns whether an FFT makes them."""
-    plan.choose(direct.candidates(plan, p))
-    return False
+    ffts = gpu_fft.candidates(plan, p) if method != "direct" else []
+    directs = direct.candidates(plan, p) if method != "fft" or not ffts else []
+    return plan.choose([*directs, *ffts]) in ffts

@@ -1,0 +1,143 @@
+"""The three-pass FFT of kernels/long.cuh, at any rank: its launches, and its times on an H100."""
+
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import ceil_div
+from halotile.ops.signal import gpu_marks
+from halotile.ops.signal.arguments import FOLDER, Job
+from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
+from halotile.ops.signal.problem import Problem
+from halotile.ops.signal.tiling import Tiling, tilings
+from halotile.ops.signal.transforms import (
+    POINTS,
+    chunks,
+    exchange_bytes,
+    filters_of,
+    parts,
+    point_bytes,
+    resident,
+)
+from halotile.plan import grids
+from halotile.runtime.structs import Struct
+
+_SIZE_BITS = range(14, 24)
+_COLUMN_TILE, _COLUMN_BLOCKS, _ROW_THREADS_PER_SM = 8192, 2, 512
+_POINTS_PER_MICROSECOND = 5.7e4
+_MOST_LISTED = 4
+_ROUND = Struct(f"{FOLDER}/long.cuh", "Round")
+
+
+class Long(NamedTuple):
+    """``rows`` rows go together, or else one row's transforms go ``together`` at a time."""
+
+    microseconds: float
+    tiling: Tiling
+    rows: int
+    together: int
+
+    @property
+    def name(self) -> str:
+        partitions = self.tiling.partitions
+        return f"three-pass FFT {self.size}" + (f" in {partitions} partitions" if partitions > 1 else "")
+
+    @property
+    def size(self) -> int:
+        return self.tiling.size
+
+    @property
+    def taps(self) -> int:
+        return self.tiling.taps
+
+    @property
+    def row(self) -> int:
+        """The points in a row of a transform's matrix. A column has 16 or more."""
+        return 4096 if self.size >= POINTS * 4096 else 1024
+
+    def unguarded_outputs(self, p: Problem) -> int:
+        return parts(p) * self.tiling.cuts[0].step
+
+    def areas(self, job: Job) -> dict[str, int]:
+        """The bytes for each part of the scratch memory."""
+        p = job.problem
+        filter_points = self.size if p.sum.is_complex else self.size // 2 + self.row
+        carries = self.tiling.partitions > 1 and p.y.dtype.is_inexact and p.y.dtype is not p.sum
+        return {
+            "signals_at": self.rows * self.together * self.size * point_bytes(p),
+            "filters_at": min(self.rows, p.filters) * filter_points * point_bytes(p),
+            "carried_at": self.rows * p.y.length * p.sum.size if carries else 0,
+            "marks_at": gpu_marks.scratch_bytes(job, self.rows),
+        }
+
+    def scratch(self, job: Job) -> int:
+        return sum(self.areas(job).values()) + 1024
+
+    def add_to(self, job: Job) -> None:
+        p, tiling, height = job.problem, self.tiling, self.size // self.row
+        row_bits, row_threads = self.row.bit_length() - 1, self.row // POINTS
+        in_columns, in_rows = resident(p, _COLUMN_BLOCKS), resident(p, _ROW_THREADS_PER_SM // row_threads)
+        forward, multiply, restore = job.kernels(
+            "long",
+            ("transform_columns", row_bits, tiling.cuda_type, in_columns),
+            ("multiply_rows", row_bits, in_rows),
+            ("restore_columns", row_bits, tiling.cuda_type, tiling.partitions > 1, in_columns),
+        )
+        areas = {name: job.plan.reserve(size) for name, size in self.areas(job).items()}
+        partitions, every_transform = list(tiling.structs()), range(ceil_div(tiling.tiles, parts(p)))
+        row_shared = self.row * point_bytes(p) + exchange_bytes(self.row)
+
+        def add_round(rows: range, partition: int, transforms: range) -> None:
+            count, filters = len(rows) * len(transforms), 0 if transforms.start else filters_of(p, rows)
+            # A block transforms the filter's row anew, so it takes as many segments as leave the GPU full.
+            per_block = ceil_div(count, min(max(job.gpu.sms * in_rows // height, 1), count))
+            this = _ROUND(
+                height_bits=height.bit_length() - 1, first_transform=transforms.start,
+                transforms=len(transforms), filters=filters, per_block=per_block,
+                is_first=partition == 0, is_last=partition == len(partitions) - 1, **areas,
+            )  # fmt: skip
+            threads, shared, own = _COLUMN_TILE // POINTS, exchange_bytes(_COLUMN_TILE), partitions[partition]
+            grid = grids.covering((count + filters) * self.size, _COLUMN_TILE)
+            job.launch(forward, grid, threads, this, own, rows=rows, shared=shared)
+            grid = grids.covering(ceil_div(count, per_block) * height)
+            job.launch(multiply, grid, row_threads, this, rows=rows, shared=row_shared)
+            grid = grids.covering(count * self.size, _COLUMN_TILE)
+            job.launch(restore, grid, threads, this, own, rows=rows, shared=shared)
+
+        for rows in chunks(range(p.rows), self.rows):
+            with gpu_marks.marking(job, rows, areas["marks_at"]):
+                for partition in range(len(partitions)):
+                    for transforms in chunks(every_transform, self.together):
+                        add_round(rows, partition, transforms)
+
+
+def candidates(job: Job) -> list[Long]:
+    """The quickest few sizes that the scratch memory has room for."""
+    p, found = job.problem, []
+    for bits in _SIZE_BITS:
+        cut_up = tilings(job.shape, 1 << bits, may_partition=True)
+        if best := min(cut_up, key=lambda tiling: _points(p, tiling), default=None):
+            found.append(_estimate(job, best))
+            if best.tiles == best.partitions == 1:
+                break
+    affordable = sorted(way for way in found if way.scratch(job) <= job.scratch_budget)
+    return affordable[:_MOST_LISTED] or [
+        min(found, key=lambda way: (way.scratch(job) > 2 * found[0].scratch(job), way))
+    ]
+
+
+def _points(p: Problem, tiling: Tiling) -> float:
+    """For one row. A filter's transform is half the work of a signal's, and carried sums are a sixth."""
+    transforms = ceil_div(tiling.tiles, parts(p)) + 0.5
+    return tiling.partitions * transforms * tiling.size + (tiling.partitions - 1) * p.y.length / 6
+
+
+def _estimate(job: Job, tiling: Tiling) -> Long:
+    p, size, budget = job.problem, tiling.size, job.scratch_budget
+    transforms = ceil_div(tiling.tiles, parts(p))
+    least, whole = (Long(0, tiling, 1, together).scratch(job) for together in (1, transforms))
+    rows = min(max(budget // whole, 1), p.rows)
+    together = min(max((budget - least) // (size * point_bytes(p)) + 1, 1), transforms)
+    rounds = tiling.partitions * ceil_div(transforms, together)
+    # Tall transforms leave a block few columns, and so short runs of memory.
+    points = p.rows * _points(p, tiling) * point_bytes(p) / 8 * (1 + size / 2**25)
+    launches = ceil_div(p.rows, rows) * (gpu_marks.MICROSECONDS + 6 * LAUNCH_MICROSECONDS * rounds)
+    return Long(points / _POINTS_PER_MICROSECOND + launches, tiling, rows, together)

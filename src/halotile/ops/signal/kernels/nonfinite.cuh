@@ -1,0 +1,234 @@
+// NaNs and infinities, for the transforms that load through boxes.cuh. Those read such a value as 0 and raise a flag.
+// If it is up, find_marks makes bitmaps of them, and apply_marks gives the outputs that they reach their values.
+//
+// There are four bitmaps, or planes: the NaNs of x and of h, then their infinities. A plane has a bit for each element,
+// with each line along axis 0 filled up to whole words. A warp takes a piece of a line at a time.
+#include "ops/signal/kernels/marks.cuh"
+#include "ops/signal/kernels/shape.cuh"
+
+namespace halotile {
+
+constexpr int PLANES = 4, PIECE = 32 * WARP;
+
+struct MarkArea {
+  i64 at;                // The offset in the scratch memory of the flag, the planes in use, and the marks.
+  i64 x_words, h_words;  // Of a plane, for one row or filter.
+  i64 filters;
+
+  HT_INLINE unsigned* any_mark(char* scratch) const { return reinterpret_cast<unsigned*>(scratch + at); }
+  HT_INLINE unsigned* planes_in_use(char* scratch) const { return any_mark(scratch) + 1; }
+  HT_INLINE i64 words_of_a_kind(const Lags& g) const { return g.rows * x_words + filters * h_words; }
+  HT_INLINE Marks marks(char* scratch, const Lags& g) const { return {any_mark(scratch) + 2, 2 * words_of_a_kind(g)}; }
+
+  // `owner` is the row or the filter.
+  HT_INLINE i64 first_word(int plane, i64 owner, const Lags& g) const {
+    return plane / 2 * words_of_a_kind(g) + (plane % 2 ? g.rows * x_words + owner * h_words : owner * x_words);
+  }
+};
+
+#define HT_MARK_PARAMETERS \
+  HT_CORRELATION_PARAMETERS, const __grid_constant__ Shape<RANK> shape, const __grid_constant__ MarkArea area
+
+// find_marks writes all of the lowest level.
+template <typename C, int RANK>
+__global__ void clear_marks(HT_MARK_PARAMETERS) {
+  const Marks marks = area.marks(scratch, g);
+  if (thread_in_grid() == 0) *area.any_mark(scratch) = *area.planes_in_use(scratch) = 0;
+  for (i64 i = thread_in_grid(); i < marks.level(Marks::LEVELS) - marks.level(1); i += threads_in_grid())
+    marks.level(1)[i] = 0;
+}
+
+template <typename C, int RANK>
+__global__ void find_marks(HT_MARK_PARAMETERS) {
+  using Sum = typename C::Sum;
+  if (!*area.any_mark(scratch)) return;
+  const int lane = threadIdx.x % WARP;
+  unsigned planes = 0;
+#pragma unroll 1
+  for (int of_h = 0; of_h < 2; of_h++) {
+    const i64 length = shape.axis[0].extent(of_h), line_words = ceil_div(length, 32), pieces = ceil_div(length, PIECE);
+    const i64 lines = (of_h ? area.filters * area.h_words : g.rows * area.x_words) / line_words;
+    for (i64 i = thread_in_grid() / WARP; i < lines * pieces; i += threads_in_grid() / WARP) {
+      i64 line = i;
+      const i64 start = pop(line, pieces) * PIECE;
+      i64 owner = line;
+      const i64 offset = shape.pop_input(owner, of_h, 1);
+      const Row<C> row(x, h, y, g, of_h ? row_with_filter(owner, g) : g.first_row + owner);
+      const int words = min(line_words - start / 32, i64(WARP));
+      unsigned nans = 0, infinities = 0;  // Each lane keeps one word.
+#pragma unroll 4
+      for (int word = 0; word < words; word++) {
+        const i64 n = min(start + word * 32 + lane, length - 1);
+        const Sum value = of_h ? convert<Sum>(row.h.start[offset + n * shape.axis[0].h_step])
+                               : convert<Sum>(row.x.start[offset + n * shape.axis[0].x_step]);
+        const bool exists = start + word * 32 + lane < length;
+        const unsigned unordered = __ballot_sync(ALL_LANES, exists && has_nan(value));
+        const unsigned bad = __ballot_sync(ALL_LANES, exists && !is_finite(value));
+        if (lane == word) nans = unordered, infinities = bad & ~unordered;
+      }
+      if (lane >= words) continue;
+      const i64 word = line * line_words + start / 32 + lane;
+      area.marks(scratch, g).set_word(area.first_word(of_h, 0, g) + word, nans);
+      area.marks(scratch, g).set_word(area.first_word(2 + of_h, 0, g) + word, infinities);
+      planes |= (nans ? 1 << of_h : 0) | (infinities ? 4 << of_h : 0);
+    }
+  }
+  planes = __reduce_or_sync(ALL_LANES, planes);
+  if (planes && lane == 0) atomicOr(area.planes_in_use(scratch), planes);
+}
+
+// One row's part of a plane.
+template <int RANK>
+struct Plane {
+  const Shape<RANK>& shape;
+  Marks marks;
+  i64 first_word;
+  bool of_h;
+
+  // The bits from one element to the next along an axis.
+  HT_INLINE i64 pitch(int a) const {
+    i64 bits = a ? round_up(shape.axis[0].extent(of_h), 32) : 1;
+    for (int faster = 1; faster < a; faster++) bits *= shape.axis[faster].extent(of_h);
+    return bits;
+  }
+
+  // Bit i says whether the window of output j[0] + 32 i + lane holds a mark. The outputs of a piece have their windows
+  // on the same lines, so the warp first merges those lines, 32 words at a time.
+  HT_INLINE unsigned reached(const i64 (&j)[RANK], int outputs) const {
+    const SampleAxis& along = shape.axis[0];
+    const Span head = along.window(j[0], of_h), tail = along.window(j[0] + outputs - 1, of_h);
+    const i64 lag = along.first + j[0], end = max(head.to, tail.to);
+    const int lane = threadIdx.x % WARP, direction = of_h ? -1 : 1;
+    unsigned found = 0;
+    for (i64 start = min(head.from, tail.from) / 32 * 32; start < end; start += PIECE) {
+      const unsigned merged = start + 32 * lane < end ? merged_lines(j, start / 32 + lane) : 0;
+      if (!__any_sync(ALL_LANES, merged)) continue;
+      const int own = __popc(merged);
+      int before = own;
+#pragma unroll
+      for (int distance = 1; distance < WARP; distance *= 2) {
+        if (const int other = __shfl_up_sync(ALL_LANES, before, distance); lane >= distance) before += other;
+      }
+      before -= own;
+      const auto marks_before = [&](int bit) {
+        bit = min(max(bit, 0), PIECE);
+        const int word = min(bit / 32, WARP - 1);
+        const unsigned below = (1ull << (bit - 32 * word)) - 1;
+        return __shfl_sync(ALL_LANES, before, word) + __popc(__shfl_sync(ALL_LANES, merged, word) & below);
+      };
+      const int from = clamp_to(direction * lag - start, -2 * PIECE, 2 * PIECE);
+      const int to = clamp_to(direction * lag + along.extent(!of_h) - start, -2 * PIECE, 2 * PIECE);
+#pragma unroll 1
+      for (int i = 0; 32 * i < outputs; i++) {
+        const int moved = direction * (32 * i + lane);
+        found |= unsigned(marks_before(to + moved) > marks_before(from + moved)) << i;
+      }
+    }
+    return found;
+  }
+
+  // Adds the terms of output j that hold a marked value. It goes from mark to mark, and jumps where one is outside.
+  template <typename C>
+  HT_INLINE void add_terms(MarkedSum<typename C::Sum>& sum, const Row<C>& row, const i64 (&j)[RANK]) const {
+    Span window[RANK];
+    i64 at = 32 * first_word, end = at + 1;
+#pragma unroll
+    for (int a = 0; a < RANK; a++) {
+      window[a] = shape.axis[a].window(j[a], of_h);
+      if (!window[a].size()) return;
+      at += window[a].from * pitch(a), end += (window[a].to - 1) * pitch(a);
+    }
+    while (!sum.is_settled() && (at = marks.next(at, end)) < end) {
+      i64 rest = at - 32 * first_word, x_offset = 0, h_offset = 0, jump = 0;
+#pragma unroll
+      for (int a = RANK - 1; a >= 0 && !jump; a--) {
+        i64 n = rest;
+        rest = pop(n, pitch(a));
+        if (n < window[a].from) jump = (window[a].from - n) * pitch(a) - rest;
+        if (n >= window[a].to) jump = pitch(a + 1) + (window[a].from - n) * pitch(a) - rest;
+        const i64 lag = shape.axis[a].first + j[a], tap = of_h ? n : n - lag;
+        x_offset += (lag + tap) * shape.axis[a].x_step, h_offset += tap * shape.axis[a].h_step;
+      }
+      if (!jump) sum.add(row.x.read(x_offset) * row.h.read(h_offset));
+      at += max(jump, 1ll);
+    }
+  }
+
+ private:
+  HT_INLINE unsigned merged_lines(const i64 (&j)[RANK], i64 word) const {
+    const Span inner = shape.axis[1].window(j[1], of_h);
+    const i64 line_words = pitch(1) / 32;
+    i64 sheets = 1;
+#pragma unroll
+    for (int a = 2; a < RANK; a++) sheets *= shape.axis[a].window(j[a], of_h).size();
+    unsigned merged = 0;
+    for (i64 sheet = 0; sheet < sheets; sheet++) {
+      const unsigned* line = marks.bits + first_word + word + inner.from * line_words;
+      i64 rest = sheet;
+#pragma unroll
+      for (int a = 2; a < RANK; a++) {
+        const Span window = shape.axis[a].window(j[a], of_h);
+        line += (window.from + pop(rest, window.size())) * (pitch(a) / 32);
+      }
+#pragma unroll 4
+      for (i64 n = inner.from; n < inner.to; n++, line += line_words) merged |= *line;
+    }
+    return merged;
+  }
+};
+
+template <typename C, int RANK>
+__global__ void apply_marks(HT_MARK_PARAMETERS) {
+  using Sum = typename C::Sum;
+  const unsigned planes = *area.planes_in_use(scratch);
+  if (!planes) return;
+  const SampleAxis& along = shape.axis[0];
+  const i64 pieces = ceil_div(along.count, PIECE), lines = g.rows * (g.count / along.count);
+  for (i64 piece = thread_in_grid() / WARP; piece < lines * pieces; piece += threads_in_grid() / WARP) {
+    i64 index = piece, j[RANK];
+    const i64 start = j[0] = pop(index, pieces) * PIECE, offset = shape.pop_output(index, j, 1);
+    const int outputs = min(along.count - start, i64(PIECE));
+    const Row<C> row(x, h, y, g, g.first_row + index);
+    const i64 filter = filter_of(index, g);
+    const auto plane = [&](int p) {
+      return Plane<RANK>{shape, area.marks(scratch, g), area.first_word(p, p % 2 ? filter : index, g), p % 2 == 1};
+    };
+
+    // Along one axis the search for terms is quick enough by itself.
+    unsigned with_nan = 0, to_search = RANK == 1 ? ~0u : 0;
+    if constexpr (RANK > 1) {
+#pragma unroll 1
+      for (int p = 0; p < PLANES; p++) {
+        const unsigned found = planes >> p & 1 ? plane(p).reached(j, outputs) : 0;
+        with_nan |= p < 2 ? found : 0, to_search |= found;
+      }
+    }
+#pragma unroll 1
+    for (; to_search; to_search &= to_search - 1) {
+      const int i = __ffs(to_search) - 1;
+      j[0] = start + 32 * i + threadIdx.x % WARP;
+      if (j[0] >= along.count) break;
+      MarkedSum<Sum> sum{with_nan >> i & 1 ? not_a_number<Sum>() : Sum{}};
+#pragma unroll 1
+      for (int p = RANK == 1 ? 0 : 2; p < PLANES && !sum.is_settled(); p++) {
+        if (planes >> p & 1) plane(p).add_terms(sum, row, j);
+      }
+      if (!is_finite(sum.value)) row.y[offset + j[0] * along.y_step] = convert<typename C::Y>(sum.value);
+    }
+  }
+}
+
+// An output whose window meets no sample is exactly 0, where a transform leaves its rounding error.
+template <typename C, int RANK>
+__global__ void clear_unreached(HT_MARK_PARAMETERS) {
+  for (i64 i = thread_in_grid(); i < g.rows * g.count; i += threads_in_grid()) {
+    i64 index = i, j[RANK];
+    const i64 offset = shape.pop_output(index, j);
+    bool is_reached = true;
+#pragma unroll
+    for (int a = 0; a < RANK; a++) is_reached &= shape.axis[a].window(j[a], true).size() > 0;
+    if (!is_reached) Row<C>(x, h, y, g, g.first_row + index).y[offset] = convert<typename C::Y>(typename C::Sum{});
+  }
+}
+
+}  // namespace halotile

@@ -1,0 +1,77 @@
+// A 1-D filter as fused.cuh needs it: its spectrum, and where its loud and its non-finite taps lie.
+#pragma once
+#include "ops/signal/kernels/digits.cuh"
+#include "ops/signal/kernels/team.cuh"
+
+namespace halotile {
+
+constexpr float LOUD_TAP = 1.0f / 1024;  // Of the largest. It is low, since ordinary filters taper.
+
+template <typename C, typename Crew>
+struct alignas(16) Filter {
+  using Sum = typename C::Sum;
+  using Real = typename C::Real;
+
+  Complex<Real> spectrum[Crew::SIZE];
+  Sum total;
+  int first_loud, last_loud, first_bad, last_bad;
+
+  // The whole block calls this, each team for its own filter. A barrier must come before anything is read.
+  HT_INLINE void prepare(const Sequence<typename C::H, Sum>& h, const Digits<C>& digits, void* exchange) {
+    const auto* const own = h.start + Crew::member() * h.step;
+    const int beyond = int(h.length) - Crew::member();
+    Points<Real> v = {};
+#pragma unroll
+    for (int k = 0; k < POINTS; k++) {
+      if (k * Crew::MEMBERS >= beyond) continue;
+      part_of<Sum>(v[k], 0) = conjugate(convert<Sum>(own[k * Crew::MEMBERS * h.step]), !h.conjugated);
+    }
+    digits.of_h.take(v);
+    if constexpr (!is_integer<typename C::Y>) survey(v);
+    Crew::make_spectrum(v, spectrum, exchange);
+  }
+
+ private:
+  // Also takes the non-finite taps out.
+  HT_INLINE void survey(Points<Real>& v) {
+    using Wide = select_t<is_complex<Sum>, Complex<double>, double>;
+    __shared__ typename Crew::template Cells<Real> peaks;
+    __shared__ typename Crew::template Cells<Wide> totals;
+    __shared__ typename Crew::template Cells<int> ends[4];
+    const bool is_writer = Crew::member() == 0;
+    // A first index goes in negated, so that both are maxima.
+    const auto find_ends = [&](unsigned mask, int& first, int& last, int cells) {
+      const int negated = Crew::largest(mask ? -Crew::position(__ffs(mask) - 1) : -Crew::SIZE, ends[cells]);
+      const int largest = Crew::largest(mask ? Crew::position(31 - __clz(mask)) : -1, ends[cells + 1]);
+      if (is_writer) first = -negated, last = largest;
+    };
+
+    if (is_writer) first_bad = Crew::SIZE, last_bad = -1;
+    if (__syncthreads_or(!all_finite(v))) {
+      unsigned bad = 0;
+#pragma unroll
+      for (int k = 0; k < POINTS; k++) {
+        if (!is_finite(v[k])) v[k] = {}, bad |= 1 << k;
+      }
+      find_ends(bad, first_bad, last_bad, 0);
+    }
+
+    Real peak = 0;
+    Wide sum{};
+#pragma unroll
+    for (int k = 0; k < POINTS; k++) {
+      const Sum tap = conjugate(part_of<Sum>(v[k], 0));
+      peak = fmax(peak, magnitude(tap)), sum += convert<Wide>(tap);
+    }
+    peak = Crew::largest(peak, peaks), sum = Crew::sum(sum, totals);
+    if (is_writer) total = convert<Sum>(sum);
+    unsigned loud = 0;
+#pragma unroll
+    for (int k = 0; k < POINTS; k++) {
+      if (magnitude(part_of<Sum>(v[k], 0)) >= peak * LOUD_TAP) loud |= 1 << k;
+    }
+    find_ends(loud, first_loud, last_loud, 2);
+  }
+};
+
+}  // namespace halotile

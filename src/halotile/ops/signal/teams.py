@@ -1,0 +1,144 @@
+"""Transforms that fit in a block: the host's side of kernels/team.cuh, with its times on an H100."""
+
+import ctypes
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import ceil_div, round_up
+from halotile.ops.signal.arguments import FOLDER, Job
+from halotile.ops.signal.problem import Problem
+from halotile.ops.signal.transforms import POINTS, exchange_bytes, filters_of, point_bytes, resident
+from halotile.plan import grids
+from halotile.runtime.sources import KernelSource
+from halotile.runtime.structs import Struct
+
+_SIZE_BITS, _BLOCK_BITS = range(7, 14), range(9, 14)
+_SECTOR_BYTES, _STATIC_SHARED = 32, 8192
+# Transforms forth and back, in float32, by the bits of a block's points.
+_POINTS_PER_MICROSECOND = {9: 2.7e5, 10: 2.7e5, 11: 2.7e5, 12: 2.7e5, 13: 1.7e5}
+_PREPARING_MICROSECONDS, _LEAST_MICROSECONDS = 5, 7.5
+_SCHEDULE = Struct(f"{FOLDER}/team.cuh", "Schedule")
+
+
+class Channels(NamedTuple):
+    """Rows whose samples are interleaved in memory. Their numbers are ``apart`` apart."""
+
+    extent: int = 1
+    apart: int = 1
+
+
+class Team(NamedTuple):
+    """A block holds 2**low transforms of 2**bits points."""
+
+    bits: int
+    low: int
+    own_filter: bool  # Whether each transforms its filter too, in place of a launch that prepares them.
+
+    @property
+    def size(self) -> int:
+        return 1 << self.bits
+
+    @property
+    def columns(self) -> int:
+        return 1 << self.low
+
+    @property
+    def threads(self) -> int:
+        return self.size * self.columns // POINTS
+
+    @property
+    def cuda_type(self) -> str:
+        return f"halotile::Team<{self.bits}, {self.low}>"
+
+    @property
+    def label(self) -> str:
+        columns = f" x {self.columns}" if self.low else ""
+        return f"{self.size}{columns}" + (" with its filter" if self.own_filter else "")
+
+    def filter_bytes(self, p: Problem) -> int:
+        """A spectrum, and room for what else a kernel keeps with it."""
+        return (self.size + POINTS) * point_bytes(p)
+
+    def shared(self, p: Problem) -> int:
+        filters = self.columns * self.filter_bytes(p) if self.own_filter else 0
+        return exchange_bytes(self.size * self.columns) + filters
+
+    def blocks_per_sm(self, job: Job) -> int:
+        """80 registers a thread are enough. The largest blocks make do with 64, so that two fit."""
+        by_registers = resident(job.problem, max(768 // self.threads, 2))
+        return max(
+            min(by_registers, grids.blocks_per_sm(job.gpu, self.threads, 0, self.shared(job.problem))), 1
+        )
+
+    def rows_together(self, job: Job, bytes_for_each: int = 0) -> int:
+        """As many as the scratch memory has room for."""
+        p = job.problem
+        sharing, filter_bytes = p.rows // p.filters, 0 if self.own_filter else self.filter_bytes(p)
+        filters = job.scratch_budget // max(filter_bytes + sharing * bytes_for_each, 1)
+        if filters or not bytes_for_each:
+            return min(max(filters, 1) * sharing, p.rows)
+        return max(job.scratch_budget // bytes_for_each, 1)
+
+    def reserve_filters(self, job: Job, rows: int) -> int:
+        p = job.problem
+        sharing = p.rows // p.filters
+        filters = min(ceil_div(rows, sharing) + (rows % sharing > 0), p.filters)
+        return job.plan.reserve(
+            0 if self.own_filter else round_up(filters, self.columns) * self.filter_bytes(p)
+        )
+
+    def launch(
+        self,
+        job: Job,
+        kernels: list[KernelSource],
+        rows: range,
+        transforms: int,
+        filters_at: int,
+        *constants: ctypes.Structure | int,
+    ) -> None:
+        """The main kernel is the first. Unless it transforms its own filters, the second does."""
+        p, channels = job.problem, channels_of(job)
+        if any(end % (channels.extent * channels.apart) for end in (rows.start, rows.stop)):
+            channels = Channels()
+        schedule = _SCHEDULE(
+            transforms=transforms, channels=channels.extent, apart=channels.apart, filters_at=filters_at
+        )
+        if not self.own_filter:
+            grid, shared = grids.covering(filters_of(p, rows), self.columns), self.shared(p)
+            job.launch(kernels[1], grid, self.threads, schedule, *constants, rows=rows, shared=shared)
+        grid = grids.covering(len(rows) * transforms, self.columns)
+        job.launch(kernels[0], grid, self.threads, schedule, *constants, rows=rows, shared=self.shared(p))
+
+    def microseconds(self, job: Job, transforms: int, launches: int, weight: float) -> float:
+        """For so many transforms a row, each ``weight`` times the work of a plain one."""
+        p = job.problem
+        filters = p.rows * transforms if self.own_filter else p.filters
+        points = (p.rows * transforms * weight + filters / 2) * self.size * (point_bytes(p) / 8) ** 1.5
+        # A block uses only its columns' part of each sector.
+        interleaved = min(channels_of(job).extent, _SECTOR_BYTES // p.x.dtype.size)
+        points *= 1 + 0.25 * max(interleaved / self.columns - 1, 0)
+        fixed = _LEAST_MICROSECONDS + (0 if self.own_filter else _PREPARING_MICROSECONDS)
+        return points / _POINTS_PER_MICROSECOND[self.bits + self.low] + fixed * launches
+
+
+def channels_of(job: Job) -> Channels:
+    axes = job.problem.axes
+    closer = [i for i, axis in enumerate(axes) if 0 < abs(axis.x) < abs(job.shape[0].x_step)]
+    if not closer:
+        return Channels()
+    closest = min(closer, key=lambda i: abs(axes[i].x))
+    return Channels(axes[closest].extent, math.prod(axis.extent for axis in axes[closest + 1 :]))
+
+
+def teams(job: Job) -> Iterator[Team]:
+    """A block is at least a warp. It has more columns than that needs only for interleaved rows."""
+    p = job.problem
+    interleaved = min(channels_of(job).extent, _SECTOR_BYTES // p.x.dtype.size, 8)
+    for bits in _SIZE_BITS:
+        least = max(_BLOCK_BITS[0] - bits, 0)
+        most = min((interleaved - 1).bit_length(), _BLOCK_BITS[-1] - bits)
+        for low in range(least, max(least, most) + 1):
+            for team in (Team(bits, low, False), Team(bits, low, True)):
+                if team.shared(p) + _STATIC_SHARED <= job.gpu.shared_per_block:
+                    yield team
