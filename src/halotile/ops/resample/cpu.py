@@ -1,9 +1,145 @@
-"""Resampling on the CPU."""
+"""Resampling on the CPU: blocks of signals and outputs, on all threads, by bands or term by term."""
 
-from halotile.ops.resample import cpu_terms
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from halotile.ops.common.indexing import ceil_div, evenly
+from halotile.ops.resample import cpu_programs
+from halotile.ops.resample.cpu_bands import Bands
+from halotile.ops.resample.cpu_blocks import BLOCK_ELEMENTS, Array, Block, host_work, row_blocks, taps_of
 from halotile.ops.resample.problem import Problem
-from halotile.runtime.plans import Plan
+from halotile.runtime import dtypes, threads
+from halotile.runtime.dtypes import DType
+from halotile.runtime.plans import Candidate, HostWork, Plan
+from halotile.runtime.view import CPU, Form, Spec
+
+_CHANNELS_TOGETHER = 256
+_MOST_ENTRIES = 1 << 22  # Of the bands' matrices, unless the result is larger.
+_MOST_AT_ONCE = 1 << 17  # Terms, for a call that has no blocks and no threads.
+# Microseconds.
+_A_TERM, _AN_OUTPUT, _A_PRODUCT, _AN_ENTRY, _BLOCKS, _BANDS = 8e-4, 3e-3, 4e-5, 2e-3, 50, 60
 
 
 def add_steps(plan: Plan, p: Problem) -> None:
-    cpu_terms.add_resample(plan, p)
+    dtype = dtypes.BY_NAME[np.finfo(p.sum.storage).dtype.name]
+    bands, by_terms = Bands(p, dtype), p.products * _A_TERM + p.signals.y.size * _AN_OUTPUT
+    periods = p.signals.count * ceil_div(p.signals.outputs, bands.period)
+    by_bands = _BANDS + bands.entries * (_AN_ENTRY + periods * _A_PRODUCT)
+    candidates = [Candidate("terms", _BLOCKS + by_terms, lambda: _add_blocks(plan, p, dtype, None))]
+    if bands.entries <= max(_MOST_ENTRIES, p.signals.y.size // 2):
+        candidates.append(Candidate("bands", _BLOCKS + by_bands, lambda: _add_blocks(plan, p, dtype, bands)))
+    if _needs_no_blocks(p, dtype):
+        candidates.append(Candidate("terms_at_once", by_terms, lambda: _add_at_once(plan, p)))
+    plan.choose(candidates)
+
+
+def _needs_no_blocks(p: Problem, dtype: DType) -> bool:
+    x, y, background, _ = p.signals
+    has_ready_taps = p.values is not None or (p.h.dtype is dtype and p.gain == 1)
+    is_plain = x.dtype is y.dtype is dtype and p.mode == "zeros" and not background and has_ready_taps
+    return is_plain and len(y.shape) <= 3 and x.size > 0 and p.products <= _MOST_AT_ONCE
+
+
+def _add_at_once(plan: Plan, p: Problem) -> None:
+    """The program on the call's own arrays, with as little Python as can be."""
+
+    def with_two_batch_axes(form: Form) -> Form:
+        missing = 3 - len(form.shape)
+        return form._replace(shape=(1,) * missing + form.shape, strides=(0,) * missing + form.strides)
+
+    taps = None if p.values is None else np.ascontiguousarray(p.ready_taps(p.values))
+    h = p.h if taps is None else Spec(taps.shape, p.sum).dense(CPU)
+    forms = with_two_batch_axes(p.signals.x), h, with_two_batch_axes(p.signals.y)
+    cpu_programs.terms_for_a_plan(p.sum).add_to(
+        plan, forms, cpu_programs.sizes_of(p.rates), (p.at.x, p.at.h, p.at.y)
+    )
+    if taps is not None:
+        program, pointers = plan.steps.pop()
+        assert isinstance(program, HostWork)
+        plan.add(
+            program._replace(run=lambda at, _: program.run((at[0], taps.ctypes.data, at[2]), 0)), *pointers
+        )
+
+
+def _add_blocks(plan: Plan, p: Problem, dtype: DType, bands: Bands | None) -> None:
+    outputs = p.signals.outputs
+    width, height = _block_size(p, bands)
+    boxes, across = list(row_blocks(p.signals.y.shape[:-1] or (1,), height)), ceil_div(outputs, width)
+
+    def prepared(address: int) -> tuple[list[Array], list[Any]]:
+        parts = _parts(taps_of(p, address))
+        return parts, [bands.matrices(part) for part in parts] if bands else []
+
+    on_host = None if p.values is None else prepared(0)
+
+    def run(addresses: Sequence[int]) -> None:
+        taps, matrices = on_host or prepared(addresses[1])
+
+        def task(index: int) -> None:
+            block, start = Block(p, addresses, boxes[index // across]), index % across * width
+            own = range(start, min(start + width, outputs))
+            if bands:
+                sums = _multiplied(
+                    functools.partial(bands.sums, outputs=own), block.samples(*bands.reach(own)), matrices
+                )
+                if not (is_finite := np.isfinite(sums)).all():
+                    sums = np.where(is_finite, sums, _by_terms(block, dtype, taps, own))
+            else:
+                sums = _by_terms(block, dtype, taps, own)
+            block.write(slice(own.start, own.stop), sums)
+
+        threads.parallel_for(len(boxes) * across, task)
+
+    plan.add(host_work(f"te program resample_{'bands' if bands else 'terms'}", run, p.products), *p.at)
+
+
+def _block_size(p: Problem, bands: Bands | None) -> tuple[int, int]:
+    """Outputs, and signals. Blocks start with a period where they can, so that they are all alike."""
+    rates, outputs = p.rates, p.signals.outputs
+    each = max(rates.down / rates.up, 1)  # Elements, for an output.
+    budget = min(BLOCK_ELEMENTS, int(BLOCK_ELEMENTS * 64 * each) // rates.terms + 1)
+    # Several windows long, so that little is read twice.
+    most = max(
+        int(budget / each) // min(p.signals.channels, _CHANNELS_TOGETHER), 4 * rates.taps // rates.down, 1
+    )
+    period = bands.period if bands else rates.period[0] if rates.period[0] <= most else 1
+    width = evenly(ceil_div(outputs, period), most // period) * period
+    return width, budget // max(width, rates.span(width))
+
+
+def _by_terms(block: Block, dtype: DType, taps: list[Array], outputs: range) -> Array:
+    rates = block.p.rates
+    first, stop = rates.earliest(outputs.start), rates.latest(outputs[-1]) + 1
+    if block.p.mode == "zeros":  # The program skips what it is not given.
+        first, stop = max(first, 0), min(stop, block.p.signals.length)
+    shape = *block.y.shape[:2], len(outputs)
+    if first >= stop:
+        return np.zeros(shape, block.dtype)
+    sizes = cpu_programs.sizes_of(
+        rates._replace(offset=rates.offset + outputs.start * rates.down - first * rates.up)
+    )
+
+    def real_sums(samples: Array, taps: Array) -> Array:
+        sums = np.empty(shape, samples.dtype)
+        cpu_programs.terms(dtype)(samples, taps, sums, *sizes)
+        return sums
+
+    return _multiplied(real_sums, block.samples(first, stop), taps)
+
+
+def _parts(array: Array) -> list[Array]:
+    return [array.real, array.imag] if array.dtype.kind == "c" else [array]
+
+
+def _multiplied(real_sums: Callable[[Array, Any], Array], samples: Array, taps: list[Any]) -> Array:
+    """The programs are real, so complex sums come in parts. ``taps`` has one part, or two."""
+    found = list(itertools.starmap(real_sums, itertools.product(_parts(samples), taps)))
+    if len(found) == 1:
+        return found[0]
+    sums = np.empty_like(found[0], samples.dtype)
+    sums.real, sums.imag = found if len(found) == 2 else (found[0] - found[3], found[1] + found[2])
+    return sums

@@ -1,4 +1,4 @@
-"""Resampling, its filter's gradient and the folding of margins. The derivative of each is made of the three."""
+"""Resampling, the taps' gradient and the folding of margins. Each one's derivative is made of the three."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from halotile.ops.resample import cpu, cpu_terms, gpu, gpu_general
+from halotile.ops.resample import cpu_gradients, gpu, gpu_general
 from halotile.ops.resample.extension import WITHOUT_SAMPLES
 from halotile.ops.resample.options import (
     Options,
@@ -18,9 +18,9 @@ from halotile.ops.resample.options import (
     with_extent,
 )
 from halotile.ops.resample.problem import Places, Problem, Signals
-from halotile.primitives.arrays import Arrays, summed_to, total
+from halotile.primitives.arrays import Arrays, gradient_for, summed_to, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
-from halotile.runtime import dtypes
+from halotile.runtime import shelter
 from halotile.runtime.plans import NULL, Plan, Pointer
 from halotile.runtime.view import CPU, Spec
 
@@ -53,7 +53,9 @@ class Resample(Primitive[Options]):
         )
         if options.is_adjoint:
             p = replace(p, conjugates=h.dtype.is_complex).with_taps(range(h.size)[::-1])
-        (gpu if plan.gpu else cpu).add_steps(plan, p.in_lowest_terms())
+        # The CPU's brings the schedule compiler, which takes a moment to load.
+        back_end = gpu if plan.gpu else shelter.load("halotile.ops.resample.cpu")
+        back_end.add_steps(plan, p.in_lowest_terms())
 
     def is_differentiable(self, options: Options) -> bool:
         return True
@@ -111,7 +113,7 @@ class TapGradient(Primitive[Options]):
         p = Problem(signals, rates, dh, at, options.mode, options.fill, options.gain)
         if options.is_adjoint:
             p = replace(p, conjugates=dh.dtype.is_complex).with_taps(range(dh.size)[::-1])
-        (gpu_general if plan.gpu else cpu_terms).add_tap_gradient(plan, p)
+        (gpu_general if plan.gpu else cpu_gradients).add_tap_gradient(plan, p)
 
     def is_differentiable(self, options: Options) -> bool:
         return True
@@ -152,7 +154,7 @@ class Fold(Primitive[Folding]):
 
     def plan(self, plan: Plan, options: Folding, inputs: Forms, results: Forms) -> None:
         signals = Signals.along(options.axis, *filter(None, (*inputs, *results)))
-        (gpu_general if plan.gpu else cpu_terms).add_fold(plan, signals, options.left, options.mode)
+        (gpu_general if plan.gpu else cpu_gradients).add_fold(plan, signals, options.left, options.mode)
 
     def is_differentiable(self, options: Folding) -> bool:
         return True
@@ -212,13 +214,8 @@ def _signal_gradient(xp: Arrays, options: Options, dy: Any, h: Any, length: int)
 
 def _like(xp: Arrays, gradients: Values, inputs: Values, wanted: Sequence[bool]) -> Values:
     """Each in its input's type."""
-
-    def cast(gradient: Any, dtype: dtypes.DType) -> Any:
-        is_real = xp.spec(gradient).dtype.is_complex and not dtype.is_complex
-        return xp.cast(gradient.real if is_real else gradient, dtype)
-
     each = zip(gradients, inputs, wanted, strict=True)
-    return [cast(gradient, xp.spec(given).dtype) if flag else None for gradient, given, flag in each]
+    return [gradient_for(xp, own, xp.spec(given)) if flag else None for own, given, flag in each]
 
 
 RESAMPLE, TAP_GRADIENT, FOLD = Resample(), TapGradient(), Fold()
