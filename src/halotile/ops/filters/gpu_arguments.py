@@ -105,10 +105,12 @@ class Job:
             fits = taps.nbytes <= _HOST_TAP_BYTES and taps.itemsize <= 8
             h_at, inline = (NULL, taps.tobytes()) if fits else (add_constants(plan, taps), b"")
         axes = [axis._asdict() | {"boundary": EVERY_BOUNDARY.index(axis.boundary)} for axis in self.axes]
+        divisor = math.prod(own.divisor for own in p.filters)
         filtering = Struct(f"{FOLDER}/filter.cuh", "Filtering", FilterAxis=_AXIS, AXES=len(axes))(
             host_taps=_words(inline, _HOST_TAP_BYTES),
             fill=_words(self._fill().tobytes(), 16),
-            divisor=math.prod(own.divisor for own in p.filters),
+            divisor=divisor,
+            reciprocal=1 / divisor,
             conjugates_taps=p.conjugates_h != p.conjugates_x,
             conjugates_result=p.conjugates_x,
             skips_zero_taps=p.skips_zero_taps,

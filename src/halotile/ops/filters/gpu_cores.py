@@ -16,7 +16,7 @@ _ALONG = Struct(f"{FOLDER}/separable.cuh", "Along", TapRoom=TAP_ROOM, Divisor=DI
 _ORDER = Struct(f"{FOLDER}/ordered.cuh", "Order")
 _MOST_STENCIL_COLUMNS, _MOST_STENCIL_RUNS, _MOST_TAP_REGISTERS = 16, 8, 56
 # One running sum takes at most so many terms, which keeps its error small.
-_MOST_TERMS, _MOST_TERMS_OF_A_SLAB, _MOST_SLAB_COLUMNS = 4096, 1024, 128
+_MOST_TERMS, _MOST_TERMS_OF_A_SLAB, _MOST_SLAB_COLUMNS = 4096, 1024, 192
 _SUM_WORDS = 4  # The registers of a run.
 
 
@@ -41,8 +41,7 @@ class Core:
     most_threads = 256
     stages_results = False
 
-    @property
-    def registers(self) -> int:
+    def registers(self, tiling: Tiling) -> int:
         return 80
 
     @property
@@ -65,7 +64,7 @@ class Core:
     def work(self, tiling: Tiling) -> Work:
         raise NotImplementedError
 
-    def template_arguments(self) -> tuple[object, ...]:
+    def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         return ()
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
@@ -112,10 +111,13 @@ class Stencil(Core):
         is_small = layout.taps[COLUMNS] <= _MOST_STENCIL_COLUMNS and layout.job.taps <= _MOST_TERMS
         return fits and is_small and sum(axis.taps > 1 for axis in layout.axes) > 1
 
-    @property
-    def registers(self) -> int:
+    def registers(self, tiling: Tiling) -> int:
         live_rows = min(self._chunk, TALL_ROWS)
-        wanted = _SUM_WORDS * (TALL_ROWS + self._runs) + live_rows * self._tap_registers + 24
+        wanted = (
+            _SUM_WORDS * (TALL_ROWS + self._runs)
+            + live_rows * self._tap_registers
+            + 16 * (1 + (tiling.slabs > 1))
+        )
         return 80 if wanted <= 80 else 128
 
     def slabs(self) -> Iterator[Triple]:
@@ -132,18 +134,17 @@ class Stencil(Core):
         )
         return a_plane.times(self.layout.job.taps // (columns * rows) * tiling.threads // WARP)
 
-    def template_arguments(self) -> tuple[object, ...]:
+    def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         layout, chunk = self.layout, self._chunk
         numbers = layout.taps[COLUMNS], layout.channels, layout.lead, chunk, layout.taps[ROWS] % chunk
-        return (f"halotile::Stencil<{', '.join(map(str, numbers))}>",)
+        return (f"halotile::Stencil<{', '.join(map(str, numbers))}>", tiling.slabs > 1)
 
 
 class Wide(Core):
     name, stages_results = "wide", True
 
-    @property
-    def registers(self) -> int:
-        return 128 if self.layout.job.taps > self.layout.taps[COLUMNS] else 80
+    def registers(self, tiling: Tiling) -> int:
+        return 128 if tiling.slabs > 1 else 80
 
     @property
     def item(self) -> tuple[int, int]:
@@ -173,6 +174,9 @@ class Wide(Core):
         slides = self.layout.job.taps / tiling.slab[COLUMNS]
         return self._along(tiling.slab[COLUMNS]).times(slides * tiling.threads / WARP)
 
+    def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
+        return (tiling.slabs > 1,)
+
 
 class Down(Core):
     """A 1-D filter down the rows."""
@@ -187,7 +191,7 @@ class Down(Core):
         products = taps * math.prod(self.item) * self.layout.job.product_cost
         return Work(products, taps + TALL_ROWS - 1, 2 * taps + 20).times(tiling.threads / WARP)
 
-    def template_arguments(self) -> tuple[object, ...]:
+    def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         return (False,)
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
@@ -213,7 +217,7 @@ class Separable(Down):
         a_sweep = self._along(self.layout.taps[COLUMNS]).plus(Work(0, WIDE_RUNS, 30))
         return super().work(tiling).plus(a_sweep.times((sweeps + round_up(sweeps, warps)) / 2))
 
-    def template_arguments(self) -> tuple[object, ...]:
+    def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         return (True,)
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
@@ -229,8 +233,7 @@ class Separable(Down):
 class Ordered(Core):
     name = "ordered"
 
-    @property
-    def registers(self) -> int:
+    def registers(self, tiling: Tiling) -> int:
         return 64
 
     @property

@@ -50,7 +50,7 @@ def microseconds(gpu: Gpu, core: Core, tiling: Tiling) -> float:
         *_memory_clocks(tiling),
     )
     alone = tiling.slabs * rates.latency + max(instructions / warps * rates.lone_issue, busy)
-    resident = estimates.resident(gpu, tiling.threads, core.registers, tiling.shared)
+    resident = estimates.resident(gpu, tiling.threads, core.registers(tiling), tiling.shared)
     block = estimates.Clocks(busy, alone)
     return estimates.launch_microseconds(
         gpu, tiling.blocks, resident, block, rates.block_overlap, rates.tail, rates.ramp

@@ -69,12 +69,12 @@ def _extents(core: Core) -> Iterator[Triple]:
 def add(plan: Plan, option: Option) -> None:
     _, core, tiling = option
     job = core.layout.job
-    resident = _REGISTERS_AN_SM // (core.most_threads * core.registers)
+    resident = _REGISTERS_AN_SM // (core.most_threads * core.registers(tiling))
     kernel = packaged_kernel(
         f"{FOLDER}/{core.name}.cuh",
         f"filter_{core.name}",
         job.types,
-        *core.template_arguments(),
+        *core.template_arguments(tiling),
         core.most_threads,
         resident,
     )

@@ -126,7 +126,7 @@ class Tiling:
             x_in_runs=layout.x_in_runs, y_in_runs=layout.y_in_runs, lead=layout.lead, pitch=self.pitch,
             box_runs=divisor(self.box_runs), box_rows=divisor(self.box_rows), box_lines=self.box_lines,
             tile_runs=divisor(self.tile_runs), tile_rows=divisor(self.extents[ROWS]),
-            tile_lines=self.extents[ROWS] * self.extents[PLANES], lines_at_once=self.lines_at_once,
+            tile_lines=self.extents[ROWS] * self.extents[PLANES], lines_at_once=divisor(self.lines_at_once),
             item_columns=divisor(self.extents[COLUMNS] // item_columns),
             item_rows=divisor(self.extents[ROWS] // item_rows), items=self.items,
             table_at=self.places[-2], room=self.rooms[0].struct(self.places[0]),

@@ -40,7 +40,7 @@ template <int AXES>
 struct Filtering {
   unsigned long long host_taps[HOST_TAP_WORDS];  // Where h is null.
   unsigned long long fill[2];                    // The bits of a sum.
-  double divisor;
+  double divisor, reciprocal;
   int conjugates_taps, conjugates_result, skips_zero_taps, pairs_taps;
   FilterAxis axis[AXES];  // By y's memory order, fastest first.
 };
@@ -66,15 +66,22 @@ HT_INLINE typename F::Sum fill_of(const Filtering<F::AXES>& g) {
   return fill;
 }
 
+template <typename T>
+HT_INLINE bool is_zero(T value) {
+  if constexpr (is_complex<T>) {
+    return value.re == 0 && value.im == 0;
+  } else {
+    return value == 0;
+  }
+}
+
 // SciPy also skips tiny taps. That is a fault, but one that a truncated result must share.
 template <typename F>
 HT_INLINE bool is_skipped(typename F::Tap tap, const Filtering<F::AXES>& g) {
-  if constexpr (is_complex<typename F::Tap>) {
-    return g.skips_zero_taps && tap.re == 0 && tap.im == 0;
-  } else if constexpr (F::TRUNCATES) {
+  if constexpr (F::TRUNCATES) {
     return g.skips_zero_taps && fabs(tap) <= EPSILON;
   } else {
-    return g.skips_zero_taps && tap == 0;
+    return g.skips_zero_taps && is_zero(tap);
   }
 }
 
@@ -91,13 +98,16 @@ HT_INLINE Y truncated(double value) {
   }
 }
 
-template <typename Sum>
-HT_INLINE Sum divided(Sum sum, double divisor) {
-  using Real = real_t<Sum>;
+// By the reciprocal, and one correction that makes the quotient right to the last bit.
+template <typename Sum, int AXES>
+HT_INLINE Sum divided(Sum sum, const Filtering<AXES>& g) {
   if constexpr (is_complex<Sum>) {
-    return {sum.re / Real(divisor), sum.im / Real(divisor)};
+    return {divided(sum.re, g), divided(sum.im, g)};
+  } else if constexpr (is_integer<Sum>) {
+    return sum;
   } else {
-    return is_integer<Sum> ? sum : sum / Real(divisor);
+    const Sum reciprocal = g.reciprocal, rough = sum * reciprocal;
+    return is_finite(rough) ? fma(fma(-rough, Sum(g.divisor), sum), reciprocal, rough) : rough;
   }
 }
 
@@ -113,7 +123,7 @@ HT_INLINE typename F::Y result_of(typename F::Sum sum, const Filtering<F::AXES>&
 
 template <typename F>
 HT_INLINE typename F::Y finished(typename F::Sum sum, const Filtering<F::AXES>& g) {
-  return result_of<F>(g.divisor == 1 ? sum : divided(sum, g.divisor), g);
+  return result_of<F>(g.divisor == 1 ? sum : divided(sum, g), g);
 }
 
 // A result that is truncated must have SciPy's very bits, and SciPy rounds each product.

@@ -9,9 +9,7 @@
 //
 // Where a few channels are interleaved, as in a colour image, each is a column, and taps lie that many columns apart.
 #pragma once
-#include "ops/common/pack.cuh"
-#include "ops/common/ptx.cuh"
-#include "ops/filters/kernels/filter.cuh"
+#include "ops/filters/kernels/pieces.cuh"
 
 namespace halotile {
 
@@ -20,11 +18,6 @@ constexpr int COLUMNS = 0, ROWS = 1, PLANES = 2, TILE_AXES = 3;
 // An *item* is the outputs of one thread.
 constexpr int WIDE_RUNS = 5;  // Of a wide item. With an odd number, neighbours read different banks.
 constexpr int TALL_ROWS = 8;  // Of a tall item, which is one run wide.
-
-template <typename T, int N = VECTOR<T>>
-struct alignas(min_of(N * sizeof(T), 16)) Run {
-  T at[N];
-};
 
 // A slab's taps in shared memory, as planes of rows. In a row they start at `lead`, and are `spacing` apart.
 struct TapRoom {
@@ -42,11 +35,11 @@ struct Tiles {
   int x_in_runs, y_in_runs;  // Whether all the columns of a run are one aligned access.
   int lead;                  // Columns that start a box only to align it.
   int pitch;                 // Runs between lines, in shared memory.
-  Divisor box_runs, box_rows, tile_runs, tile_rows;
-  int box_lines, tile_lines, lines_at_once;
+  Divisor box_runs, box_rows, tile_runs, tile_rows, lines_at_once;
+  int box_lines, tile_lines;
   Divisor item_columns, item_rows;
   int items;
-  int table_at;  // In shared memory: where each line of the box starts in x.
+  int table_at;  // In shared memory: the bytes from x to each line of the box.
   TapRoom room;
   int may_mend;  // See mending.cuh.
 };
@@ -108,7 +101,6 @@ struct Slab {
   using X = typename F::X;
   using Sum = typename F::Sum;
   static constexpr int V = VECTOR<Sum>;
-  static constexpr i64 NOWHERE = i64(1ull << 63);  // An offset that stands for the fill value.
 
   const Tile<F>& tile;
   int first_tap[F::AXES];
@@ -117,7 +109,7 @@ struct Slab {
   HT_INLINE Slab(const Tile<F>& tile, unsigned number) : tile(tile) {
 #pragma unroll
     for (int a = 0; a < F::AXES; a++) {
-      first_tap[a] = tile.tiles.slabs[a].pop(number);
+      first_tap[a] = number ? tile.tiles.slabs[a].pop(number) : 0;
       if (a >= TILE_AXES) continue;
       first_tap[a] *= tile.tiles.slab_taps[a];
       taps[a] = min(int(tile.g.axis[a].taps) - first_tap[a], tile.tiles.slab_taps[a]);
@@ -136,7 +128,7 @@ struct Slab {
     // A thread keeps to one run, so that it finds its columns once for all lines.
     unsigned first_line = threadIdx.x;
     int run = tiles.box_runs.pop(first_line);
-    if (first_line >= tiles.lines_at_once) return;
+    if (first_line >= tiles.lines_at_once.value) return;
 #pragma unroll 1
     for (; run < tiles.box_runs.value; run += blockDim.x) start_runs(x, run, first_line);
   }
@@ -149,6 +141,7 @@ struct Slab {
   // Calls see(tap) for those that this thread stages.
   template <typename See>
   HT_INLINE void stage_taps(const typename F::H* h, const TapRoom& room, See see) const {
+    if (threadIdx.x >= room.count) return;
 #pragma unroll
     for (int a = 0; a < F::AXES; a++) h += first_tap[a] * tile.g.axis[a].h;
 #pragma unroll 1
@@ -180,7 +173,7 @@ struct Slab {
       if (at < 0) return NOWHERE;
       offset += at * tile.g.axis[a].x;
     }
-    return offset;
+    return offset * i64(sizeof(X));
   }
 
   // The column of x that one of the box's stands on. It may be in the padding.
@@ -225,48 +218,14 @@ struct Slab {
   // Moves PIECES pieces of N columns, `apart` from each other in the box, on each of this thread's lines.
   template <int N, int PIECES>
   HT_INLINE void start_lines(const X* x, const i64 (&offsets)[PIECES], int place, int apart, int first_line) const {
-    constexpr bool IS_COPY = is_same<X, Sum>;
-    constexpr int LINES = IS_COPY ? 1 : PIECES == 1 ? 8 : 2;  // Several loads start before one is waited for.
     const Tiles<F::AXES>& tiles = tile.tiles;
-    const int step = tiles.lines_at_once * tiles.pitch * V;
+    Pieces<X, Sum, N, PIECES> pieces(fill_of<F>(tile.g), apart);
+#pragma unroll
+    for (int i = 0; i < PIECES; i++) pieces.set_source(i, x, offsets[i]);
+    const int together = tiles.lines_at_once.value;
+    const int lines = tiles.lines_at_once.divide(tiles.box_lines - first_line + together - 1);
     Sum* target = in_shared<Sum>(0) + first_line * tiles.pitch * V + place;
-    Run<Sum, N> fill;
-#pragma unroll
-    for (int n = 0; n < N; n++) fill.at[n] = fill_of<F>(tile.g);
-
-#pragma unroll(IS_COPY&& PIECES == 1 ? 4 : 1)
-    for (int line = first_line; line < tiles.box_lines; line += LINES * tiles.lines_at_once, target += LINES * step) {
-      Run<X, N> samples[LINES][PIECES];
-      bool exists[LINES][PIECES];
-#pragma unroll
-      for (int l = 0; l < LINES; l++) {
-        const int own = line + l * tiles.lines_at_once;
-        const i64 start = own < tiles.box_lines ? table()[own] : NOWHERE;
-#pragma unroll
-        for (int i = 0; i < PIECES; i++) {
-          const X* source = x + offsets[i] + start;
-          exists[l][i] = start != NOWHERE && offsets[i] != NOWHERE;
-          if constexpr (IS_COPY) {
-            copy_async_if<N * sizeof(X)>(exists[l][i], target + i * apart, source);
-          } else if (exists[l][i]) {
-            samples[l][i] = *reinterpret_cast<const Run<X, N>*>(source);
-          }
-        }
-      }
-#pragma unroll
-      for (int l = 0; l < LINES; l++) {
-        if (l && line + l * tiles.lines_at_once >= tiles.box_lines) break;
-#pragma unroll
-        for (int i = 0; i < PIECES; i++) {
-          Run<Sum, N> values = fill;
-          if (!IS_COPY && exists[l][i]) {
-#pragma unroll
-            for (int n = 0; n < N; n++) values.at[n] = convert<Sum>(samples[l][i].at[n]);
-          }
-          if (!IS_COPY || !exists[l][i]) *reinterpret_cast<Run<Sum, N>*>(target + l * step + i * apart) = values;
-        }
-      }
-    }
+    pieces.move(table() + first_line, together, target, together * tiles.pitch * V, lines);
   }
 };
 

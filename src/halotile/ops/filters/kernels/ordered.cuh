@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_ordered(HT_TILE_PARAME
 
   if (g.divisor != 1) {
 #pragma unroll
-    for (int i = 0; i < N; i++) sums[i] /= g.divisor;
+    for (int i = 0; i < N; i++) sums[i] = divided(sums[i], g);
   }
   y = tile.corner(y) + item.column * tiles.y_column + row * g.axis[ROWS].y + item.plane * g.axis[PLANES].y;
   const i64 y_apart = is_flat ? columns_apart * tiles.y_column : g.axis[ROWS].y;

@@ -44,7 +44,7 @@ HT_INLINE void add_chunk(Run<Sum> (&sums)[TALL_ROWS], const Run<Sum>* samples, i
   }
 }
 
-template <typename F, typename S, int THREADS, int BLOCKS>
+template <typename F, typename S, bool IN_SLABS, int THREADS, int BLOCKS>
 __global__ void __launch_bounds__(THREADS, BLOCKS) filter_stencil(HT_TILE_PARAMETERS) {
   using Sum = typename F::Sum;
   using Tap = typename F::Tap;
@@ -56,7 +56,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_stencil(HT_TILE_PARAME
 
   Run<Sum> sums[TALL_ROWS] = {};
 #pragma unroll 1
-  for (int number = 0; number < tiles.slab_count; number++) {
+  for (int number = 0; number < (IN_SLABS ? tiles.slab_count : 1); number++) {
     const Slab<F> slab(tile, number);
     slab.start_box(x);
     slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });

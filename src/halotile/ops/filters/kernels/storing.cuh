@@ -9,7 +9,7 @@ HT_INLINE void divide_all(Run<typename F::Sum> (&sums)[RUNS], const Filtering<F:
   constexpr int V = VECTOR<typename F::Sum>;
   if (g.divisor == 1) return;
 #pragma unroll
-  for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] = divided(sums[i / V].at[i % V], g.divisor);
+  for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] = divided(sums[i / V].at[i % V], g);
 }
 
 template <typename F>

@@ -5,7 +5,7 @@
 
 namespace halotile {
 
-template <typename F, int THREADS, int BLOCKS>
+template <typename F, bool IN_SLABS, int THREADS, int BLOCKS>
 __global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETERS) {
   using Sum = typename F::Sum;
   using Tap = typename F::Tap;
@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETER
 
   Run<Sum> totals[WIDE_RUNS] = {};
 #pragma unroll 1
-  for (int number = 0; number < tiles.slab_count; number++) {
+  for (int number = 0; number < (IN_SLABS ? tiles.slab_count : 1); number++) {
     const Slab<F> slab(tile, number);
     slab.start_box(x);
     slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
@@ -39,7 +39,10 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETER
       }
     }
 #pragma unroll
-    for (int i = 0; i < WIDE_RUNS * V; i++) totals[i / V].at[i % V] += sums[i / V].at[i % V];
+    for (int i = 0; i < WIDE_RUNS * V; i++) {
+      Sum& total = totals[i / V].at[i % V];
+      total = IN_SLABS ? total + sums[i / V].at[i % V] : sums[i / V].at[i % V];
+    }
   }
   divide_all<F>(totals, g);
   store_through_shared(tile, y, totals, (item.plane * tiles.tile_rows.value + item.row) * tiles.pitch + first_run, 1);
