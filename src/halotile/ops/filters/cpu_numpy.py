@@ -6,17 +6,15 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from halotile.ops.common.boundary import extended_positions
 from halotile.ops.common.window import Window
-from halotile.ops.filters.cpu_orders import Term, terms_in_order
+from halotile.ops.filters.cpu_methods import Array, symmetry
 from halotile.ops.filters.problem import Problem
 from halotile.runtime import dtypes, threads
 from halotile.runtime.dtypes import DType
 from halotile.runtime.view import ArrayView
 
-Array = NDArray[Any]
 Box = tuple[range, ...]
 
 _BOX_ELEMENTS = 1 << 16  # Enough to outweigh a NumPy call's Python, and few enough for the cache.
@@ -160,19 +158,21 @@ class _Block:
 
     def _tap_by_tap(self, samples: Array, total: Array, extents: list[int]) -> None:
         places = list(np.ndindex(*extents))
-        terms = [Term(tap) for tap in range(len(places))]
+        terms = [(tap, 0) for tap in range(len(places))]  # With the sign of the opposite sample, if it joins.
         if self.p.truncates and self.p.pairs_taps and self.taps.size == len(places):
-            terms = terms_in_order(self.taps.reshape(-1))
+            sign = symmetry(self.taps.reshape(-1))
+            first = len(places) // 2 if sign else len(places) - 1
+            terms = [(first, 0), *((tap, sign) for tap in range(first))]
             self.present = [
                 range(extent) for extent in samples.shape
             ]  # A pair may have one side in the padding.
-        for term in terms:
+        for tap, sign in terms:
             threads.stop_if_asked()
-            outputs, met = self._meeting(places[term.tap], total.shape)
+            outputs, met = self._meeting(places[tap], total.shape)
             values = samples[met]
-            if term.sign:
-                values = values + term.sign * samples[self._meeting(places[-1 - term.tap], total.shape)[1]]
-            total[outputs] += self._products(values, self.taps[self._one(places[term.tap])])
+            if sign:
+                values = values + sign * samples[self._meeting(places[-1 - tap], total.shape)[1]]
+            total[outputs] += self._products(values, self.taps[self._one(places[tap])])
 
     def _output_by_output(self, samples: Array, total: Array) -> None:
         for place in np.ndindex(*(total.shape[axis] for axis in self.axes)):

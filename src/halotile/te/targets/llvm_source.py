@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 from halotile.te import indices, loops, nodes
 from halotile.te.loops import Allocate, Body, If, Kernel, Loop, Program, Store
@@ -22,6 +23,14 @@ _MAX_STACK_BYTES = 64 * 1024  # For one buffer. Larger ones come from malloc.
 _ALIGNMENT = 64  # A cache line. A vector that lies across two takes twice as long to load.
 _MAX_LANES, _MAX_UNROLLED_STORES, _MAX_COPIES_AT_EDGE = 64, 256, 16
 _STORES_BETWEEN_LOOKS = 1 << 16  # At the byte that asks for a stop.
+
+
+class Style(NamedTuple):
+    fuses: bool = True  # Or else a sum rounds each product before it adds it.
+    is_brief: bool = False  # The caller keeps each call short, so no loop looks whether it should stop.
+
+
+_USUAL = Style()
 
 
 def parallel_loops(kernel: Kernel) -> dict[Node, Node]:
@@ -54,9 +63,9 @@ def _is_vectorized(loop: Loop) -> bool:
     return any(isinstance(s, Loop) and s.kind == "vectorize" for s in loops.statements(loop.body))
 
 
-def print_program(program: Program, addressing: Addressing) -> str:
+def print_program(program: Program, addressing: Addressing, style: Style = _USUAL) -> str:
     metadata_numbers = itertools.count()
-    writers = [_KernelWriter(kernel, addressing, metadata_numbers) for kernel in program.kernels]
+    writers = [_KernelWriter(kernel, addressing, metadata_numbers, style) for kernel in program.kernels]
     texts = [writer.write(f"kernel{n}") for n, writer in enumerate(writers)]
     declarations = sorted({line for writer in writers for line in writer.v.declarations})
     metadata = [line for writer in writers for line in writer.metadata]
@@ -65,8 +74,10 @@ def print_program(program: Program, addressing: Addressing) -> str:
 
 
 class _KernelWriter:
-    def __init__(self, kernel: Kernel, addressing: Addressing, metadata_numbers: Iterator[int]) -> None:
-        self._kernel, self.v = kernel, Values(addressing)
+    def __init__(
+        self, kernel: Kernel, addressing: Addressing, metadata_numbers: Iterator[int], style: Style
+    ) -> None:
+        self._kernel, self.v, self._style = kernel, Values(addressing), style
         self.metadata: list[str] = []
         self._metadata_numbers = metadata_numbers
         self._working_steps = functools.cache(llvm_guards.working_steps)
@@ -154,7 +165,7 @@ class _KernelWriter:
         for s in body:
             match s:
                 case Store():
-                    self.v.fuses = s.role == "accumulate"
+                    self.v.fuses = self._style.fuses and s.role == "accumulate"
                     with self.v.scope():
                         self.v.store(s.buffer.load(s.where), s.value)
                 case Allocate():
@@ -237,7 +248,7 @@ class _KernelWriter:
         """A long loop goes in runs, and looks between them whether it should stop."""
         v = self.v
         run = max(int(_STORES_BETWEEN_LOOKS / _most_stores(loop.body)), 1)
-        is_short = _most_stores((loop,)) <= _STORES_BETWEEN_LOOKS
+        is_short = self._style.is_brief or _most_stores((loop,)) <= _STORES_BETWEEN_LOOKS
         with contextlib.ExitStack() as stack:
             if not is_short and run > 1:
                 start = stack.enter_context(self._counting(start, stop, run, looks=True))

@@ -1,0 +1,222 @@
+"""The steps of each tile: load its samples into a buffer, pad and filter them there, and store the result."""
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from halotile.ops.common.indexing import round_up
+from halotile.ops.filters import cpu_programs
+from halotile.ops.filters.cpu_edges import Edges, edges_of
+from halotile.ops.filters.cpu_methods import Array, Method, Order
+from halotile.ops.filters.cpu_sums import TAPS_PER_SUM, Axis, Summer, Sums
+from halotile.ops.filters.cpu_tiles import LINE_BYTES, TAP_AXES, best_tiling, has_own_filters, windows_of
+from halotile.ops.filters.problem import Problem
+from halotile.runtime.dtypes import DType
+from halotile.runtime.scripts import Batch, Call, Piece, Script
+from halotile.runtime.view import dense_strides, merge_axes
+
+X, Y, TAPS, CONSTANTS, ROOM = range(5)  # The addresses that a run takes.
+_LEAST_SPREAD_LINES = 4
+_PASS_TERMS = 6  # One more pass over a tile takes as long as so many terms.
+_LEAST_ROW = 8  # Shorter rows are copied down their columns.
+
+
+class Tiles(NamedTuple):
+    batch: Batch
+    constants: Array
+    room: int  # Bytes for one thread's buffers.
+    nanoseconds: float
+
+
+@functools.lru_cache(maxsize=64)
+def tiles_for(p: Problem, method: Method) -> Tiles:
+    """They hold no taps, so a filter of the same size finds them again."""
+    writer = _Writer(p, method)
+    kinds: list[dict[Edges, int]] = []
+    chosen, moves = np.zeros(1, np.intp), np.zeros((1, ROOM + 1), np.int64)
+    for axis in (order := writer.tiling.order):
+        outputs, step, window = p.y.shape[axis], writer.tiling.shape[axis], writer.windows[axis]
+        firsts, known = range(0, outputs, step), dict[Edges, int]()
+        each = (edges_of(window, p.x.shape[axis], first, min(step, outputs - first)) for first in firsts)
+        numbers = [known.setdefault(edges, len(known)) for edges in each]
+        kinds.append(known)
+        chosen = np.add.outer(chosen * len(known), numbers).reshape(-1)
+        strides = [own.strides[axis] * own.dtype.size for own in (writer.x, writer.y)]
+        strides += [writer.taps[0].strides[axis] * method.dtype.size * (not window), 0, 0]
+        moves = (moves[:, None] + np.multiply.outer(firsts, strides)).reshape(-1, ROOM + 1)
+    scripts = [writer.script(dict(zip(order, edges, strict=True))) for edges in itertools.product(*kinds)]
+    room = max(writer.summer.reach, writer.buffers * writer.buffer_size) * method.dtype.size
+    constants = np.array(writer.constants).astype(method.dtype.storage)
+    return Tiles(Batch(scripts, chosen, moves), constants, room, writer.tiling.nanoseconds)
+
+
+class _Writer:
+    def __init__(self, p: Problem, method: Method) -> None:
+        self.p, self.method, self.windows = p, method, windows_of(p)
+        self.tiling = best_tiling(p, method)
+        self.x, self.y = (
+            Piece(base, 0, form.shape, tuple(map(form.step, range(len(form.shape)))), form.dtype)
+            for base, form in ((X, p.x), (Y, p.y))
+        )
+        self.taps = self._packed_taps()
+        self.strides, self.buffer_size = self._layout()
+        self.buffers = 0  # How many the scripts use.
+        self.constants: list[float] = []
+        finishes = any(
+            terms.is_box
+            or own.divisor != 1
+            or (not method.keeps_order and (own.taps > TAPS_PER_SUM or len(own.axes) > TAP_AXES))
+            for own, terms in zip(p.filters, method.terms, strict=True)
+        )
+        self.summer = Summer(method.dtype.name, method.keeps_order, finishes)
+        self._calls: list[Call] = []
+
+    def _packed_taps(self) -> list[Piece]:
+        """Each filter's, in row-major order, one filter after another."""
+        pieces, offset = [], 0
+        for own in self.p.filters:
+            shape = tuple(
+                window.taps if window else self.p.y.shape[axis] if has_own_filters(self.p, axis) else 1
+                for axis, window in enumerate(own.windows)
+            )
+            strides = tuple(
+                stride * (extent > 1) for stride, extent in zip(dense_strides(shape), shape, strict=True)
+            )
+            pieces.append(Piece(TAPS, offset, shape, strides, self.method.dtype))
+            offset += math.prod(shape)
+        return pieces
+
+    def _layout(self) -> tuple[tuple[int, ...], int]:
+        """A buffer's strides and size. An odd number of cache lines spreads a column over all of the sets."""
+        strides, step, line = [0] * len(self.windows), 1, LINE_BYTES // self.method.dtype.size
+        for axis in reversed(self.tiling.order):
+            window, strides[axis] = self.windows[axis], step
+            step *= self.tiling.shape[axis] + (window.taps - 1 if window else 0)
+            if step >= _LEAST_SPREAD_LINES * line and (window or not step % (2 * line)):
+                step = round_up(step + line, 2 * line) - line
+        return tuple(strides), round_up(step, line) + 3 * line
+
+    def _buffer(self, number: int, box: Sequence[range]) -> Piece:
+        self.buffers = max(self.buffers, number + 1)
+        offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=True))
+        return Piece(
+            ROOM, number * self.buffer_size + offset, tuple(map(len, box)), self.strides, self.method.dtype
+        )
+
+    def _constant(self, *values: float) -> Piece:
+        """With no strides, so that it stands for the first of them everywhere."""
+        self.constants += values
+        return Piece(
+            CONSTANTS, len(self.constants) - len(values), (), (0,) * len(self.strides), self.method.dtype
+        )
+
+    def script(self, edges: dict[int, Edges]) -> Script:
+        p, axes, self._calls = self.p, range(len(edges)), []
+        for stretches in itertools.product(*(edges[axis].loads for axis in axes)):
+            source = self.x
+            for axis, own in enumerate(stretches):
+                source = source.part(axis, own.source, own.length, own.step)
+            self._copy(source, self._buffer(0, [range(own.at, own.at + own.length) for own in stretches]))
+
+        box, held = [edges[axis].loaded for axis in axes], 0  # What is in a buffer, and in which.
+        is_direct = (
+            p.y.dtype is self.method.dtype and not p.truncates and p.y.step(self.tiling.order[-1], 1) == 1
+        )
+        for index, own in enumerate(p.filters):
+            for axis in own.axes:
+                self._pad(held, box, axis, edges[axis])
+            for axis in own.axes:
+                box[axis] = range(edges[axis].outputs)
+            is_last = index == len(p.filters) - 1
+            source = self._buffer(held, box)
+            result = self.y.viewed(source.shape, self.y.strides)
+            target = result if is_last and is_direct else self._buffer(1 - held, box)
+            self._filter(
+                index, source, target, self._buffer(2, box) if self.method.terms[index].is_box else source
+            )
+            if is_last and not is_direct:
+                self._copy(target, result)
+            elif not is_last and p.truncates:
+                self._copy(target, source, through=p.y.dtype)
+            else:
+                held = 1 - held
+        return Script(self._calls)
+
+    def _pad(self, held: int, box: list[range], axis: int, edges: Edges) -> None:
+        """The box grows by the padding."""
+        window = self.windows[axis]
+        assert window
+        box[axis] = range(edges.outputs + window.taps - 1)
+        whole = self._buffer(held, box)
+        for own in edges.repeats:
+            self._copy(
+                whole.part(axis, own.source, own.length, own.step), whole.part(axis, own.at, own.length)
+            )
+        for own in edges.fills:
+            fill = self._constant(self.p.fill.real if window.boundary == "constant" else 0)
+            self._copy(fill, whole.part(axis, own.at, own.length))
+
+    def _filter(self, index: int, x: Piece, y: Piece, spare: Piece) -> None:
+        own, terms, h = self.p.filters[index], self.method.terms[index], self.taps[index]
+        if not math.prod(y.shape):
+            return
+        taps = [Axis(h.shape[axis], x.strides[axis], h.strides[axis]) for axis in own.axes]
+        divisor = self._constant(own.divisor) if own.divisor != 1 else None
+        sums = Sums(x, h, y, self._outputs(own.axes, x, h, y), taps, divisor=divisor)
+        if terms.order is Order.PAIRS:
+            pairs = own.taps // 2 if terms.symmetry else own.taps - 1
+            sums = sums._replace(signs=self._constant(0, terms.symmetry), pairs=pairs)
+        for part in self._box(sums, own.axes[0], spare) if terms.is_box else [sums]:
+            self._calls += self.summer.calls(part, terms.order)
+
+    def _outputs(self, windowed: Sequence[int], x: Piece, h: Piece, y: Piece) -> list[Axis]:
+        return [
+            Axis(y.shape[axis], x.strides[axis], 0 if axis in windowed else h.strides[axis], y.strides[axis])
+            for axis in self.tiling.order
+        ]
+
+    def _box(self, s: Sums, axis: int, spare: Piece) -> list[Sums]:
+        """A window is some runs of samples and a rest, and each run's sum serves several windows.
+
+        A running sum would take fewer terms still, but would carry a NaN, or a loud sample's error, along.
+        """
+        (taps,) = s.taps
+
+        def terms(run: int) -> int:
+            runs, rest = divmod(taps.extent, run)
+            return run + runs + (rest + _PASS_TERMS if rest else 0)
+
+        run = min(range(2, 2 * math.isqrt(taps.extent)), key=terms)
+        runs, rest = divmod(taps.extent, run)
+        spare = spare.part(axis, 0, s.y.shape[axis] + (runs - 1) * run)
+        parts = [Sums(s.x, s.h, spare, self._outputs([axis], s.x, s.h, spare), [taps._replace(extent=run)])]
+        if rest:
+            parts.append(
+                s.moved([taps], [runs * run])._replace(taps=[taps._replace(extent=rest)], divisor=None)
+            )
+        return [
+            *parts,
+            s._replace(x=spare, h=self._constant(1), taps=[Axis(runs, run * taps.x)], adds=bool(rest)),
+        ]
+
+    def _copy(self, source: Piece, target: Piece, through: DType | None = None) -> None:
+        if not math.prod(target.shape):
+            return
+        # In the order of x or y, if it is one of those, since the buffers are in the cache.
+        far = source if source.base == X else target
+        order = sorted(self.tiling.order, key=lambda axis: -abs(far.strides[axis] or math.inf))
+        axes = merge_axes((target.shape[axis], source.strides[axis], target.strides[axis]) for axis in order)
+        if axes and axes[-1][0] < _LEAST_ROW:
+            axes.append(axes.pop(max(range(len(axes)), key=lambda n: (min(axes[n][0], 4 * _LEAST_ROW), n))))
+        looped, inner = axes[:-3], [*[(1, 0, 0)] * (3 - len(axes)), *axes[-3:]]
+        shape, source_strides, target_strides = zip(*inner, strict=True)
+        types = source.dtype, through or source.dtype, target.dtype
+        program = cpu_programs.copy(*(own.name for own in types), inner[-1][1:] == (1, 1))
+        for at in itertools.product(*(range(axis[0]) for axis in looped)):
+            read, written = (sum(n * axis[k] for n, axis in zip(at, looped, strict=True)) for k in (1, 2))
+            pieces = source.viewed(shape, source_strides, read), target.viewed(shape, target_strides, written)
+            self._calls.append(program.call(pieces))

@@ -1,0 +1,156 @@
+"""A window's sums over a box of any rank, as calls of a program that has three axes."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from halotile.ops.common.indexing import round_up
+from halotile.ops.filters import cpu_programs
+from halotile.ops.filters.cpu_methods import Order
+from halotile.ops.filters.cpu_tiles import ROWS, SLIDE, TAP_AXES, VECTORS, lanes_of
+from halotile.runtime.scripts import Call, Piece
+from halotile.runtime.view import merge_axes
+
+TAPS_PER_SUM = 256  # Longer sums go in blocks, so that their error grows slowly.
+
+
+class Axis(NamedTuple):
+    """Of outputs or of taps: an extent, and its stride in each array."""
+
+    extent: int
+    x: int = 0
+    h: int = 0
+    y: int = 0
+
+
+_ABSENT = Axis(1)
+
+
+class Sums(NamedTuple):
+    """The arrays are positioned at the first output and the first tap. x is in a buffer."""
+
+    x: Piece
+    h: Piece
+    y: Piece
+    outputs: Sequence[Axis]  # Slowest first.
+    taps: Sequence[Axis]
+    adds: bool = False  # To what y holds.
+    divisor: Piece | None = None
+    signs: Piece | None = None  # For pairs: 0, and then the filter's symmetry.
+    pairs: int = 0
+
+    def moved(self, axes: Sequence[Axis], at: Sequence[int]) -> "Sums":
+        if not any(at):
+            return self
+        x, h, y = (sum(n * axis[k] for n, axis in zip(at, axes, strict=True)) for k in (1, 2, 3))
+        return self._replace(x=self.x.moved(x), h=self.h.moved(h), y=self.y.moved(y))
+
+
+class Summer:
+    """Makes the calls, and notes how far they read."""
+
+    def __init__(self, dtype: str, keeps_order: bool, finishes: bool) -> None:
+        """It ``finishes`` if any sum may have an addend or a divisor. Then one variant serves them all."""
+        self._dtype, self._keeps_order, self._finishes = dtype, keeps_order, finishes
+        self._width = VECTORS * lanes_of(dtype)
+        self.reach = 0  # One past the last element of the buffers.
+
+    def calls(self, s: Sums, order: Order) -> Iterator[Call]:
+        outputs = [Axis(*axis) for axis in merge_axes(s.outputs)]
+        columns = outputs.pop() if outputs and outputs[-1][1:] == (1, 0, 1) else _ABSENT
+        taps = [axis for axis in s.taps if axis.extent > 1]
+        s = s._replace(taps=taps if self._keeps_order else sorted(taps, key=lambda axis: -axis.x))
+
+        def worth(rows: Axis) -> float:
+            """The share of its tiles that is used, and more if it can slide."""
+            slides = order is Order.ANY and _sliding_axis(s.taps, rows) is not None
+            return rows.extent / round_up(rows.extent, ROWS) * (1.6 if slides else 1)
+
+        rows = max((axis for axis in reversed(outputs) if not axis.h), key=worth, default=_ABSENT)
+        # A long row can be folded into rows of one tile.
+        folded = Axis(columns.extent // self._width, self._width, 0, self._width)
+        if folded.extent >= ROWS and worth(folded) > 1.2 * worth(rows):
+            yield from self._in_planes(s, order, outputs, folded, self._width)
+            s, columns = s.moved([folded], [folded.extent]), Axis(columns.extent % self._width)
+        if columns.extent:
+            others = [axis for axis in outputs if axis is not rows]
+            yield from self._in_planes(s, order, others, rows, columns.extent)
+
+    def _in_planes(
+        self, s: Sums, order: Order, others: list[Axis], rows: Axis, columns: int
+    ) -> Iterator[Call]:
+        *looped, planes = sorted(others) or [_ABSENT]
+        for at in itertools.product(*(range(axis.extent) for axis in looped)):
+            for block in self._blocks(s.moved(looped, at), order, rows):
+                yield self._call(block, order, planes, rows, columns)
+
+    def _blocks(self, s: Sums, order: Order, rows: Axis) -> list[Sums]:
+        """With few enough taps, on few enough axes. Each adds to the one before, and the last one divides."""
+        if self._keeps_order or (
+            math.prod(axis.extent for axis in s.taps) <= TAPS_PER_SUM and len(s.taps) <= TAP_AXES
+        ):
+            return [s]
+        sliding = _sliding_axis(s.taps, rows) if order is Order.ANY else None
+        most, steps = TAPS_PER_SUM, list[int]()
+        for axis in reversed(s.taps):
+            unit = SLIDE * rows.x // axis.x if axis is sliding else 1
+            steps.insert(0, axis.extent if axis.extent <= most else max(most // unit, 1) * unit)
+            most = most // steps[0] if len(steps) < TAP_AXES else 0
+        blocks: list[Sums] = []
+        for at in itertools.product(
+            *(range(0, axis.extent, step) for axis, step in zip(s.taps, steps, strict=True))
+        ):
+            taps = [
+                axis._replace(extent=min(step, axis.extent - first))
+                for axis, step, first in zip(s.taps, steps, at, strict=True)
+            ]
+            taps = [axis for axis in taps if axis.extent > 1]
+            blocks.append(s.moved(s.taps, at)._replace(taps=taps, adds=s.adds or bool(blocks), divisor=None))
+        return [*blocks[:-1], blocks[-1]._replace(divisor=s.divisor)]
+
+    def _call(self, s: Sums, order: Order, planes: Axis, rows: Axis, columns: int) -> Call:
+        y = s.y.viewed((planes.extent, rows.extent, columns), (planes.y, rows.y, 1))
+        held = Axis(round_up(rows.extent, ROWS), rows.x), Axis(round_up(columns, self._width), 1)
+        last = s.x.offset + sum((axis.extent - 1) * axis.x for axis in (planes, *s.taps, *held))
+        self.reach = max(self.reach, last + 1)
+
+        def samples(x: Piece, taps: Sequence[Axis]) -> Piece:
+            return x.viewed(*zip(*(axis[:2] for axis in (planes, *taps, *held)), strict=True))
+
+        def terms(s: Sums, taps: Sequence[Axis], down: Axis = _ABSENT) -> list[Piece]:
+            # The outermost loop ends an empty sum soonest.
+            is_empty = not all(axis.extent for axis in taps)
+            taps = [Axis(0)] * TAP_AXES if is_empty else [*[_ABSENT] * (TAP_AXES - len(taps)), *taps]
+            h = s.h.viewed(*zip(*((axis.extent, axis.h) for axis in (planes, *taps, down)), strict=True))
+            return [samples(s.x, taps), h]
+
+        scalars = []
+        if s.signs:
+            (axis,) = s.taps or [_ABSENT]
+            opposite = samples(s.x.moved((axis.extent - 1) * axis.x), [Axis(s.pairs + 1, -axis.x)])
+            arrays, scalars = [samples(s.x, [Axis(s.pairs + 1, axis.x)]), opposite, s.h, s.signs], [s.pairs]
+        elif order is not Order.ANY:
+            arrays = terms(s, s.taps)
+        elif (axis := _sliding_axis(s.taps, rows)) is None:
+            arrays = [*terms(s, [Axis(0)]), *terms(s, s.taps)]
+        else:
+            apart, others = rows.x // axis.x, [own for own in s.taps if own is not axis]
+            groups, rest = divmod(axis.extent, unit := SLIDE * apart)
+            slid = [Axis(groups, unit * axis.x, unit * axis.h), *others, axis._replace(extent=apart)]
+            arrays = terms(s, [own for own in slid if own.extent > 1], Axis(SLIDE, h=apart * axis.h))
+            arrays += terms(s.moved([axis], [groups * unit]), [axis._replace(extent=rest), *others])
+        if self._finishes:
+            # y is its own addend: each element is read just once, to make the value that replaces it.
+            arrays += [y, s.divisor or s.h]
+            scalars += [s.adds, s.divisor is not None]
+        return cpu_programs.window_sums(self._dtype, order, self._finishes).call([*arrays, y], scalars)
+
+
+def _sliding_axis(taps: Sequence[Axis], rows: Axis) -> Axis | None:
+    """One along which enough taps lie a row apart. If others lie between those, they need an axis too."""
+    for axis in taps:
+        apart, rest = divmod(rows.x, axis.x)
+        if apart and not rest and axis.extent >= SLIDE * apart and (apart == 1 or len(taps) < TAP_AXES):
+            return axis
+    return None

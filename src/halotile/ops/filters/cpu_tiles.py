@@ -1,0 +1,144 @@
+"""The shape of a tile of outputs, and the layout of its buffer, by a model of their cost."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from halotile.ops.common.indexing import ceil_div, round_up
+from halotile.ops.common.window import Window
+from halotile.ops.filters.cpu_methods import Method, Order
+from halotile.ops.filters.problem import Problem
+from halotile.runtime import cores, jit
+from halotile.runtime.view import Form
+
+ROWS, VECTORS = 5, 2  # Of sums in registers: enough to hide a multiply-add's latency, with 16 registers.
+SLIDE = 3  # So many rows of taps share each load. With more, the samples would not fit beside the sums.
+TAP_AXES = 3  # Of one call of the program.
+LINE_BYTES = 64
+WAKING_NANOSECONDS = 6e4  # What it costs to hand work to other threads.
+
+# Nanoseconds, measured with AVX2. A term's are for a vector.
+_TERM = {Order.ANY: 0.3, Order.ROW_MAJOR: 0.33, Order.SKIPPING: 0.4, Order.PAIRS: 0.25}
+_SLIDING_TERM, _INT64_TERM = 0.18, 1.0
+_BYTE_IN_CACHE, _BYTE_IN_MEMORY = 0.04, 0.06
+_STRIDED_ELEMENT, _RUN_IN_MEMORY, _TILE = 0.6, 25, 1000
+_L2_BYTES, _L3_BYTES = 384 << 10, 2 << 20  # A thread's buffers that stay in each, on most CPUs.
+_LONGEST_TILE = 3e7  # Ctrl-C may have to wait for one.
+
+
+class Tiling(NamedTuple):
+    order: tuple[int, ...]  # The buffer's axes, slowest first.
+    shape: tuple[int, ...]  # A tile's outputs.
+    nanoseconds: float  # For all the tiles, on one thread.
+    wall: float  # And on all the cores.
+
+
+def lanes_of(dtype: str) -> int:
+    return jit.vector_bytes() // np.dtype(dtype).itemsize
+
+
+def windows_of(p: Problem) -> list[Window | None]:
+    """Each axis's, whichever filter has it."""
+    return [next(filter(None, own), None) for own in zip(*(own.windows for own in p.filters), strict=True)]
+
+
+def has_own_filters(p: Problem, axis: int) -> bool:
+    """Whether each position along a batch axis has."""
+    return p.y.shape[axis] > 1 and any(own.h.step(axis) and not own.windows[axis] for own in p.filters)
+
+
+@functools.lru_cache(maxsize=256)
+def best_tiling(p: Problem, method: Method) -> Tiling:
+    # The lanes of a vector share their taps.
+    slow = [axis for axis in p.y.memory_order if p.y.shape[axis] == 1 or has_own_filters(p, axis)]
+    shared = [axis for axis in p.y.memory_order if axis not in slow]
+    orders = [(*slow, *shared)]
+    if shared and p.y.shape[shared[-1]] < 2 * VECTORS * lanes_of(method.dtype.name):
+        longest = max(reversed(shared), key=lambda axis: p.y.shape[axis])
+        orders.append((*(axis for axis in orders[0] if axis != longest), longest))
+    return min((_Model(p, method, order).best() for order in dict.fromkeys(orders)), key=lambda t: t.wall)
+
+
+class _Model:
+    def __init__(self, p: Problem, method: Method, order: tuple[int, ...]) -> None:
+        self.p, self.method, self.order, self.windows = p, method, order, windows_of(p)
+        self.halos = [window.taps - 1 if window else 0 for window in self.windows]
+        self.lanes, self.cores = lanes_of(method.dtype.name), cores.usable()
+        self.x_order, self.y_order = p.x.memory_order, p.y.memory_order
+
+    def best(self) -> Tiling:
+        """Halves the tile again and again, each time along the axis where that costs least."""
+        met = [self._tiling(self.p.y.shape)]
+        while self._may_gain(last := met[-1]):
+            halved = [
+                self._tiling(self._halved(last.shape, axis)) for axis in self.order if last.shape[axis] > 1
+            ]
+            met.append(min(halved, key=lambda t: t.wall))
+        brief = [t for t in met if t.nanoseconds <= _LONGEST_TILE * self._count(t.shape)]
+        return min(brief or met[-1:], key=lambda t: t.wall)
+
+    def _may_gain(self, t: Tiling) -> bool:
+        each, outputs = t.nanoseconds / self._count(t.shape), math.prod(t.shape)
+        if outputs <= ROWS * VECTORS * self.lanes:
+            return False
+        return each > WAKING_NANOSECONDS or outputs * self.method.dtype.size > _L2_BYTES / 8
+
+    def _count(self, shape: Sequence[int]) -> int:
+        return math.prod(map(ceil_div, self.p.y.shape, shape))
+
+    def _halved(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
+        """Into whole tiles of registers, where it can be."""
+        half, is_fast = ceil_div(shape[axis], 2), axis == self._columns(shape)[0]
+        whole = round_up(half, VECTORS * self.lanes if is_fast else ROWS)
+        return (*shape[:axis], whole if whole < shape[axis] else half, *shape[axis + 1 :])
+
+    def _columns(self, shape: Sequence[int]) -> tuple[int, int]:
+        """Short batch axes join the axis before them in a row: that axis, and the row's length."""
+        length = 1
+        for axis in reversed(self.order):
+            length *= shape[axis]
+            if self.windows[axis] or shape[axis] < self.p.y.shape[axis] or length >= 8 * self.lanes:
+                break
+        return axis, length
+
+    def _tiling(self, shape: tuple[int, ...]) -> Tiling:
+        p, size = self.p, self.method.dtype.size
+        staged = [extent + halo for extent, halo in zip(shape, self.halos, strict=True)]
+        extents = [min(own, p.x.shape[axis]) if self.halos[axis] else own for axis, own in enumerate(staged)]
+        room = math.prod(staged) * size * min(len(p.filters), 2)
+        each = _TILE + self._transfer(p.x, self.x_order, extents) + self._transfer(p.y, self.y_order, shape)
+        moved = math.prod(staged)
+        for own, terms in zip(p.filters, self.method.terms, strict=True):
+            for axis in own.axes:
+                extents[axis] = shape[axis]
+            fast, columns = self._columns(extents)
+            rows = math.prod(extents) // max(columns, 1)
+            if rows >= ROWS or columns < ROWS * VECTORS * self.lanes:  # Or else they are folded into rows.
+                rows = round_up(rows, ROWS)
+            slides = terms.order is Order.ANY and any(
+                self.halos[a] >= SLIDE - 1 and a != fast for a in own.axes
+            )
+            term = _SLIDING_TERM if slides else _TERM[terms.order]
+            if not self.method.dtype.is_inexact:
+                term = _INT64_TERM
+            count = 3 * math.sqrt(own.taps) + 10 if terms.is_box else own.taps + 3
+            each += rows * round_up(columns, VECTORS * self.lanes) / self.lanes * count * term
+            moved += math.prod(extents)
+        each += moved * size * _BYTE_IN_CACHE * (1 if room <= _L2_BYTES else 2)
+        total = each * self._count(shape)
+        wall = min(total, WAKING_NANOSECONDS + each * ceil_div(self._count(shape), self.cores))
+        # Beyond the caches, all is slower, and the memory counts against a tile too.
+        return Tiling(self.order, shape, total, wall * math.sqrt(max(room / _L3_BYTES, 1)))
+
+    def _transfer(self, form: Form, order: list[int], extents: Sequence[int]) -> float:
+        """Between a buffer and that part of an array."""
+        run, elements = 1, math.prod(extents)
+        for axis in reversed(order):
+            run *= max(extents[axis], 1) if form.step(axis) else 1
+            if extents[axis] < form.shape[axis]:
+                break
+        strided = 0 if form.step(self.order[-1]) == 1 else _STRIDED_ELEMENT
+        return elements * (form.dtype.size * _BYTE_IN_MEMORY + strided + _RUN_IN_MEMORY / run)
