@@ -37,7 +37,7 @@ class Fused(NamedTuple):
         kernels = job.kernels(
             "fused", main, *([] if team.own_filter else [("prepare_filter", team.cuda_type)])
         )
-        together = team.rows_together(job)
+        together = team.rows_together(job, self.transforms)
         filters_at = team.reserve_filters(job, together)
         for rows in chunks(range(job.problem.rows), together):
             team.launch(job, kernels, rows, self.transforms, filters_at)
@@ -55,6 +55,6 @@ def _fused(job: Job, team: Team) -> Fused:
     transforms = ceil_div(p.y.length, parts(p) * (team.size - p.h.length + 1))
     run = min(team.size // POINTS, WARP)
     has_quick_test = p.h.length >= 2 * run - 1 or not p.y.dtype.is_inexact
-    launches = ceil_div(p.rows, team.rows_together(job))
+    launches = ceil_div(p.rows, team.rows_together(job, transforms))
     time = team.microseconds(job, transforms, launches, 1 if has_quick_test else _COST_OF_ROUNDS)
     return Fused(time, team, p.h.length, transforms)

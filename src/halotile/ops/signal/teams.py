@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import ceil_div, round_up
+from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, round_up
 from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.problem import Problem
 from halotile.ops.signal.transforms import POINTS, exchange_bytes, filters_of, point_bytes, resident
@@ -18,7 +18,7 @@ _SECTOR_BYTES, _STATIC_SHARED = 32, 8192
 # Transforms forth and back, in float32, by the bits of a block's points.
 _POINTS_PER_MICROSECOND = {9: 2.7e5, 10: 2.7e5, 11: 2.7e5, 12: 2.7e5, 13: 1.7e5}
 _PREPARING_MICROSECONDS, _LEAST_MICROSECONDS = 5, 7.5
-_SCHEDULE = Struct(f"{FOLDER}/team.cuh", "Schedule")
+_SCHEDULE = Struct(f"{FOLDER}/team.cuh", "Schedule", Divisor=DIVISORS[32])
 
 
 class Channels(NamedTuple):
@@ -71,14 +71,16 @@ class Team(NamedTuple):
             min(by_registers, grids.blocks_per_sm(job.gpu, self.threads, 0, self.shared(job.problem))), 1
         )
 
-    def rows_together(self, job: Job, bytes_for_each: int = 0) -> int:
-        """As many as the scratch memory has room for."""
-        p = job.problem
+    def rows_together(self, job: Job, transforms: int, bytes_for_each: int = 0) -> int:
+        """As many as the scratch memory has room for, and 32 bits can number the teams of."""
+        p, budget = job.problem, job.scratch_budget
         sharing, filter_bytes = p.rows // p.filters, 0 if self.own_filter else self.filter_bytes(p)
-        filters = job.scratch_budget // max(filter_bytes + sharing * bytes_for_each, 1)
-        if filters or not bytes_for_each:
-            return min(max(filters, 1) * sharing, p.rows)
-        return max(job.scratch_budget // bytes_for_each, 1)
+        rows = min(p.rows, (DIVISOR_LIMIT - self.columns) // transforms)
+        if each := filter_bytes + sharing * bytes_for_each:
+            rows = min(
+                rows, budget // each * sharing or (budget // bytes_for_each if bytes_for_each else sharing)
+            )
+        return max(rows, 1)
 
     def reserve_filters(self, job: Job, rows: int) -> int:
         p = job.problem
@@ -102,8 +104,9 @@ class Team(NamedTuple):
         if any(end % (channels.extent * channels.apart) for end in (rows.start, rows.stop)):
             channels = Channels()
         schedule = _SCHEDULE(
-            transforms=transforms, channels=channels.extent, apart=channels.apart, filters_at=filters_at
-        )
+            transforms=divisor(transforms), channels=divisor(channels.extent), apart=divisor(channels.apart),
+            teams=len(rows) * transforms, filters_at=filters_at,
+        )  # fmt: skip
         if not self.own_filter:
             grid, shared = grids.covering(filters_of(p, rows), self.columns), self.shared(p)
             job.launch(kernels[1], grid, self.threads, schedule, *constants, rows=rows, shared=shared)

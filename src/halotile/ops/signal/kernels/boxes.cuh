@@ -78,8 +78,9 @@ struct Tiling {
     // Or the compiler keeps the coordinates of the loads for the stores, in more registers than there are.
     asm volatile("" : "+r"(first));
     Box<RANK> box[BOXES];
+    T* corner[BOXES];
 #pragma unroll
-    for (int part = 0; part < BOXES; part++) box[part] = boxes[part];
+    for (int part = 0; part < BOXES; part++) box[part] = boxes[part], corner[part] = settled(array + box[part].corner);
 #pragma unroll
     for (int k = 0; k < POINTS; k++) {
       unsigned rest = first + k * spacing;
@@ -97,7 +98,7 @@ struct Tiling {
         for (int a = 0; a < RANK; a++) {
           is_inside &= unsigned(at[a] - (FROM_ZERO ? 0 : box[part].from[a])) < unsigned(box[part].extent[a]);
         }
-        if (is_inside) visit(part_of<Sum>(v[k], part), (array + box[part].corner)[offset]);
+        if (is_inside) visit(part_of<Sum>(v[k], part), corner[part][offset]);
       }
     }
   }

@@ -116,7 +116,7 @@ __global__ void __launch_bounds__((1 << ROW_BITS) / POINTS, BLOCKS_PER_SM) multi
     Points<Real> v;
 #pragma unroll
     for (int k = 0; k < POINTS; k++) v[k] = conjugate(points[k * ROW_THREADS], is_mirrored);
-    twiddle<true>(v, step, first);
+    twiddle(v, step, first);
     tile.forward(v);
     if (is_filter) {
 #pragma unroll
@@ -128,7 +128,7 @@ __global__ void __launch_bounds__((1 << ROW_BITS) / POINTS, BLOCKS_PER_SM) multi
 #pragma unroll
     for (int k = 0; k < POINTS; k++) v[k] = v[k] * spectrum[k * ROW_THREADS];
     tile.inverse(v);
-    twiddle<true>(v, conjugate(step), conjugate(first));
+    twiddle(v, conjugate(step), conjugate(first));
 #pragma unroll
     for (int k = 0; k < POINTS; k++) points[k * ROW_THREADS] = v[k];
     transform++;

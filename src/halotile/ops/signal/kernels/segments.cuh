@@ -19,9 +19,9 @@ struct Segments {
 
   static HT_INLINE Segments of_team(const typename C::X* x, const typename C::H* h, typename C::Y* y, const Lags& g,
                                     const Schedule& schedule) {
-    const Turn turn = schedule.turn(i64(blockIdx.x) * Crew::COLUMNS + Crew::column(), g);
+    const Turn turn = schedule.turn<Crew>();
     const int taps = g.taps, step = Crew::SIZE - taps + 1;
-    const i64 first_out = turn.transform * (SEGMENTS * step);
+    const i64 first_out = i64(turn.transform) * (SEGMENTS * step);
     return {Row<C>(x, h, y, g, g.first_row + turn.row),       turn.row, first_out, g.first + first_out, taps, step,
             clamp_to(g.count - first_out, 0, SEGMENTS * step)};
   }
@@ -43,7 +43,7 @@ struct Segments {
   HT_INLINE unsigned before(int end, int member = Crew::member()) const {
     unsigned mask = 0;
 #pragma unroll
-    for (int part = 0; part < SEGMENTS; part++) mask |= first_of_segment(end - part * step, member) << part * POINTS;
+    for (int part = 0; part < SEGMENTS; part++) mask |= Crew::before(end - part * step, member) << part * POINTS;
     return mask;
   }
 
@@ -57,27 +57,22 @@ struct Segments {
   }
 
   HT_INLINE unsigned output_mask() const {
-    return before(outputs) & first_of_segment(step, Crew::member()) * (SEGMENTS == 2 ? 0x10001 : 1);
+    return before(outputs) & Crew::before(step) * (SEGMENTS == 2 ? 0x10001 : 1);
   }
 
   // The samples that are not in the mask become 0.
   HT_INLINE void load(Points<Real>& v, unsigned mask) const {
 #pragma unroll
-    for (int i = 0; i < OWNED; i++) {
-      const auto* const own = row.x.start + (lag + place(i / POINTS * POINTS)) * row.x.step;
-      sample(v, i) = mask >> i & 1
-                         ? conjugate(convert<Sum>(own[i % POINTS * Crew::MEMBERS * row.x.step]), row.x.conjugated)
-                         : Sum{};
-    }
+    for (int k = 0; k < POINTS; k++) v[k] = {};
+    each_in(mask, v, row.x.start + lag * row.x.step, row.x.step, [&](const typename C::X& element, Sum& value) {
+      value = conjugate(convert<Sum>(element), row.x.conjugated);
+    });
   }
 
+  // Calls put(output, value).
   template <typename Put>
   HT_INLINE void store(Points<Real>& v, unsigned mask, Put put) const {
-#pragma unroll
-    for (int i = 0; i < OWNED; i++) {
-      auto* const own = row.y + (first_out + place(i / POINTS * POINTS)) * row.y_step;
-      if (mask >> i & 1) put(own[i % POINTS * Crew::MEMBERS * row.y_step], sample(v, i));
-    }
+    each_in(mask, v, row.y + first_out * row.y_step, row.y_step, put);
   }
 
   // A level that the samples seem to sit on, or 0. It is taken out before the transform and put back after.
@@ -88,8 +83,13 @@ struct Segments {
   }
 
  private:
-  static HT_INLINE unsigned first_of_segment(int end, int member) {
-    return (1u << min(unsigned(max(end - member + Crew::MEMBERS - 1, 0)) / Crew::MEMBERS, unsigned(POINTS))) - 1;
+  template <typename T, typename Visit>
+  HT_INLINE void each_in(unsigned mask, Points<Real>& v, T* first, i64 stride, Visit visit) const {
+#pragma unroll
+    for (int part = 0; part < SEGMENTS; part++) {
+      Crew::template each_in<C::UNIT>(mask >> part * POINTS, first + part * step * stride, stride,
+                                      [&](T& element, int k) { visit(element, part_of<Sum>(v[k], part)); });
+    }
   }
 };
 

@@ -18,14 +18,10 @@ struct alignas(16) Filter {
 
   // The whole block calls this, each team for its own filter. A barrier must come before anything is read.
   HT_INLINE void prepare(const Sequence<typename C::H, Sum>& h, const Digits<C>& digits, void* exchange) {
-    const auto* const own = h.start + Crew::member() * h.step;
-    const int beyond = int(h.length) - Crew::member();
     Points<Real> v = {};
-#pragma unroll
-    for (int k = 0; k < POINTS; k++) {
-      if (k * Crew::MEMBERS >= beyond) continue;
-      part_of<Sum>(v[k], 0) = conjugate(convert<Sum>(own[k * Crew::MEMBERS * h.step]), !h.conjugated);
-    }
+    Crew::template each_in<false>(Crew::before(h.length), h.start, h.step, [&](const typename C::H& tap, int k) {
+      part_of<Sum>(v[k], 0) = conjugate(convert<Sum>(tap), !h.conjugated);
+    });
     digits.of_h.take(v);
     if constexpr (!is_integer<typename C::Y>) survey(v);
     Crew::make_spectrum(v, spectrum, exchange);

@@ -17,6 +17,22 @@ struct Team {
   static HT_INLINE int member() { return threadIdx.x / COLUMNS; }
   static HT_INLINE int position(int k) { return member() + k * MEMBERS; }  // Of v[k].
 
+  // The mask of a member's points that come before a position.
+  static HT_INLINE unsigned before(int end, int own = member()) {
+    return (1u << min(unsigned(max(end - own + MEMBERS - 1, 0)) / MEMBERS, unsigned(POINTS))) - 1;
+  }
+
+  // Calls visit(first[position(k) * stride], k) for each k in the mask. UNIT promises a stride of 1.
+  template <bool UNIT, typename T, typename Visit>
+  static HT_INLINE void each_in(unsigned mask, T* first, i64 stride, Visit visit) {
+    T* element = settled(first + member() * stride);
+#pragma unroll
+    for (int k = 0; k < POINTS; k++) {
+      if (mask >> k & 1) visit(*element, k);
+      element = UNIT ? element + MEMBERS : settled(element + MEMBERS * stride);
+    }
+  }
+
   // Takes the conjugates of a filter's taps, and leaves what `correlate` multiplies by.
   template <typename R>
   static HT_INLINE void make_spectrum(Points<R>& v, Complex<R>* spectrum, void* exchange) {
@@ -109,24 +125,23 @@ struct Team {
 };
 
 struct Turn {
-  i64 row, transform;  // The row counts from the launch's first.
+  unsigned row, transform;  // The row counts from the launch's first.
 };
 
 // The order in which teams take the transforms of a launch's rows: row after row, except that `channels` rows whose
 // samples are interleaved in memory go side by side. The numbers of those rows are `apart` apart.
 struct Schedule {
-  i64 transforms, channels, apart;
+  Divisor transforms, channels, apart;
+  unsigned teams;  // All of the launch's.
   i64 filters_at;  // The offset of the transformed filters in the scratch memory.
 
-  // The last block may have columns to spare. They get a transform past the end of the last row.
-  HT_INLINE Turn turn(i64 index, const Lags& g) const {
-    if (index >= g.rows * transforms) return {g.rows - 1, transforms};
-    if (channels == 1) {
-      const i64 transform = pop(index, transforms);
-      return {index, transform};
-    }
-    const i64 channel = pop(index, channels), transform = pop(index, transforms), between = pop(index, apart);
-    return {(index * channels + channel) * apart + between, transform};
+  // The last block may have columns to spare. They get a transform past the end of the first row.
+  template <typename Crew>
+  HT_INLINE Turn turn() const {
+    unsigned index = blockIdx.x * Crew::COLUMNS + Crew::column();
+    if (Crew::COLUMNS > 1 && index >= teams) return {0, transforms.value};
+    const unsigned channel = channels.pop(index), transform = transforms.pop(index), between = apart.pop(index);
+    return {(index * channels.value + channel) * apart.value + between, transform};
   }
 };
 

@@ -40,7 +40,7 @@ class Tiles(NamedTuple):
         p, team, types = job.problem, self.team, (self.tiling.cuda_type, self.team.cuda_type)
         main = "correlate_tiles", *types, team.own_filter, team.blocks_per_sm(job)
         kernels = job.kernels("tiles", main, *([] if team.own_filter else [("transform_taps", *types)]))
-        together, (tiling,) = _rows_together(job, team), self.tiling.structs()
+        together, (tiling,) = _rows_together(job, team, self.tiling), self.tiling.structs()
         filters_at = team.reserve_filters(job, together)
         marks_at = job.plan.reserve(gpu_marks.scratch_bytes(job, together))
         for rows in chunks(range(p.rows), together):
@@ -59,8 +59,8 @@ def candidates(plan: Plan, p: filters.Problem) -> list[Candidate]:
     return [gpu_exact.candidate(job, way) for way in ways]
 
 
-def _rows_together(job: Job, team: Team) -> int:
-    return team.rows_together(job, gpu_marks.scratch_bytes(job, 1))
+def _rows_together(job: Job, team: Team, tiling: Tiling) -> int:
+    return team.rows_together(job, tiling.tiles, gpu_marks.scratch_bytes(job, 1))
 
 
 def _in_tiles(job: Job) -> list[Tiles]:
@@ -79,7 +79,7 @@ def _in_tiles(job: Job) -> list[Tiles]:
     }
     for team in able:
         if tiling := best[team.size]:
-            launches = ceil_div(p.rows, _rows_together(job, team))
+            launches = ceil_div(p.rows, _rows_together(job, team, tiling))
             time = team.microseconds(job, ceil_div(tiling.tiles, parts(p)), launches, weight(tiling))
             found.append(Tiles(time + launches * gpu_marks.MICROSECONDS, team, tiling))
     return found
