@@ -33,7 +33,9 @@ def test_links_lead_to_files():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
-@pytest.mark.parametrize("module", ["", ".check", ".plan", ".signal", ".sklearn", ".te", ".torch"])
+@pytest.mark.parametrize(
+    "module", ["", ".check", ".ndimage", ".plan", ".signal", ".sklearn", ".te", ".torch"]
+)
 def test_every_public_name_is_documented(module):
     words = set(re.findall(r"\w+", "".join(page.read_text() for page in PAGES)))
     assert set(importlib.import_module(f"halotile{module}").__all__) - words == set()

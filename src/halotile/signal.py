@@ -1,4 +1,4 @@
-"""Correlation and convolution, with SciPy's modes and centring."""
+"""Correlation, convolution and resampling, with SciPy's modes and centring."""
 
 from halotile.ops.resample import resample_poly, upfirdn
 from halotile.ops.signal import convolve, correlate, correlation_lags, fftconvolve, oaconvolve

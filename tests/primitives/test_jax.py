@@ -100,6 +100,8 @@ def test_transformations_of_images_and_volumes(name, rank):
         (lambda *own: ht.depthwise_conv_transpose3d(*own, stride=(1, 2, 2), layout="NDHWC"), [(2, 2, 3, 2), (2, 2, 2, 1, 3), (4,)], False),
         (lambda a, b: ht.signal.correlate(a, b, "same"), [(9,), (4,)], True),
         (lambda a, b: ht.signal.convolve(a.real, b, axis=-1), [(2, 6), (3,)], True),
+        (lambda a, b: ht.signal.convolve(a, b, "same"), [(4, 5), (2, 3)], True),
+        (lambda x, w: ht.ndimage.correlate(x, w, mode="mirror"), [(4, 3), (2, 5)], True),
         (ht.elementwise(lambda a, b: a * te.exp(b)), [(3, 4), (4,)], False),
     ],
 )  # fmt: skip

@@ -14,6 +14,8 @@ from halotile.ops.depthwise.decoding import UPDATE
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT, TRANSPOSE
 from halotile.ops.elementwise import primitive as elementwise
+from halotile.ops.filters import recipes
+from halotile.ops.filters.primitive import FILTER
 from halotile.ops.random_conv import _BANK
 from halotile.ops.random_conv import problem as bank
 from halotile.ops.signal.primitive import CORRELATE
@@ -56,6 +58,7 @@ CALLS = {
     "backward-3d": (BACKWARD, VOLUMES, (2, 2, 2, 3, 2), (2, 3, 3, 4, 2), (2, 2, 3, 2), BIAS, *NO_SEQUENCES),
     "correlate": (CORRELATE, signal(False, "same"), [2, 6], [3]),
     "convolve-signal": (CORRELATE, signal(True, "valid"), (3,), [2, 5]),
+    "filter": (FILTER, recipes.weighted(2, None, False, None, "nearest", 0, 0, 2, 3), [3, 4], (2, 3)),
     "elementwise": (elementwise.primitive_for(("a", "b")), GATE, (2, 3), (3,)),
 }  # fmt: skip
 each_call = pytest.mark.parametrize(

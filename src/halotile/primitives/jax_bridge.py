@@ -31,7 +31,6 @@ class _Arrays:
     broadcast = staticmethod(jnp.broadcast_to)
     moveaxis = staticmethod(jnp.moveaxis)
     stack = staticmethod(jnp.stack)
-    concatenate = staticmethod(jnp.concatenate)
     flip = staticmethod(jnp.flip)
 
     def spec(self, array: Any) -> Spec:

@@ -16,7 +16,6 @@ class _Arrays:
     zeros_like = staticmethod(torch.zeros_like)
     moveaxis = staticmethod(torch.movedim)
     stack = staticmethod(torch.stack)
-    concatenate = staticmethod(torch.cat)
     flip = staticmethod(torch.flip)
 
     def spec(self, array: Tensor, name: str = "a tensor") -> Spec:

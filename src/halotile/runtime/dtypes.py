@@ -1,6 +1,7 @@
 """Element types, named the same way for every framework."""
 
 import contextlib
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -75,6 +76,9 @@ def named(given: Any, name: str = "dtype") -> DType:
     if spelled not in BY_NAME:
         raise ArgumentTypeError(f"{name}={given!r} is not one of {', '.join(BY_NAME)}")
     return BY_NAME[spelled]
+
+
+known = functools.lru_cache(maxsize=128)(named)  # Quicker, but a type error if ``given`` has no hash.
 
 
 def decode(stored: NDArray[Any], dtype: DType) -> NDArray[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.ops.common.window import Window
+from halotile.ops.filters.options import HostTaps
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE
 from halotile.runtime.integers import integer
 
@@ -22,7 +23,8 @@ _BOUNDARIES = {
     "nearest": "replicate",
     "mirror": "reflect",
 }
-_PLAIN = frozenset((type(None), bool, int, float, complex, str, bytes))
+_HUGE = 1e150  # Its square is still a float.
+_PLAIN = frozenset((type(None), bool, int, float, complex, str, HostTaps))
 
 
 class FilterValueError(ArgumentValueError, RuntimeError):
@@ -52,7 +54,12 @@ def plain(value: Any) -> Any:
         return tuple([own if type(own) in _PLAIN else plain(own) for own in value])
     if hasattr(value, "tolist"):
         FRAMEWORK_OF_TYPE[type(value)].refuse_if_recorded(value, "option")
-        listed = value.tolist()
+        try:
+            listed = value.tolist()
+        except TypeError as error:
+            raise ArgumentTypeError(
+                f"an option such as sigma is {value}; it must be static, not traced"
+            ) from error
         return plain(listed) if isinstance(listed, list) else listed
     return plain(list(value)) if isinstance(value, Iterable) and not isinstance(value, str) else value
 
@@ -60,7 +67,7 @@ def plain(value: Any) -> Any:
 def real(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}={value!r} must be a real number")
-    if not abs(value) < 1e150:
+    if not (value < _HUGE and -value < _HUGE):
         raise ArgumentValueError(f"{name}={value} must be finite, and under 1e150")
     return float(value)
 

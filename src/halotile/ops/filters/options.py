@@ -22,8 +22,9 @@ class HostTaps(NamedTuple):
 
     @classmethod
     def of(cls, values: Any) -> "HostTaps":
-        is_complex = np.iscomplexobj(values)
-        return cls(np.asarray(values, complex if is_complex else float).tobytes(), is_complex)
+        array = np.asarray(values)
+        is_complex = array.dtype.kind == "c"
+        return cls(array.astype(complex if is_complex else float, copy=False).tobytes(), is_complex)
 
     @property
     def values(self) -> NDArray[Any]:
@@ -64,6 +65,9 @@ class Options(NamedTuple):
     dtype: str | None = None  # The result's, where it is not the input's.
 
 
+COPY = Options(())
+
+
 def aligned_weights(own: Pass, shape: tuple[int, ...], rank: int) -> tuple[int, ...]:
     """The shape of a pass's weights at the input's rank."""
     leading = shape[: len(shape) - len(own.axes)]
@@ -71,10 +75,8 @@ def aligned_weights(own: Pass, shape: tuple[int, ...], rank: int) -> tuple[int, 
     return (*leading, *(extents.get(axis, 1) for axis in range(len(leading) - rank, 0)))
 
 
-def has_complex_taps(options: Options, weights: Spec | None) -> bool:
-    return any(
-        own.taps.is_complex if own.taps else weights and weights.dtype.is_complex for own in options.passes
-    )
+def has_complex_taps(options: Options, weights: DType | None) -> bool:
+    return any(own.taps.is_complex if own.taps else weights and weights.is_complex for own in options.passes)
 
 
 def as_complex(dtype: DType) -> DType:
@@ -93,7 +95,12 @@ def result_of(options: Options, image: Spec, weights: Spec | None) -> Spec:
                 shape[axis] = extent if shape[axis] == 1 else shape[axis]
     if options.dtype:
         return Spec(tuple(shape), dtypes.BY_NAME[options.dtype])
-    return Spec(tuple(shape), as_complex(image.dtype) if has_complex_taps(options, weights) else image.dtype)
+    return Spec(
+        tuple(shape),
+        as_complex(image.dtype)
+        if has_complex_taps(options, weights.dtype if weights else None)
+        else image.dtype,
+    )
 
 
 def describe(options: Options, image: Form, weights: Form | None, result: Form) -> Problem:
@@ -115,7 +122,9 @@ def describe(options: Options, image: Form, weights: Form | None, result: Form) 
 
 def _filter(options: Options, own: Pass, weights: Form | None, shape: tuple[int, ...]) -> Filter:
     by_axis, rank = dict(zip(own.axes, own.windows, strict=True)), len(shape)
-    windows = tuple(by_axis.get(axis) for axis in range(-rank, 0))
+    # An axis with one tap and no padding is a batch axis, though one window has to stay.
+    sliding = [axis for axis, window in by_axis.items() if window.taps > 1 or window.left or window.right]
+    windows = tuple(by_axis[axis] if axis in (sliding or own.axes[-1:]) else None for axis in range(-rank, 0))
     if own.taps:
         values = own.taps.values[:: -1 if options.flips else 1]  # In row-major order, that flips every axis.
         values = values.conj() if options.conjugates else values

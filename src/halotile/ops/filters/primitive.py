@@ -1,23 +1,26 @@
 """Filters with boundaries as one primitive. Its gradients are filters and correlations."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from halotile.ops.common.boundary import WITHOUT_SAMPLES
-from halotile.ops.common.folding import folded
 from halotile.ops.common.window import Window
 from halotile.ops.filters import back_ends
-from halotile.ops.filters.options import ONE, Options, Pass, aligned_weights, describe, result_of
+from halotile.ops.filters.options import COPY, ONE, Options, Pass, aligned_weights, describe, result_of
+from halotile.ops.resample.primitives import FOLD, Folding
 from halotile.ops.signal import problem as signal
 from halotile.ops.signal.primitive import CORRELATE
 from halotile.primitives.arrays import Arrays, gradient_for, summed_to, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
-from halotile.runtime.dtypes import FLOAT32
+from halotile.runtime.dtypes import BOOL, FLOAT32, UINT8
 from halotile.runtime.plans import Plan
+from halotile.runtime.view import Spec
 
 _MOST_HELD_BYTES = 1 << 26
+_FOLD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap", "symmetric": "symmetric"}
 
 
 class Filtering(Primitive[Options]):
@@ -42,7 +45,15 @@ class Filtering(Primitive[Options]):
         if self._held_bytes > _MOST_HELD_BYTES:  # A loop may bring new weights on every call.
             self._held_bytes = 0
             self.cache.clear()
-        back_ends.add_steps(plan, describe(options, image, weights, result))
+        if (
+            result.dtype is BOOL and len(options.passes) > 1
+        ):  # SciPy's booleans hold a whole byte between passes.
+            between = Spec(result.shape, UINT8).dense(result.device, result.memory_order)
+            at = plan.room_for(between)
+            back_ends.add_steps(plan, replace(describe(options, image, weights, between), y_at=at))
+            back_ends.add_steps(plan, replace(describe(COPY, between, None, result), x_at=at))
+        else:
+            back_ends.add_steps(plan, describe(options, image, weights, result))
 
     def is_differentiable(self, options: Options) -> bool:
         return True
@@ -80,7 +91,8 @@ class Filtering(Primitive[Options]):
         for own in rest:
             found = self.call(back._replace(passes=(_adjoint(own),)), (found, weights))[0]
             for axis, window in _folds(own).items():
-                found = folded(xp, found, axis, window.left, window.right, window.boundary)
+                folding = Folding(axis % found.ndim, window.left, window.right, _FOLD_MODES[window.boundary])
+                (found,) = FOLD.call(folding, (found,))
         return gradient_for(xp, summed_to(found, image.shape), xp.spec(image))
 
     def _weights_gradient(self, xp: Arrays, options: Options, image: Any, weights: Any, dy: Any) -> Any:

@@ -28,32 +28,32 @@ _LEAST_SIGMA = 1e-15  # Up to here SciPy leaves an axis alone.
 
 @remembered
 def weighted(
-    rank: int, shape: tuple[int, ...], data: bytes | None, is_complex: bool, flips: bool,
-    axes: Any, mode: Any, cval: Any, origin: Any,
-) -> Options:  # fmt: skip
-    """``data`` holds the weights if they are on the host."""
+    rank: int, taps: HostTaps | None, flips: bool, axes: Any, mode: Any, cval: Any, origin: Any, *shape: int
+) -> Options:
+    """``shape`` is that of the weights, and ``taps`` holds them if they are on the host."""
     listed = axes_of(axes, rank)
     origins = for_each_axis("origin", origin, listed)
     if len(shape) != len(listed) or not all(shape):
         raise FilterValueError(
             f"weights has shape {shape}; it needs at least one tap along each of {len(listed)} filtered axes"
         )
-    if not 1 <= len(listed) <= MAX_FILTER_AXES:
-        raise FilterValueError(f"{len(listed)} axes are filtered; name from 1 to {MAX_FILTER_AXES} in axes=")
+    if not shape or sum(extent > 1 for extent in shape) > MAX_FILTER_AXES:
+        raise FilterValueError(
+            f"weights has shape {shape}; it must have taps along 1 to {MAX_FILTER_AXES} axes"
+        )
     # As in SciPy, the weights lie along the axes in rising order. Origins follow axes=, unless it names all.
     if len(listed) < rank:
         origins = tuple(origins[listed.index(axis)] for axis in sorted(listed))
-    windows = tuple(window_of(taps, mode, own, flips) for taps, own in zip(shape, origins, strict=True))
-    only = Pass(tuple(sorted(listed)), windows, None if data is None else HostTaps(data, is_complex))
+    windows = tuple(window_of(extent, mode, own, flips) for extent, own in zip(shape, origins, strict=True))
+    only = Pass(tuple(sorted(listed)), windows, taps)
     return Options((only,), fill_value("cval", cval), flips, conjugates=not flips, skips_zero_taps=True)
 
 
 @remembered
 def weighted_1d(
-    rank: int, shape: tuple[int, ...], data: bytes | None, is_complex: bool, flips: bool,
-    axis: Any, mode: Any, cval: Any, origin: Any,
-) -> Options:  # fmt: skip
-    options = weighted(rank, shape, data, is_complex, flips, integer("axis", axis), mode, cval, origin)
+    rank: int, taps: HostTaps | None, flips: bool, axis: Any, mode: Any, cval: Any, origin: Any, *shape: int
+) -> Options:
+    options = weighted(rank, taps, flips, integer("axis", axis), mode, cval, origin, *shape)
     return options._replace(skips_zero_taps=False, pairs_taps=True)
 
 
@@ -142,7 +142,11 @@ def gaussian_derivatives(
         given = for_each_axis(name, value, listed)
         return given if len(listed) == rank else tuple(given[listed.index(axis)] for axis in rising)
 
-    sigmas, radii = in_rising_order("sigma", sigma), in_rising_order("radius", radius)
+    if isinstance(radius, tuple) and len(radius) == rank:  # SciPy wants one for each of the image's axes.
+        radii = tuple(radius[axis] for axis in rising)
+    else:
+        radii = in_rising_order("radius", radius)
+    sigmas = in_rising_order("sigma", sigma)
     return tuple(
         gaussian(
             rank,

@@ -17,6 +17,10 @@ Mode = Literal["full", "same", "valid"]
 Method = Literal["auto", "direct", "fft"]
 
 
+class _AxesError(ArgumentTypeError, ValueError):
+    """Where SciPy raises a ValueError, so that code written for it catches ours."""
+
+
 def correlate(
     in1: Any,
     in2: Any,
@@ -99,10 +103,13 @@ def correlation_lags(in1_len: int, in2_len: int, mode: Mode = "full") -> NDArray
 
 def _axes(given: Any) -> tuple[int, ...]:
     listed = given.tolist() if isinstance(given, np.ndarray) else given
-    listed = listed if isinstance(listed, tuple | list | range) else [listed]
+    listed = listed if isinstance(listed, tuple | list | range | set) else [listed]
     if not listed:
         raise ArgumentValueError(f"axes={given!r} cannot be empty; name an axis, or pass None for all")
-    return tuple([integer("axes", axis, "an integer or a sequence of integers") for axis in listed])
+    try:
+        return tuple([integer("axes", axis) for axis in listed])
+    except ArgumentTypeError:
+        raise _AxesError(f"axes={given!r} must be an integer or a sequence of integers") from None
 
 
 def _lags(given: Any) -> Any:
@@ -132,5 +139,6 @@ def _call(
             raise ArgumentValueError(f"axis={axis} and axes={axes!r} are both given; pass only one")
         axis = _axes(axes)
     chosen = None if dtype is None else dtypes.named(dtype).name
-    options = Options(flips, mode, method, axis, lags, normalize, chosen, promotion_of(in1))
-    return CORRELATE.call(options, (in1, in2), out)[0]
+    fields = flips, mode, method, axis, lags, normalize, chosen, promotion_of(in1), "correlate"
+    # A NamedTuple's own constructor is Python code, whose time would show in a tiny call.
+    return CORRELATE.call(tuple.__new__(Options, fields), (in1, in2), out)[0]

@@ -1,9 +1,9 @@
 """``convolve2d`` and ``correlate2d``. A boundary other than zeros makes them filters."""
 
+import functools
 from typing import Any
 
 from halotile.errors import ArgumentValueError
-from halotile.ops.common.window import Window
 from halotile.ops.filters import options as filters
 from halotile.ops.filters.arguments import fill_value, remembered
 from halotile.ops.filters.primitive import FILTER
@@ -13,7 +13,9 @@ from halotile.ops.signal.primitive import CORRELATE
 from halotile.ops.signal.problem import Options
 from halotile.primitives.in_graph import kept_in_graph
 from halotile.primitives.primitive import promotion_of
-from halotile.runtime.frameworks import shape_of, spec_of
+from halotile.runtime.dtypes import DType
+from halotile.runtime.frameworks import shape_of, type_of
+from halotile.runtime.view import Spec
 
 _BOUNDARIES = {
     **dict.fromkeys(("fill", "pad"), "constant"),
@@ -45,27 +47,31 @@ def _call(in1: Any, in2: Any, flips: bool, mode: str, boundary: str, fillvalue: 
             f"in1 has shape {shapes[0]} and in2 {shapes[1]}; they must both be 2-D arrays, or use convolve"
         )
     options, padding, fill = _checked(flips, mode, boundary, fillvalue, promotion_of(in1))
-    if padding == "constant" and not fill:
+    if mode == "valid" or (padding == "constant" and not fill):
         return CORRELATE.call(options, (in1, in2))[0]
-    a, b = spec_of(in1, "in1"), spec_of(in2, "in2")
-    dtype = result_of(options, a, b).dtype
+    types = type_of(in1, "in1"), type_of(in2, "in2")
+    if 0 in shapes[0]:
+        raise ArgumentValueError(f"in1 has shape {shapes[0]}; it needs at least one sample")
+    return FILTER.call(
+        _with_padding(options, padding, fill, types, int(shapes[1][0]), int(shapes[1][1])), (in1, in2)
+    )[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _with_padding(
+    options: Options, padding: str, fill: complex, types: tuple[DType, DType], *taps: int
+) -> filters.Options:
+    in1, in2 = (
+        Spec((1, 1), types[0]),
+        Spec(taps, types[1]),
+    )  # The padding does not depend on the image's size.
+    dtype, lags = result_of(options, in1, in2).dtype, layout_of(options, in1, in2).lags
     if fill.imag and not dtype.is_complex:
-        raise ArgumentValueError(
-            f"could not cast fillvalue={fill} to the result's type, {dtype}; pass a real one"
-        )
-    if mode == "valid":  # No window reaches the boundary.
-        return CORRELATE.call(options, (in1, in2))[0]
-    windows = tuple(
-        Window(int(taps), left=int(-first), right=int(first + outputs + taps - 1 - length), boundary=padding)
-        for (first, outputs), length, taps in zip(
-            layout_of(options, a, b).lags.values(), *shapes, strict=True
-        )
-    )
-    padded = filters.Options(
-        (filters.Pass((-2, -1), windows),), fill if dtype.is_inexact else _whole(fill.real), flips,
-        conjugates=not flips, is_exact=True, dtype=dtype.name,
-    )  # fmt: skip
-    return FILTER.call(padded, (in1, in2))[0]
+        raise ArgumentValueError(f"fillvalue={fill} is complex but the result is {dtype}; pass a real one")
+    windows = tuple(lags[axis].window(in1.shape[axis], in2.shape[axis], padding) for axis in range(2))
+    fill = fill_value("fillvalue", fill) if dtype.is_inexact else _whole(fill.real)
+    only, flips = filters.Pass((-2, -1), windows), options.flips
+    return filters.Options((only,), fill, flips, conjugates=not flips, is_exact=True, dtype=dtype.name)
 
 
 @remembered
@@ -84,12 +90,11 @@ def _checked(
         if len(fillvalue) != 1:
             raise ArgumentValueError(f"fillvalue={fillvalue} must be scalar, or an array with one element")
         (fillvalue,) = fillvalue
-    return options, padding, fill_value("fillvalue", fillvalue)
+    fill = fill_value("fillvalue", fillvalue)
+    return options, padding, fillvalue if isinstance(fillvalue, int) else fill  # A float would round it.
 
 
 def _whole(fill: float) -> int:
     if not abs(fill) < 2**63:
-        raise ArgumentValueError(
-            f"could not cast fillvalue={fill} to an integer; convert the inputs to floats"
-        )
+        raise ArgumentValueError(f"fillvalue={fill} can't be an integer; convert the inputs to floats")
     return int(fill)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
+from halotile.ops.common.window import Window
 from halotile.ops.filters.problem import MAX_FILTER_AXES
 from halotile.ops.signal.problem import MAX_LAG, Options, lag_range
 from halotile.primitives.binding import check_size
@@ -19,6 +20,9 @@ class Lags(NamedTuple):
     first: int
     outputs: int
 
+    def window(self, length: int, taps: int, boundary: str = "zeros") -> Window:
+        return Window(taps, 1, 1, -self.first, self.first + self.outputs + taps - 1 - length, boundary)
+
 
 class Layout(NamedTuple):
     in1: Shape  # Both inputs' shapes, at the result's rank.
@@ -26,6 +30,11 @@ class Layout(NamedTuple):
     lags: dict[int, Lags]  # By axis, in the caller's order. The other axes broadcast.
     # Whether the result is conjugated, as that of SciPy's correlate2d is where it swaps its inputs.
     is_conjugated: bool = False
+
+    @property
+    def with_taps(self) -> dict[int, Lags]:
+        """The axes along which both inputs have several samples."""
+        return {axis: lags for axis, lags in self.lags.items() if self.in1[axis] != 1 and self.in2[axis] != 1}
 
     def holds(self, inner: Shape, outer: Shape) -> bool:
         return all(inner[axis] <= outer[axis] for axis in self.lags)
@@ -42,7 +51,7 @@ def result_of(options: Options, in1: Spec, in2: Spec) -> Spec:
     if options.method not in ("auto", "direct", "fft"):
         raise ArgumentValueError(f"method={options.method!r} must be 'auto', 'direct' or 'fft'")
     if is_empty(options, in1, in2):
-        return Spec((0,), result_type(options, in1, in2))
+        return Spec((0,), RULES[options.promotion].default_float)
     layout = layout_of(options, in1, in2)
     try:
         batch = broadcast(
@@ -51,11 +60,11 @@ def result_of(options: Options, in1: Spec, in2: Spec) -> Spec:
         )
     except ValueError:
         raise ArgumentValueError(
-            f"in1 has shape {in1.shape} and in2 {in2.shape}, which are incompatible shapes; "
+            f"in1 has shape {in1.shape} and in2 {in2.shape}; "
             f"apart from axis {options.axis} they must broadcast"
         ) from None
     shape = tuple(layout.lags[axis].outputs if axis in layout.lags else n for axis, n in enumerate(batch))
-    result = Spec(shape, result_type(options, in1, in2))
+    result = Spec(shape, _result_type(options, layout, in1, in2))
     check_size(result, "check lags and axis")
     return result
 
@@ -95,7 +104,7 @@ def _axes(options: Options, in1: Spec, in2: Spec) -> list[int]:
         raise ArgumentValueError(f"{name}={given} is out of range for {rank} axes")
     axes = [axis % rank for axis in listed]
     if len(set(axes)) != len(axes):
-        raise ArgumentValueError(f"axes={given} names an axis twice; all axes must be unique")
+        raise ArgumentValueError(f"axes={given} names an axis twice; name each once")
     return axes
 
 
@@ -127,28 +136,27 @@ def _given_lags(given: Any, axes: int) -> list[Lags]:
 
 def _check_extents(options: Options, layout: Layout) -> None:
     a, b = layout.in1, layout.in2
-    with_taps = {axis: lags for axis, lags in layout.lags.items() if a[axis] != 1 and b[axis] != 1}
-    if len(with_taps) > MAX_FILTER_AXES:
+    if len(layout.with_taps) > MAX_FILTER_AXES:
         raise ArgumentValueError(
             f"in1 has shape {a} and in2 {b}; at most {MAX_FILTER_AXES} axes can be correlated, "
             "so name fewer in axes="
         )
     if options.convention == "fftconvolve":
-        layout = layout._replace(lags=with_taps)
+        layout = layout._replace(lags=layout.with_taps)
     is_valid = options.mode == "valid" and not options.lags
     if (is_valid or options.normalize) and not (layout.holds(a, b) or layout.holds(b, a)):
         raise ArgumentValueError(
             f"in1 has shape {a} and in2 {b}; for {'normalize' if options.normalize else 'the mode valid'}, "
-            "one must be at least as large as the other in every dimension"
+            "one must fit inside the other"
         )
 
 
-def result_type(options: Options, in1: Spec, in2: Spec) -> DType:
+def _result_type(options: Options, layout: Layout, in1: Spec, in2: Spec) -> DType:
     a, b, rules = in1.dtype, in2.dtype, RULES[options.promotion]
     is_exact = not (a.is_inexact or b.is_inexact)
     if options.dtype is None:
         types = [rules.of_array(spec.dtype, len(spec.shape), spec.is_weak) for spec in (in1, in2)]
-        if options.convention == "fftconvolve":
+        if options.convention == "fftconvolve" and layout.with_taps:  # Without any, SciPy only multiplies.
             types = [
                 own if own.dtype.is_inexact else own._replace(dtype=rules.default_float) for own in types
             ]

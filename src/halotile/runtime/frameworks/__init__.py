@@ -3,17 +3,17 @@
 A framework is imported only once one of its arrays has been seen, so it is already loaded.
 """
 
-import functools
 from typing import Any
 
 import numpy as np
 
 from halotile.runtime import cuda, dlpack, dtypes, shelter
+from halotile.runtime.dtypes import DType
 from halotile.runtime.frameworks.base import Finished, Framework
 from halotile.runtime.frameworks.numpy import Foreign, NumPy
 from halotile.runtime.view import CPU, ArrayView, Spec
 
-__all__ = ["FRAMEWORK_OF_TYPE", "Framework", "shape_of", "spec_of", "to_host"]
+__all__ = ["FRAMEWORK_OF_TYPE", "Framework", "shape_of", "spec_of", "to_host", "type_of"]
 
 
 class _FrameworkTable(dict[type, Framework]):
@@ -51,15 +51,16 @@ def shape_of(array: Any, name: str) -> tuple[int, ...]:
     return FRAMEWORK_OF_TYPE[type(array)].view(array, name).form.shape if shape is None else tuple(shape)
 
 
-def spec_of(array: Any, name: str) -> Spec:
+def type_of(array: Any, name: str) -> DType:
     """Of any array, tracer or nested list."""
     try:
-        return Spec(tuple(array.shape), _named(array.dtype), getattr(array, "weak_type", False))
-    except (AttributeError, TypeError):  # The adapter has other ways to find them, and says what is wrong.
-        return FRAMEWORK_OF_TYPE[type(array)].view(array, name).form.spec
+        return dtypes.known(array.dtype)
+    except (AttributeError, TypeError):  # The adapter has other ways to find it, and says what is wrong.
+        return FRAMEWORK_OF_TYPE[type(array)].view(array, name).form.dtype
 
 
-_named = functools.lru_cache(maxsize=128)(dtypes.named)
+def spec_of(array: Any, name: str) -> Spec:
+    return Spec(shape_of(array, name), type_of(array, name), getattr(array, "weak_type", False))
 
 
 def to_host(array: Any, name: str) -> Any:

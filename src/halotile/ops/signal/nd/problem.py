@@ -42,12 +42,12 @@ def describe(options: Options, in1: Form, in2: Form, result: Form) -> Problem:
                 b = b.along(axis, -first, outputs, -1)
             a, b = a.spread(axis, outputs), b.spread(axis, outputs)
         elif not is_swapped:
-            windows[axis] = _window(a_length, b_length, first, outputs)
+            windows[axis] = Lags(first, outputs).window(a_length, b_length)
         elif options.flips:  # Convolution commutes.
-            windows[axis] = _window(b_length, a_length, first + b_length - a_length, outputs)
+            windows[axis] = Lags(first + b_length - a_length, outputs).window(b_length, a_length)
             a, b = a.reversed(axis), b.reversed(axis)
         else:  # Swapping negates the lags.
-            windows[axis] = _window(b_length, a_length, -(first + outputs - 1), outputs)
+            windows[axis] = Lags(1 - first - outputs, outputs).window(b_length, a_length)
             y = y.reversed(axis)
 
     conjugates_a = layout.is_conjugated and in1.dtype.is_complex
@@ -73,10 +73,6 @@ def _sliding_axes(a: Form, b: Form, y: Form, lags: dict[int, Lags]) -> list[int]
         raise ArgumentValueError(f"at most {MAX_FILTER_AXES} axes can be correlated; name fewer in axes=")
     by_speed = [axis for axis in reversed(y.memory_order) if axis in lags]
     return sliding or [next((axis for axis in by_speed if y.shape[axis] > 1), by_speed[0])]
-
-
-def _window(length: int, taps: int, first: int, outputs: int) -> Window:
-    return Window(taps, left=-first, right=first + outputs + taps - 1 - length)
 
 
 def _sum_type(options: Options, result: DType) -> DType:
