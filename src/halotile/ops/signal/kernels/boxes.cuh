@@ -154,8 +154,8 @@ struct TileAccess {
         v, first, spacing, array, boxes, step_of,
         [&](Sum& value, const E& element) { value = conjugate(convert<Sum>(element), conjugated); });
     if constexpr (!is_integer<E>) {
-      if (all_finite(v)) return;
-      atomicOr(any_mark, 1);
+      if (__all_sync(ALL_LANES, all_finite(v))) return;
+      if (threadIdx.x % WARP == 0) atomicOr(any_mark, 1);
 #pragma unroll
       for (int i = 0; i < BOXES * POINTS; i++) {
         if (Sum& value = part_of<Sum>(v[i % POINTS], i / POINTS); !is_finite(value)) value = {};
