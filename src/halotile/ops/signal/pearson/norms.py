@@ -12,8 +12,8 @@ from halotile.ops.signal.pearson.passes import FINEST_BITS, Line, Pass, add_pass
 from halotile.ops.signal.pearson.places import Place, Span
 from halotile.runtime.plans import SCRATCH, Candidate, Pointer
 
-# Adding one product after another leaves more of an offset in a sum than a transform does.
-_DIRECT_OFFSET_BITS = 22
+# With no peaks to go by, a sum may have met samples 16 times as loud as those of its own window.
+_GUARDED_OFFSET_BITS = 22
 _LEAST_SLAB_BYTES, _MOST_SLAB_BYTES = 1 << 20, 1 << 28
 _MOST_SLABS = 64
 _TWO_PASSES_PICOSECONDS = 18  # For an output, on an H100.
@@ -113,7 +113,7 @@ class _Division:
             "COEFFICIENTS", source, m.y.at, Line.of(axes[along]), steps[along],
             others=tuple(span for a, span in enumerate(spans) if a not in (looped, *self.last)),
             origin=origin, from_parts=bool(self.earlier), templates=None if looped is None else spans[looped],
-            peaks=self.peaks, offset_bits=FINEST_BITS if self.peaks.group else _DIRECT_OFFSET_BITS,
+            peaks=self.peaks, offset_bits=FINEST_BITS if self.peaks.group else _GUARDED_OFFSET_BITS,
         )  # fmt: skip
         if down:
             planes.add_planes(m, last, Line.of(axes[down[0]]), steps[down[0]])

@@ -24,8 +24,9 @@ from halotile.runtime.plans import NULL, SCRATCH, Pointer
 from halotile.runtime.sources import asserting, packaged_kernel
 from halotile.runtime.structs import Struct
 
-# How far a window's deviations may lie below its offset. Beyond this, the means of its Parts are too coarse.
-FINEST_BITS = 26
+# How far a window's deviations may lie below its offset. Beyond this, the mean of a Part is too coarse, and so
+# is that of a centred template.
+FINEST_BITS = 25
 LONGEST_RUN = 8
 
 LINE = Struct(f"{FOLDER}/runs.cuh", "Line")
