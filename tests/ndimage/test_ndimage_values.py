@@ -27,10 +27,28 @@ def test_seeded_calls_equal_scipys(device, name, dtype):
         check(device, f"ndimage.{name}", image, *weights, **options)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("mode", MODES[:5])
 def test_a_filter_may_be_many_times_longer_than_its_axis(device, mode):
     image = sample(np.random.default_rng(0), (3, 1, 2), "float32")
     check(device, "ndimage.gaussian_filter", image, sigma=5, mode=mode, cval=1.5)
+    weights = np.linspace(-1, 2, 300) / 300
+    for axis, origin in enumerate((149, 0, -150)):
+        check(
+            device,
+            "ndimage.convolve1d",
+            image,
+            weights=list(weights),
+            axis=axis,
+            mode=mode,
+            cval=1.5,
+            origin=origin,
+        )
+
+
+def test_a_huge_sigma_gives_the_mean():
+    image = sample(np.random.default_rng(0), (300, 400), float)
+    np.testing.assert_allclose(ht.ndimage.gaussian_filter(image, 2e5), image.mean(), atol=1e-8)
 
 
 @pytest.mark.parametrize("order", range(7))

@@ -10,6 +10,7 @@ from halotile.ops.common.boundary import WITHOUT_SAMPLES
 from halotile.ops.common.window import Window
 from halotile.ops.filters import back_ends
 from halotile.ops.filters.options import COPY, ONE, Options, Pass, aligned_weights, describe, result_of
+from halotile.ops.filters.shortening import shortened
 from halotile.ops.resample.primitives import FOLD, Folding
 from halotile.ops.signal import problem as signal
 from halotile.ops.signal.primitive import CORRELATE
@@ -45,15 +46,14 @@ class Filtering(Primitive[Options]):
         if self._held_bytes > _MOST_HELD_BYTES:  # A loop may bring new weights on every call.
             self._held_bytes = 0
             self.cache.clear()
-        if (
-            result.dtype is BOOL and len(options.passes) > 1
-        ):  # SciPy's booleans hold a whole byte between passes.
+        if result.dtype is BOOL and len(options.passes) > 1:
+            # Between passes, each of SciPy's booleans holds a whole byte.
             between = Spec(result.shape, UINT8).dense(result.device, result.memory_order)
             at = plan.room_for(between)
             back_ends.add_steps(plan, replace(describe(options, image, weights, between), y_at=at))
             back_ends.add_steps(plan, replace(describe(COPY, between, None, result), x_at=at))
         else:
-            back_ends.add_steps(plan, describe(options, image, weights, result))
+            back_ends.add_steps(plan, shortened(describe(options, image, weights, result)))
 
     def is_differentiable(self, options: Options) -> bool:
         return True
@@ -98,10 +98,8 @@ class Filtering(Primitive[Options]):
     def _weights_gradient(self, xp: Arrays, options: Options, image: Any, weights: Any, dy: Any) -> Any:
         """The padded image's correlation with dy, at one lag for each tap."""
         (own,), dtype = options.passes, xp.spec(dy).dtype
-        if any(
-            window.boundary != "zeros" and (options.fill or window.boundary != "constant")
-            for window in own.windows
-        ):
+        zeros = ("zeros",) if options.fill else WITHOUT_SAMPLES
+        if any(window.boundary not in zeros for window in own.windows):
             padding = Pass(own.axes, tuple(window._replace(taps=1) for window in own.windows), ONE)
             image = self.call(Options((padding,), options.fill, dtype=dtype.name), (image, None))[0]
             lags = tuple((0, window.taps - 1) for window in own.windows)

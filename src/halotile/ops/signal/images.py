@@ -49,22 +49,19 @@ def _call(in1: Any, in2: Any, flips: bool, mode: str, boundary: str, fillvalue: 
     options, padding, fill = _checked(flips, mode, boundary, fillvalue, promotion_of(in1))
     if mode == "valid" or (padding == "constant" and not fill):
         return CORRELATE.call(options, (in1, in2))[0]
-    types = type_of(in1, "in1"), type_of(in2, "in2")
     if 0 in shapes[0]:
         raise ArgumentValueError(f"in1 has shape {shapes[0]}; it needs at least one sample")
-    return FILTER.call(
-        _with_padding(options, padding, fill, types, int(shapes[1][0]), int(shapes[1][1])), (in1, in2)
-    )[0]
+    types = type_of(in1, "in1"), type_of(in2, "in2")
+    padded = _with_padding(options, padding, fill, types, *map(int, shapes[1]))
+    return FILTER.call(padded, (in1, in2))[0]
 
 
 @functools.lru_cache(maxsize=256)
 def _with_padding(
     options: Options, padding: str, fill: complex, types: tuple[DType, DType], *taps: int
 ) -> filters.Options:
-    in1, in2 = (
-        Spec((1, 1), types[0]),
-        Spec(taps, types[1]),
-    )  # The padding does not depend on the image's size.
+    # The padding does not depend on the image's size.
+    in1, in2 = Spec((1, 1), types[0]), Spec(taps, types[1])
     dtype, lags = result_of(options, in1, in2).dtype, layout_of(options, in1, in2).lags
     if fill.imag and not dtype.is_complex:
         raise ArgumentValueError(f"fillvalue={fill} is complex but the result is {dtype}; pass a real one")
@@ -80,10 +77,8 @@ def _checked(
 ) -> tuple[Options, str, complex]:
     if boundary not in _BOUNDARIES:
         raise ArgumentValueError(f"boundary={boundary!r} must be 'fill', 'wrap' or 'symm'")
-    options, padding = (
-        Options(flips, mode, "auto", None, None, False, None, promotion, "convolve2d"),
-        _BOUNDARIES[boundary],
-    )
+    options = Options(flips, mode, "auto", None, None, False, None, promotion, "convolve2d")
+    padding = _BOUNDARIES[boundary]
     if padding != "constant":
         return options, padding, 0
     while isinstance(fillvalue, tuple):
