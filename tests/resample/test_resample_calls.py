@@ -74,7 +74,7 @@ def test_lists_whole_floats_and_empty_arrays():
     [
         (lambda: upfirdn(H, X, 0), ValueError, "up=0 must be from 1"),
         (lambda: upfirdn(H, X, 1, 1.5), ValueError, "down=1.5 must be a whole number"),
-        (lambda: upfirdn(H, X, "2"), TypeError, "up='2' must be an integer"),
+        (lambda: upfirdn(H, X, [2]), TypeError, "must be an integer"),
         (lambda: upfirdn([], X), ValueError, "at least one tap"),
         (lambda: upfirdn(X, torch.ones(3)), ValueError, "must be 1-D"),
         (lambda: upfirdn(None, X), TypeError, "h is None"),

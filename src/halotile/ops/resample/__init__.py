@@ -1,8 +1,10 @@
 """Changing a signal's rate, with SciPy's signatures."""
 
+import functools
 import math
 import numbers
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from halotile.ops.resample.options import MAX_RATE, Options, axis_of
 from halotile.ops.resample.primitives import RESAMPLE
 from halotile.primitives.primitive import promotion_of
 from halotile.runtime import dtypes
-from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, to_host
+from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, shape_of, to_host
 from halotile.runtime.integers import integer
 from halotile.runtime.view import CPU, Spec
 
@@ -42,14 +44,8 @@ def upfirdn(
         A new array with the framework and device of ``x``, and NumPy's common type of ``h``, ``x`` and
         float32. In torch and JAX it has gradients of any order.
     """
-    name = mode.lower() if isinstance(mode, str) else mode
-    if name not in _MODES:
-        raise ArgumentValueError(f"mode={mode!r} must be one of {', '.join(map(repr, _MODES))}")
-    h, stored = _filter_beside(x, h, "h")
-    options = Options(
-        _rate("up", up), _rate("down", down), integer("axis", axis), *_extension(name, cval),
-        stored=stored, has_64_bits=_has_64_bits(x),
-    )  # fmt: skip
+    options = _options_for(x, _upfirdn_options, up, down, axis, mode, cval)
+    h, options = _with_filter(options, x, h, "h")
     return RESAMPLE.call(options, (x, h, None))[0]
 
 
@@ -79,43 +75,70 @@ def resample_poly(
         A new array with the framework and device of ``x``, and ``ceil(N * up / down)`` samples of which the
         first lies on that of ``x``. In torch and JAX it has gradients of any order.
     """
-    up, down, axis = _rate("up", up), _rate("down", down), integer("axis", axis)
-    if padtype not in (*_MODES, *STATISTICS):
-        names = ", ".join(map(repr, (*_MODES, *STATISTICS)))
-        raise ArgumentValueError(f"padtype={padtype!r} must be one of {names}")
-    if cval is not None and padtype != "constant":
-        raise ArgumentValueError(f"cval has no effect with padtype={padtype!r}; leave it out")
-    if up == down:
+    is_designed = isinstance(window, (str, tuple, float, int, np.number))
+    design = window if is_designed else None
+    options = _options_for(x, _resample_poly_options, up, down, axis, design, padtype, cval)
+    if options.up == options.down:
         return _copy(_with_methods(x))
-    common = math.gcd(up, down)
-    h = stored = background = None
-    if window is None or isinstance(window, (str, tuple, float, int, np.number)):
-        window = _frozen(window)
-    else:
-        (h, stored), window = _filter_beside(x, window, "window"), None
+    h = background = None
+    if not is_designed:
+        h, options = _with_filter(options, x, window, "window")
     if padtype in STATISTICS:
         x = _with_methods(x)
-        if x.shape[axis_of(axis, Spec(tuple(x.shape), dtypes.FLOAT32))]:
-            background = background_of(x, axis, padtype)
-    options = Options(
-        up // common, down // common, axis,
-        *_extension("constant" if padtype in STATISTICS else padtype, 0 if cval is None else cval),
-        is_centred=True, gain=up // common, window=window, stored=stored, has_64_bits=_has_64_bits(x),
-    )  # fmt: skip
+        shape = shape_of(x, "x")
+        if shape[axis_of(options.axis, shape)]:
+            background = background_of(x, options.axis, padtype)
     return RESAMPLE.call(options, (x, h, background))[0]
 
 
+def _upfirdn_options(up: Any, down: Any, axis: Any, mode: Any, cval: Any) -> Options:
+    name = _one_of("mode", mode.lower() if isinstance(mode, str) else mode, _MODES)
+    return Options(_rate("up", up), _rate("down", down), integer("axis", axis), *_extension(name, cval))
+
+
+def _resample_poly_options(up: Any, down: Any, axis: Any, window: Any, padtype: Any, cval: Any) -> Options:
+    up, down = _rate("up", up), _rate("down", down)
+    mode = "constant" if _one_of("padtype", padtype, (*_MODES, *STATISTICS)) in STATISTICS else padtype
+    if cval is not None and padtype != "constant":
+        raise ArgumentValueError(f"cval has no effect with padtype={padtype!r}; leave it out")
+    common = math.gcd(up, down)
+    return Options(
+        up // common, down // common, integer("axis", axis), *_extension(mode, 0 if cval is None else cval),
+        is_centred=True, gain=up // common, window=_frozen(window),
+    )  # fmt: skip
+
+
+@functools.lru_cache(maxsize=256, typed=True)
+def _remembered(describe: Callable[..., Options], *arguments: Any) -> Options:
+    return describe(*arguments)
+
+
+def _options_for(x: Any, describe: Callable[..., Options], *arguments: Any) -> Options:
+    """Checking them is much of a tiny call on the CPU, so there it is done once."""
+    if type(x) is np.ndarray:
+        try:
+            return _remembered(describe, *arguments)
+        except TypeError:  # They can't be hashed, or are refused again below.
+            pass
+    options = describe(*arguments)
+    return options._replace(has_64_bits=False) if promotion_of(x) == "jax32" else options
+
+
+def _one_of(name: str, value: Any, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ArgumentValueError(f"{name}={value!r} must be one of {', '.join(map(repr, choices))}")
+    return value
+
+
 def _rate(name: str, value: Any) -> int:
-    """As in SciPy, a float will do if it is whole."""
-    if type(value) is not int:
-        if isinstance(value, (float, np.floating)):
-            if not float(value).is_integer():
-                raise ArgumentValueError(f"{name}={value} must be a whole number; scale up and down alike")
-            value = int(value)
-        value = integer(name, value)
-    if not 1 <= value <= MAX_RATE:
-        raise ArgumentValueError(f"{name}={value} must be from 1 to 2**40")
-    return value  # type: ignore[no-any-return]
+    """As in SciPy, a float will do if it is whole, and text is a wrong value."""
+    if isinstance(value, (float, np.floating, str)):
+        if isinstance(value, str) or not float(value).is_integer():
+            raise ArgumentValueError(f"{name}={value!r} must be a whole number; scale up and down alike")
+        value = int(value)
+    if not 1 <= (rate := integer(name, value)) <= MAX_RATE:
+        raise ArgumentValueError(f"{name}={rate} must be from 1 to 2**40")
+    return rate
 
 
 def _extension(mode: str, cval: Any) -> tuple[str, complex]:
@@ -132,34 +155,28 @@ def _extension(mode: str, cval: Any) -> tuple[str, complex]:
 
 def _frozen(window: Any) -> Any:
     """In plain values that can be hashed."""
-    if window is None:
-        raise ArgumentValueError("window=None names no window; leave it out, or pass 'boxcar'")
     if isinstance(window, (np.ndarray, np.generic)):
         window = window.tolist()
     return tuple(_frozen(part) for part in window) if isinstance(window, (tuple, list)) else window
 
 
-def _has_64_bits(x: Any) -> bool:
-    return type(x) is np.ndarray or promotion_of(x) != "jax32"
-
-
-def _filter_beside(x: Any, h: Any, name: str) -> tuple[Any, tuple[str, bytes] | None]:
-    """The filter as an input, or else as stored bytes, which reach a GPU with no copy to wait for."""
+def _with_filter(options: Options, x: Any, h: Any, name: str) -> tuple[Any, Options]:
+    """The filter as an input, or else as bytes in the options, which reach a GPU with no copy to wait for."""
     if type(x) is np.ndarray and type(h) is np.ndarray:
-        return h, None
+        return h, options
     if h is None:
         raise ArgumentTypeError(f"{name} is None; pass a 1-D array of taps")
     if not isinstance(h, (np.ndarray, list, tuple, range)):
-        return h, None
+        return h, options
     torch: Any = sys.modules.get("torch")
     if is_tensor(x) and torch.compiler.is_dynamo_compiling():
-        return torch.as_tensor(np.asarray(h), device=x.device), None
+        return torch.as_tensor(np.asarray(h), device=x.device), options
     view = FRAMEWORK_OF_TYPE[list].view(h, name)
     if FRAMEWORK_OF_TYPE[type(x)].name in ("NumPy", "JAX") and not hasattr(x, "__cuda_array_interface__"):
-        return view.owner, None
+        return view.owner, options
     if len(view.form.shape) != 1:
         raise ArgumentValueError(f"{name} has shape {view.form.shape}; it must be 1-D, with at least one tap")
-    return None, (view.form.dtype.name, view.numpy().tobytes())
+    return None, options._replace(stored=(view.form.dtype.name, view.numpy().tobytes()))
 
 
 def _with_methods(x: Any) -> Any:

@@ -26,7 +26,8 @@ _BANDS = Struct(_FILE, "Bands", Moving=_MOVING)
 _CORES = {4: ((1, 8), (2, 8), (4, 8), (2, 4), (4, 4)), 8: ((1, 8), (2, 8), (2, 4)), 16: ((1, 4), (2, 4))}
 _GROUPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)  # In a range.
 _MOST_WARPS, _BLOCKS_OF_MOST_WARPS = 8, 3  # These bound the registers.
-_BAND_BYTES = 16
+_LINE_BYTES, _BAND_BYTES = 64, 16
+_LINES_IN_VECTORS, _LINES_IN_ELEMENTS, _CHANNELS_TOGETHER = 4, 2, 8  # That a warp moves at once.
 
 # For one SM.
 _BYTES_PER_MICROSECOND, _CYCLES_PER_MICROSECOND = 22_700, 1_750
@@ -98,13 +99,11 @@ class Tiling:
     def _moving(self, form: Form, width: int, is_aligned: bool, apart: int) -> Moving:
         in_vectors = is_aligned and form.strides[-1] == 1 and apart % self.vector == 0
         # Neighbouring lines go together where they share sectors, or where a line is few accesses.
-        together = min(self.p.signals.channels, 8) if abs(form.strides[-1]) > 1 else 4 if in_vectors else 1
+        together = _LINES_IN_VECTORS if in_vectors else _LINES_IN_ELEMENTS
+        if abs(form.strides[-1]) > 1:
+            together = max(min(self.p.signals.channels, _CHANNELS_TOGETHER), together)
         lanes = min(WARP // together, width // (self.vector if in_vectors else 1))
         return Moving(odd_multiple(width, self.vector), lanes.bit_length() - 1, in_vectors)
-
-    @property
-    def line_bytes(self) -> int:
-        return 64 if self.p.sum.size > 8 else 48
 
     @property
     def tap_bytes(self) -> int:
@@ -113,7 +112,7 @@ class Tiling:
 
     @cached_property
     def shared(self) -> int:
-        a_line = 2 * self.line_bytes + (self.loading.pitch + self.storing.pitch) * self.p.sum.size
+        a_line = 2 * _LINE_BYTES + (self.loading.pitch + self.storing.pitch) * self.p.sum.size
         a_group = _BAND_BYTES + self.samples_of(self.group) * self.group * self.tap_bytes
         return self.lines * WARP * a_line + self.groups * a_group
 
@@ -204,7 +203,7 @@ def _add(plan: Plan, t: Tiling) -> None:
     block = f"halotile::resample::Polyphase<{', '.join(map(str, core))}>"
     kernel = asserting(
         packaged_kernel(_FILE, "resample::polyphase", *core, _MOST_WARPS * WARP, _BLOCKS_OF_MOST_WARPS),
-        {f"{block}::LINE_BYTES": t.line_bytes, f"{block}::BAND_BYTES": _BAND_BYTES},
+        {f"{block}::LINE_BYTES": _LINE_BYTES, f"{block}::BAND_BYTES": _BAND_BYTES},
     )
     constants = resampling(p), walk(p.signals, t.periods), bands
     grid = grids.covering(t.ranges * t.walkers)

@@ -74,12 +74,12 @@ def filter_spec(options: Options, h: Spec | None) -> Spec:
     return spec
 
 
-def axis_of(axis: int, x: Spec) -> int:
-    if not x.shape:
+def axis_of(axis: int, shape: tuple[int, ...]) -> int:
+    if not shape:
         raise ArgumentValueError("x is a scalar; pass a 1-D array, such as [x]")
-    if not -len(x.shape) <= axis < len(x.shape):
-        raise ArgumentValueError(f"axis={axis} is out of range for x of shape {x.shape}")
-    return axis % len(x.shape)
+    if not -len(shape) <= axis < len(shape):
+        raise ArgumentValueError(f"axis={axis} is out of range for x of shape {shape}")
+    return axis % len(shape)
 
 
 def placed(options: Options, length: int, taps: int) -> tuple[Rates, int]:
@@ -100,7 +100,7 @@ def with_extent(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ..
 
 def result_of(options: Options, x: Spec, h: Spec | None) -> Spec:
     """Raises on any bad argument."""
-    axis, h = axis_of(options.axis, x), filter_spec(options, h)
+    axis, h = axis_of(options.axis, x.shape), filter_spec(options, h)
     length = x.shape[axis]
     outputs = placed(options, length, h.shape[0])[1]
     if isinstance(length, int) and length * options.up > _MAX_POSITION:

@@ -44,7 +44,7 @@ class Resample(Primitive[Options]):
         (x, h, background), (y,) = inputs, results
         assert x
         assert y
-        signals = Signals.along(axis_of(options.axis, x.spec), x, y, background)
+        signals = Signals.along(axis_of(options.axis, x.shape), x, y, background)
         at = Places(Pointer(0), Pointer(1) if h else NULL, Pointer(2), Pointer(3))
         h = h or filter_spec(options, None).dense(CPU)
         rates = placed(options, signals.length, h.size)[0]
@@ -91,7 +91,7 @@ class Resample(Primitive[Options]):
         """The examples are one more batch axis, unless each has its own filter."""
         if mapped[1] or not mapped[0]:
             return super().batch(xp, options, inputs, mapped, count, caller)
-        axis = axis_of(options.axis, xp.spec(inputs[0])._replace(shape=tuple(inputs[0].shape[1:])))
+        axis = axis_of(options.axis, tuple(inputs[0].shape[1:]))
         return self.call(options._replace(axis=axis + 1), inputs)
 
 
@@ -182,7 +182,7 @@ def _settled(xp: Arrays, options: Options, x: Any, h: Any) -> Options:
     """With a result type that no longer depends on the inputs', and an axis that is not negative."""
     spec = xp.spec(x)
     dtype = result_of(options, spec, None if h is None else xp.spec(h)).dtype
-    return options._replace(axis=axis_of(options.axis, spec), dtype=dtype.name)
+    return options._replace(axis=axis_of(options.axis, spec.shape), dtype=dtype.name)
 
 
 def _linear(options: Options) -> Options:

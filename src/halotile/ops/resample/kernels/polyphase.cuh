@@ -45,10 +45,15 @@ struct Polyphase {
   static constexpr int VECTOR = 16 / sizeof(Sum), TILE = LINES * WARP;
   static constexpr bool IS_COPIED = is_same<Sample, Sum> && !T::HAS_BACKGROUND;
 
-  struct alignas(16) Line {
-    Signal<T> signal;
-    Sum* y;
+  // Where a line starts in an array, and its elements that exist there.
+  struct alignas(16) Span {
+    i64 start;
+    int from, to;
+  };
+  struct Line {
+    Span samples, outputs;
     i64 first_sample, first_output;
+    Sum background;
   };
   // The samples that a group meets, counted from the range's first.
   struct alignas(16) Band {
@@ -58,7 +63,9 @@ struct Polyphase {
 
   const Resampling& r;
   const Bands& b;
+  const Sample* x;
   const typename T::StoredTap* h;
+  Sum* y;
   i64 first_output, first_sample;  // Of the range, in the first period.
   int outputs;                     // In the range.
   Line* lines;                     // Two tiles', since one is stored while the next is loaded.
@@ -66,8 +73,9 @@ struct Polyphase {
   Run<Tap, GROUP>* taps;
   Sum *samples, *results;
 
-  HT_INLINE Polyphase(const Resampling& r, const Bands& b, const typename T::StoredTap* h, unsigned char* memory)
-      : r(r), b(b), h(h) {
+  HT_INLINE Polyphase(const Resampling& r, const Bands& b, const Sample* x, const typename T::StoredTap* h, Sum* y,
+                      unsigned char* memory)
+      : r(r), b(b), x(x), h(h), y(y) {
     first_output = i64(blockIdx.x % b.ranges) * b.groups * GROUP;
     first_sample = earliest_sample(first_output);
     outputs = min(i64(b.groups * GROUP), b.period_outputs - first_output);
@@ -100,15 +108,22 @@ struct Polyphase {
   }
 
   // Lines past the last repeat it, and have no outputs.
-  HT_INLINE void locate(Line* tile, i64 first_line, const Walk& walk, const Sample* x,
-                        const typename T::Background* backgrounds, Sum* y) const {
+  HT_INLINE void locate(Line* tile, i64 first_line, const Walk& walk, const typename T::Background* backgrounds) const {
     for (int n = threadIdx.x; n < TILE; n += blockDim.x) {
       const Place place = walk.locate(min(first_line + n, walk.pieces - 1));
-      tile[n] = {{x + place.x, T::background(backgrounds, place)},
-                 y + place.y,
-                 first_sample + place.time * b.period_samples,
-                 first_line + n < walk.pieces ? first_output + place.time * b.period_outputs : r.outputs};
+      const i64 sample = first_sample + place.time * b.period_samples;
+      const i64 output = first_output + place.time * b.period_outputs;
+      const int count = first_line + n < walk.pieces ? clamp_to(r.outputs - output, 0, outputs) : 0;
+      tile[n] = {{place.x + sample * r.x_step, clamp_to(-sample, 0, b.width), clamp_to(r.length - sample, 0, b.width)},
+                 {place.y + output * r.y_step, 0, count},
+                 sample,
+                 output,
+                 T::background(backgrounds, place)};
     }
+  }
+
+  HT_INLINE Signal<T> signal_of(const Line& line) const {
+    return {x + (line.samples.start - line.first_sample * r.x_step), line.background};
   }
 
   // Calls move(line, first, step) for each line that this lane has a part in, and its elements from `first` on.
@@ -124,27 +139,35 @@ struct Polyphase {
   template <int N>
   HT_INLINE void load_pieces(const Line* tile) const {
     for_each_line<N>(b.loading, [&](int n, int at, int step) {
-      const Line line = tile[n];
+      const Span span = tile[n].samples;
       Sum* own = samples + n * b.loading.pitch;
-      const auto load_edge = [&](int end) {
-#pragma unroll 1
-        for (; at < end; at += step) {
-#pragma unroll 1
-          for (int i = at; i < at + N; i++) own[i] = line.signal.anywhere(r, line.first_sample + i);
-        }
-      };
-      if (line.first_sample < 0) load_edge(clamp_to(-line.first_sample, 0, b.width));
-      const int end = clamp_to(r.length - line.first_sample, 0, b.width) - (N - 1);
+      if (at < span.from) at = load_edge<N>(tile[n], own, at, step, span.from);
       const i64 x_step = N > 1 ? 1 : r.x_step;
-      const Sample* source = line.signal.x + (line.first_sample + at) * x_step;
+      const Sample* source = x + span.start + at * x_step;
       if constexpr (IS_COPIED) {
-#pragma unroll 2
-        for (; at < end; at += step, source += step * x_step) copy_async_if<N * sizeof(Sum)>(true, own + at, source);
+#pragma unroll 1
+        for (Sum* target = own + at; at <= span.to - N; at += step, source += step * x_step, target += step)
+          copy_async_if<N * sizeof(Sum)>(true, target, source);
       } else {
-        at = convert_pieces<N>(line.signal, source, step * x_step, own, at, step, end);
+        at = convert_pieces<N>(signal_of(tile[n]), source, step * x_step, own, at, step, span.to - (N - 1));
       }
-      load_edge(b.width);
+      if (at < b.width) load_edge<N>(tile[n], own, at, step, b.width);
     });
+  }
+
+  // Pieces that may reach beyond the signal. Returns where it stopped.
+  template <int N>
+  HT_INLINE int load_edge(const Line& line, Sum* own, int at, int step, int end) const {
+#pragma unroll 1
+    for (; at < end; at += step) {
+      if (r.mode == Mode::ZEROS && (at + N <= line.samples.from || at >= line.samples.to)) {
+        *reinterpret_cast<Run<Sum, N>*>(own + at) = {};
+        continue;
+      }
+#pragma unroll 1
+      for (int i = at; i < at + N; i++) own[i] = signal_of(line).anywhere(r, line.first_sample + i);
+    }
+    return at;
   }
 
   // Through registers, with several loads in flight. Returns where it stopped.
@@ -213,10 +236,11 @@ struct Polyphase {
   HT_INLINE void store_pieces(const Line* tile) const {
     for_each_line<N>(b.storing, [&](int n, int first, int step) {
       const Line& line = tile[n];
-      const Sum *own = results + n * b.storing.pitch, background = line.signal.background;
-      const int end = clamp_to(r.outputs - line.first_output, 0, outputs);
+      const Span span = line.outputs;
+      const Sum *own = results + n * b.storing.pitch, background = T::HAS_BACKGROUND ? line.background : Sum{};
+      const int end = span.to;
       const i64 y_step = N > 1 ? 1 : r.y_step;
-      Sum* target = line.y + (line.first_output + first) * y_step;
+      Sum* target = y + span.start + first * y_step;
 #pragma unroll 1
       for (int at = first; at < end; at += step, target += step * y_step) {
         Run<Sum, N> piece = *reinterpret_cast<const Run<Sum, N>*>(own + at);
@@ -232,8 +256,8 @@ struct Polyphase {
         }
 #pragma unroll 1
         for (int i = at; i < min(at + N, end); i++) {
-          const Sum sum = is_finite(own[i]) ? own[i] : from_its_window(line.signal, h, r, line.first_output + i);
-          line.y[(line.first_output + i) * y_step] = sum + background;
+          const Sum sum = is_finite(own[i]) ? own[i] : from_its_window(signal_of(line), h, r, line.first_output + i);
+          target[i - at] = sum + background;
         }
       }
     });
@@ -251,10 +275,10 @@ __global__ void __launch_bounds__(THREADS, BLOCKS)
               const __grid_constant__ Bands bands) {
   extern __shared__ __align__(16) unsigned char memory[];
   using Block = Polyphase<T, LINES, GROUP>;
-  const Block block(r, bands, h, memory);
+  const Block block(r, bands, x, h, y, memory);
   const i64 stride = i64(gridDim.x / bands.ranges) * Block::TILE;
   i64 first_line = i64(blockIdx.x / bands.ranges) * Block::TILE;
-  block.locate(block.lines, first_line, walk, x, backgrounds, y);
+  block.locate(block.lines, first_line, walk, backgrounds);
   __syncthreads();
   // Each turn starts one tile's loads, and stores the tile before while they come.
   for (int turn = 0;; turn++, first_line += stride) {
@@ -265,7 +289,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS)
     if (!has_tile) return;
     wait_for_copies();
     __syncthreads();
-    block.locate(other, first_line + stride, walk, x, backgrounds, y);
+    block.locate(other, first_line + stride, walk, backgrounds);
     block.multiply();
     __syncthreads();
   }
