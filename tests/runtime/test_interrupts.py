@@ -109,6 +109,8 @@ def test_first_calls_import_nothing_in_the_main_thread():
     imported = run_python(
         START,
         """
+        import gc  # Or weakref would, at exit.
+
         class Spy:
             def find_spec(name, *rest):
                 if threading.current_thread() is threading.main_thread():

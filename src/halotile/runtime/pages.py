@@ -1,4 +1,4 @@
-"""Huge pages for large results on the CPU. NumPy asks for them itself, and torch does not."""
+"""Fewer page faults on the CPU."""
 
 import ctypes
 import functools
@@ -15,7 +15,19 @@ def _madvise() -> Any:
 
 
 def ask_for_huge_pages(pointer: int, size: int) -> None:
-    """Only advice, so a refusal is no error."""
+    """For large results. NumPy asks itself, and torch does not. A refusal is no error."""
     if advice := getattr(mmap, "MADV_HUGEPAGE", None):
         skipped = -pointer % mmap.PAGESIZE
         _madvise()(pointer + skipped, size - skipped, advice)
+
+
+@functools.cache
+def keep_freed_blocks() -> None:
+    """For loops that make a few megabytes of temporary arrays at each step.
+
+    glibc hands freed pages back, to be faulted in again, until it has seen a larger block freed. So it is
+    shown one, as any large array would show it. The block is never touched, and costs no memory.
+    """
+    library = ctypes.CDLL(None)
+    allocate = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t)(("malloc", library))
+    ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("free", library))(allocate(4 * LARGE))

@@ -1,81 +1,136 @@
-"""Correlation on the CPU: blocks of rows and outputs, on all threads, by a direct sum or an FFT."""
+"""Correlation on the CPU, at any rank: the ways to do it, and the choice among them."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from halotile.ops.signal import cpu_direct, cpu_fft, cpu_pearson
-from halotile.ops.signal.cpu_rows import Array, Rows
-from halotile.ops.signal.problem import MAX_GUARDED_TAPS, Problem, exact_limit
+from halotile.ops.filters import cpu as filters
+from halotile.ops.filters.problem import Problem
+from halotile.ops.signal import (
+    cpu_blocks,
+    cpu_dots,
+    cpu_fft,
+    cpu_guard,
+    cpu_parts,
+    cpu_pearson,
+    cpu_sliding,
+    cpu_tiling,
+    cpu_tiny,
+)
+from halotile.ops.signal.cpu_blocks import Blocks, Operand
+from halotile.ops.signal.cpu_sums import Extents, Method, Shape, grown
+from halotile.ops.signal.problem import MAX_GUARDED_TAPS, exact_limit
 from halotile.runtime import dtypes, threads
 from halotile.runtime.device import Runner
+from halotile.runtime.plans import Candidate, HostWork, Plan
 
-# Outputs a block: enough to outweigh its Python, which holds the GIL, and few enough for an L3 cache.
-_LEAST_OUTPUTS, _MOST_OUTPUTS = 1 << 17, 1 << 20
+_TAPS_PER_PIECE = 1 << 18  # Of a direct sum: a task for a thread.
+_BRIEF_NANOSECONDS = 2e7  # Ctrl-C can wait so long, so the caller's thread may do the work.
 
-
-def prepare(problem: Problem) -> Runner:
-    run = functools.partial(_run, problem)
-    is_brief = problem.rows * (problem.x.length + problem.y.length) <= _MOST_OUTPUTS
-    return run if is_brief else threads.stoppable(run)
+Largest = tuple[int, int]  # The greatest magnitudes of integer samples and taps.
 
 
-def _run(p: Problem, pointers: Sequence[int], stream: int) -> None:
-    addresses = pointers[p.is_swapped], pointers[not p.is_swapped], pointers[2]
-    x, h, y = (Rows(p, name, address) for name, address in zip("xhy", addresses, strict=True))
-    taps, count, total = p.h.length, p.y.length, p.sum.storage
-    size = _fft_size(p, x, h)
-    if size and p.sum is dtypes.INT64:
-        total = np.dtype(np.float64)
-    step = size - taps + 1 if size else 1
-    block = min(max(p.rows * count // 16, _LEAST_OUTPUTS), _MOST_OUTPUTS)
-    width = min(max(block // step, 1) * step, count)
-    height = max(block // (width + taps), 1)
-    across = -(-count // width)
-
-    @functools.lru_cache(maxsize=4)
-    def filter_for(rows: range) -> tuple[Array, cpu_fft.Filter | None]:
-        values = h.read(rows, 0, taps, total)
-        values = cpu_pearson.standardised(values) if p.normalize else values
-        return values, cpu_fft.Filter(values, size) if size else None
-
-    def run_block(index: int) -> None:
-        top, left = index // across * height, index % across * width
-        rows, outputs = range(top, min(top + height, p.rows)), min(width, count - left)
-        lag = p.first + left
-        if lag >= p.x.length or lag + outputs + taps - 1 <= 0:  # Nothing overlaps.
-            y.write(rows, left, np.zeros((len(rows), outputs), total))
-            return
-        with np.errstate(all="ignore"):
-            samples = x.read(rows, lag, outputs + taps - 1, total)
-            values, transformed = filter_for(range(1) if p.filters == 1 else rows)
-            present = range(max(-lag, 0), min(p.x.length - lag, samples.shape[1]))
-            target = y.in_place(rows, left, outputs, total)
-            if transformed:
-                sums = transformed.apply(samples, present, p.sum is dtypes.INT64, target)
-            else:
-                sums = cpu_direct.sums(samples, values, present, target)
-            if p.normalize:
-                sums = cpu_pearson.coefficients(sums, samples, values, size > 0 and taps > MAX_GUARDED_TAPS)
-            threads.stop_if_asked()
-            y.write(rows, left, sums)
-
-    if p.filters == 1:
-        with np.errstate(all="ignore"):
-            filter_for(range(1))
-    threads.parallel_for(-(-p.rows // height) * across, run_block)
+def add_steps(plan: Plan, p: Problem, method: str, normalize: bool) -> None:
+    blocks = Blocks(p, keeps_taps=normalize)
+    if blocks.y.form.size < p.y.size:
+        plan.add(HostWork("zeros", functools.partial(cpu_blocks.clear, Operand(p.y))), p.y_at)
+    if blocks.y.form.size:
+        plan.choose(_candidates(plan, p, blocks, method, normalize))
 
 
-def _fft_size(p: Problem, x: Rows, h: Rows) -> int:
-    """0 for the direct sum."""
-    if p.method == "direct" or (p.method == "auto" and p.rows * p.terms < 1e5):
-        return 0
-    size = cpu_fft.best_size(p.h.length, p.y.length)
-    transforms = p.rows * -(-p.y.length // (size - p.h.length + 1)) + p.filters / 2
-    nanoseconds = transforms * cpu_fft.nanoseconds(size) * max(p.sum.size / 4, 1) + 2e5
-    if p.method == "auto" and cpu_direct.nanoseconds(p) <= nanoseconds:
-        return 0
-    if p.sum is dtypes.INT64 and x.largest() * h.largest() > exact_limit(size, p.h.length):
-        return 0
-    return size
+def _candidates(plan: Plan, p: Problem, blocks: Blocks, method: str, normalize: bool) -> Iterator[Candidate]:
+    shape, ways = blocks.shape, _Ways(p, blocks.room, is_guarded=not normalize)
+    moving = blocks.moving_nanoseconds(p.sum)
+
+    def candidate(name: str, nanoseconds: float, make_runner: Callable[[], Runner]) -> Candidate:
+        def add() -> None:
+            run = make_runner() if nanoseconds < _BRIEF_NANOSECONDS else threads.stoppable(make_runner())
+            plan.add(HostWork(name, run), *blocks.pointers)
+
+        return Candidate(name, nanoseconds / 1e3, add)
+
+    def in_blocks(name: str, way: Method) -> Candidate:
+        return candidate(name, way.nanoseconds + moving, lambda: functools.partial(_run, blocks, way))
+
+    # A guard can't cut between windows this short, and their direct sum is always the quicker.
+    has_fft = method != "direct" and (len(shape.taps) > 1 or shape.taps[0] >= cpu_guard.MIN_TAPS)
+    has_direct = method != "fft" or not has_fft
+    plain: dict[str, Callable[..., Method]] = {"fft": ways.fft} if has_fft else {}
+    if has_direct:
+        plain["dots"] = functools.partial(ways.direct, cpu_dots.method)
+        plain["sliding"] = functools.partial(ways.direct, cpu_sliding.method)
+    for name, way_for in plain.items():
+        if normalize:
+            yield in_blocks(name, cpu_pearson.by_sums(shape, p.sum.name, way_for))
+        elif p.sum.is_inexact:
+            yield in_blocks(name, way_for(shape))
+        else:
+            likely = way_for(shape, (_likely_largest(p.x.dtype), _likely_largest(p.filter.h.dtype)))
+            yield candidate(
+                name, likely.nanoseconds + moving, functools.partial(_exact_runner, blocks, way_for)
+            )
+    if has_direct and normalize:
+        yield in_blocks("windows", cpu_pearson.by_windows(shape, p.sum.name))
+    elif has_direct:
+        yield Candidate("filter", filters.nanoseconds(p) / 1e3, lambda: filters.add_steps(plan, p))
+        if estimate := cpu_tiny.kernel_nanoseconds(blocks, p.sum):
+            yield candidate("tiny", estimate, lambda: cpu_tiny.by_kernel(blocks, p.sum))
+        if estimate := cpu_tiny.numpy_nanoseconds(shape, p.sum):
+            yield candidate("numpy", estimate, lambda: cpu_tiny.by_numpy(blocks, p.sum))
+
+
+@np.errstate(all="ignore")
+def _run(blocks: Blocks, way: Method, addresses: Sequence[int], stream: int) -> None:
+    blocks.run(way, addresses)
+
+
+def _exact_runner(blocks: Blocks, way_for: Callable[[Shape, Largest], Method]) -> Runner:
+    """How many digits the integers need is known only at the call."""
+
+    def run(addresses: Sequence[int], stream: int) -> None:
+        largest = blocks.x.largest(addresses[0]), blocks.h.largest(addresses[1])
+        _run(blocks, way_for(blocks.shape, largest), addresses, stream)
+
+    return run
+
+
+def _likely_largest(dtype: dtypes.DType) -> int:
+    """Wide integers seldom use their range."""
+    return 1 << min(8 * dtype.size, 15)
+
+
+class _Ways:
+    """To make plain sums of a problem's types, for any shape."""
+
+    def __init__(self, p: Problem, room: int, is_guarded: bool) -> None:
+        self._sum, self._room, self._is_guarded = p.sum, room, is_guarded and p.sum.is_inexact
+        self._real = "float32" if p.sum in (dtypes.FLOAT32, dtypes.COMPLEX64) else "float64"
+        self._are_complex = p.x.dtype.is_complex, p.filter.h.dtype.is_complex
+
+    def fft(self, shape: Shape, largest: Largest = (1, 1)) -> Method:
+        is_guarded = self._is_guarded and len(shape.taps) == 1 and shape.taps[0] <= MAX_GUARDED_TAPS
+        room = self._room // (
+            1 if self._sum in dtypes.FLOATS else 2
+        )  # Parts and digits each keep a spectrum.
+        tiling = cpu_tiling.choose(
+            shape, self._real, room, cpu_guard.largest_tile(shape.taps[0]) if is_guarded else 0
+        )
+        way = cpu_fft.method(tiling, self._real, is_guarded and tiling.piece[0] >= cpu_guard.MIN_TAPS)
+        limit = exact_limit(math.prod(tiling.sizes), math.prod(tiling.piece))
+        return self._whole(way, shape, tiling.piece, limit, largest)
+
+    def direct(
+        self, method: Callable[[Shape, str], Method], shape: Shape, largest: Largest = (1, 1)
+    ) -> Method:
+        piece = grown([1] * len(shape.taps), shape.taps, _TAPS_PER_PIECE)
+        return self._whole(method(shape, self._real), shape, piece, 2**53 / math.prod(piece), largest)
+
+    def _whole(self, way: Method, shape: Shape, piece: Extents, limit: float, largest: Largest) -> Method:
+        """From a way to make one piece's real sums, which round to whole ones up to the limit."""
+        if self._sum.is_complex:
+            way = cpu_parts.of_complex(way, self._real, self._are_complex)
+        elif not self._sum.is_inexact:
+            way = cpu_parts.of_integers(way, limit, largest)
+        return way if piece == shape.taps else cpu_parts.in_pieces(way, piece, self._sum.name)

@@ -1,132 +1,197 @@
-"""Pearson's coefficient on the CPU. As in kernels/pearson.cuh, a doubtful window is worked out again.
+"""Pearson's coefficient on the CPU, at any rank: sums with a standardised filter, over each window's norm.
 
-Here that goes through an FFT too. A run of doubtful windows is brought to its own scale, which settles
-at least those that hold its loudest sample, and what is left goes round again.
+The errors of both follow the block's peak, so a window whose norm is far below it is doubtful, and is worked
+out again. Where such windows are many, they go in cells, which are small enough for all their windows to
+share a sample. About that sample and at its own scale, a cell settles at least the windows that hold its
+loudest, and the rest go round again. Where they are few, they go one by one.
 """
 
-from collections.abc import Iterator
+import functools
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from halotile.ops.signal.cpu_rows import Array
-from halotile.runtime import shelter
+from halotile.ops.signal import cpu_moments, cpu_windows
+from halotile.ops.signal.cpu_copies import copy, padded
+from halotile.ops.signal.cpu_sums import Array, Extents, Method, Shape, Sums, any_in_windows, spans_of
 from halotile.runtime.threads import stop_if_asked
 
-_TRUSTED, _CANCELLED = 2.0**-22, 2.0**-10
-_SMALLEST, _LARGEST = 2.0**-400, 2.0**400  # Norms whose squares are safe in float64.
-_TERMS_WORTH_AN_FFT, _TERMS_AT_ONCE = 1 << 14, 1 << 18
+_TRUSTED = 2.0**-27  # The least norm, over the peak times the root of the taps.
+_LEAST_ROOT = 32
+_LARGEST = 2.0**400  # Of norms whose squares are safe in float64.
+_SAMPLE_NANOSECONDS, _CELL_NANOSECONDS = 9, 30  # For each sample of a block, beside its sums; and of a cell.
+_SAMPLES_AT_ONCE = 1 << 17
+
+Choose = Callable[[Shape], Method]
 
 
-def standardised(rows: Array) -> Any:
-    """Each row with a mean of 0 and a norm of 1, or all zeros if it is flat."""
-    shifted = _tamed(rows)
-    shifted -= shifted[:, :1].copy()
-    shifted -= shifted.mean(axis=1, keepdims=True)
-    shifted = _tamed(shifted)
-    norm = np.linalg.norm(shifted, axis=1, keepdims=True)
-    return shifted / np.where(norm == 0, np.inf, norm)
+def by_sums(shape: Shape, dtype: str, choose: Choose) -> Method:
+    """``choose`` gives a way to make plain sums, in that type."""
+    sums = choose(_within(shape.rows, shape.filters, shape.taps, shape.outputs))
+    samples = shape.rows * math.prod(spans_of(shape.outputs, shape.taps))
+    nanoseconds = sums.nanoseconds + 5e4 + samples * _SAMPLE_NANOSECONDS * _parts(dtype)
+    prepare = functools.partial(_Filters, dtype, sums, choose)
+    return Method(prepare, nanoseconds, sums.steps, 6 * sums.thread_bytes)
 
 
-def coefficients(sums: Array, samples: Array, filters: Array, errors_spread: bool) -> Any:
-    """From the sums with standardised filters. With ``errors_spread``, any sample may have harmed any sum."""
-    rows, outputs = sums.shape
-    taps = filters.shape[1]
-    # Each run of windows has a sample in common, and its moments are taken about that.
-    run = min(taps, outputs)
-    padded = np.pad(samples, [(0, 0), (0, -outputs % run)])
-    spans = sliding_window_view(padded, run + taps - 1, axis=1)[:, ::run]
-    pivots = spans[..., run - 1 : run]
-    squares, norms = _moments(spans - pivots, run)
-    noise = abs(pivots) * taps**0.5
-    if errors_spread:
-        noise = noise + abs(samples).max(axis=1, where=np.isfinite(samples), initial=0)[:, None, None]
-    is_trusted = (norms > np.maximum(noise * _TRUSTED, _SMALLEST)) & (norms < _LARGEST)
-    is_trusted &= norms**2 > squares * _CANCELLED
-    norms, is_trusted = (array.reshape(rows, -1)[:, :outputs] for array in (norms, is_trusted))
-    found = _quotient(sums, norms)
-    if is_trusted.all():
-        return found
+def by_windows(shape: Shape, dtype: str) -> Method:
+    def prepare(given: Array) -> Sums:
+        filters = _standardised(given, dtype)
 
-    is_flat = _counts(samples[:, 1:] != samples[:, :-1], taps - 1) == 0
-    is_finite = _counts(~np.isfinite(samples), taps) == 0
-    found[is_flat], found[~is_finite] = 0, np.nan
-    filters = np.broadcast_to(filters, (rows, taps))
-    is_doubtful = ~is_trusted & ~is_flat & is_finite & np.isfinite(filters[:, :1])
-    _redo(found, is_doubtful, samples, filters)
-    return found
+        def make_coefficients(samples: Array, first: Extents, result: Array) -> None:
+            own, found = (
+                padded(samples, first, spans_of(result.shape[1:], shape.taps), dtype),
+                np.empty(result.shape, dtype),
+            )
+            is_spoiled = _cleared(own, shape.taps)[1]
+            cpu_windows.fill(found, np.ones(found.shape, bool), own, filters)
+            np.copyto(found, np.nan, where=is_spoiled)
+            copy(result, found)
+
+        return make_coefficients
+
+    vectors = shape.rows * math.prod(shape.outputs[:-1]) * -(-shape.outputs[-1] // cpu_windows.LANES)
+    each = cpu_windows.LANES * (2 + cpu_windows.nanoseconds(math.prod(shape.taps), _parts(dtype)))
+    return Method(prepare, 5e4 + vectors * each, (*(1 for _ in shape.taps[1:]), cpu_windows.LANES))
 
 
-def _tamed(rows: Array) -> Any:
-    """A copy with each row scaled by a power of two, so that its peak is near 1."""
-    peaks = np.maximum(abs(rows.real), abs(rows.imag)).max(axis=-1, keepdims=True)
-    return rows * np.ldexp(1.0, -np.frexp(peaks)[1].clip(-1000, 1000))
+def _parts(dtype: Any) -> int:
+    return int(np.dtype(dtype).itemsize) // 8
 
 
-def _moments(shifted: Array, run: int) -> tuple[Any, Any]:
-    """The sum of squares and the norm about the mean, for each window of spans that hold ``run`` of them.
-
-    Sums go outwards from the common sample, so that a window's take in only its own samples.
-    """
-
-    def over_windows(terms: Array) -> Any:
-        totals = np.cumsum(terms[..., run - 1 :], axis=-1)[..., -run:]
-        totals[..., :-1] += np.cumsum(terms[..., : run - 1][..., ::-1], axis=-1)[..., ::-1]
-        return totals
-
-    squares, taps = over_windows(abs(shifted) ** 2), shifted.shape[-1] - run + 1
-    return squares, np.sqrt(abs(squares - abs(over_windows(shifted)) ** 2 / taps))
+def _within(rows: int, filters: int, taps: Extents, outputs: Extents) -> Shape:
+    return Shape(rows, filters, spans_of(outputs, taps), taps, (0,) * len(taps), outputs)
 
 
-def _quotient(sums: Array, norms: Array) -> Any:
-    return sums / np.maximum(norms, abs(sums))
+def _peaks(rows: Array) -> Array:
+    """The greatest magnitude of a part in each gapless row, in a shape that broadcasts."""
+    parts = rows.reshape(len(rows), -1).view(np.float64)
+    return np.maximum(parts.max(axis=1), -parts.min(axis=1)).reshape(-1, *[1] * (rows.ndim - 1))  # type: ignore[no-any-return]
 
 
-def _counts(marks: Array, length: int) -> Any:
-    """The marks in each window of that length."""
-    totals = np.pad(np.cumsum(marks, axis=1), [(0, 0), (1, 0)])
-    return totals[:, length:] - totals[:, : totals.shape[1] - length]
+def _tame(rows: Array) -> None:
+    """Scales each by a power of two, so that its peak is near 1."""
+    rows *= np.ldexp(1.0, -np.frexp(_peaks(rows))[1].clip(-1000, 1000))
 
 
-def _redo(found: Array, is_doubtful: Array, samples: Array, filters: Array) -> None:
-    """Clears ``is_doubtful`` as it goes."""
-    taps = filters.shape[1]
-    while long_runs := list(_long_runs(is_doubtful, taps)):
-        for row, start, stop in long_runs:
-            stop_if_asked()
-            values, is_trusted = _by_fft(samples[row, start : stop + taps - 1], filters[row])
-            found[row, start:stop], is_doubtful[row, start:stop] = values, ~is_trusted
-    rows, starts = np.nonzero(is_doubtful)
-    together = max(_TERMS_AT_ONCE // taps, 1)
-    for first in range(0, len(rows), together):
-        stop_if_asked()
-        own = rows[first : first + together], starts[first : first + together]
-        windows = standardised(sliding_window_view(samples, taps, axis=1)[own])
-        found[own] = _quotient((windows * filters[own[0]]).sum(axis=1), np.ones(1))
+def _standardised(filters: Array, dtype: str) -> Array:
+    """Each with a mean of 0 and a norm of 1, or all zeros if it is flat."""
+    rows = filters.astype(dtype, order="C").reshape(len(filters), -1)
+    _tame(rows)
+    rows -= rows[:, :1].copy()
+    for _ in range(2):  # The second pass takes out what the first mean's rounding left in every tap.
+        rows -= rows.mean(axis=1, keepdims=True)
+    _tame(rows)
+    norms = np.sqrt(np.square(rows.view(np.float64)).sum(axis=1, keepdims=True))
+    rows /= np.where(norms == 0, np.inf, norms)
+    return rows.reshape(filters.shape)
 
 
-def _long_runs(is_doubtful: Array, taps: int) -> Iterator[tuple[int, int, int]]:
-    """A row, a start and a stop. They are cut so that a run's windows have half their samples in common."""
-    least, most = max(_TERMS_WORTH_AN_FFT // taps, 2), taps // 2
-    if most < least:
-        return
-    rows, edges = np.nonzero(np.diff(np.pad(is_doubtful, [(0, 0), (1, 1)]), axis=1))
-    runs = np.stack([rows[::2], edges[::2], edges[1::2]], axis=1)
-    for row, start, stop in runs[runs[:, 2] - runs[:, 1] >= least].tolist():
-        yield from ((row, first, min(first + most, stop)) for first in range(start, stop, most))
+def _cleared(samples: Array, taps: Extents) -> tuple[Array, Any]:
+    """Puts zeros for what is not finite. Returns the peaks, and which windows held any such sample."""
+    if np.isfinite(peaks := _peaks(samples)).all():
+        return peaks, False
+    marks = ~np.isfinite(samples)
+    samples[marks] = 0
+    return _peaks(samples), any_in_windows(marks, taps)
 
 
-def _by_fft(span: Array, taps: Array) -> tuple[Any, Any]:
-    """The coefficients of the windows in a span, none of them flat, and which of those can be trusted."""
-    fft, run = shelter.load("scipy.fft"), len(span) - len(taps) + 1
-    shifted = _tamed(span)
-    shifted -= shifted[run - 1]
-    shifted -= shifted[run - 1 : len(taps)].mean()
-    shifted = _tamed(shifted)
-    is_real = span.dtype.kind != "c"
-    forward, inverse = (fft.rfft, fft.irfft) if is_real else (fft.fft, fft.ifft)
-    size = fft.next_fast_len(len(span), real=is_real)
-    sums = inverse(forward(shifted, size) * forward(taps.conj(), size).conj(), size)[:run]
-    norms = _moments(shifted, run)[1]
-    return _quotient(sums, norms), norms > abs(shifted).max() * _TRUSTED
+def _estimate(make_sums: Sums, samples: Array, peaks: Array, taps: Extents, found: Array) -> Array:
+    """Fills ``found``, and returns which of it is doubtful."""
+    make_sums(samples, (0,) * len(taps), found)
+    norms = cpu_moments.spreads(samples.real, taps)
+    if is_complex := np.iscomplexobj(samples):
+        norms += cpu_moments.spreads(samples.imag, taps)
+    is_flat = norms == 0
+    np.sqrt(norms, out=norms)
+    least = np.maximum(peaks * (_TRUSTED * max(math.prod(taps) ** 0.5, _LEAST_ROOT)), cpu_moments.FAINT**0.5)
+    is_doubtful = ~((norms > least) & (norms < _LARGEST) | is_flat)
+    # Rounding must not take a coefficient beyond 1.
+    if is_complex:
+        found /= np.maximum(norms, abs(found))
+    else:
+        np.clip(np.divide(found, norms, out=found), -1, 1, out=found)
+    if is_flat.any():
+        np.copyto(found, 0, where=is_flat)
+    return is_doubtful  # type: ignore[no-any-return]
+
+
+class _Filters:
+    def __init__(self, dtype: str, sums: Method, choose: Choose, given: Array) -> None:
+        self._dtype, self._choose, self._taps = dtype, choose, given.shape[1:]
+        self._filters = _standardised(given, dtype)
+        self._make_sums = sums.prepare(self._filters)
+
+    def __call__(self, samples: Array, first: Extents, result: Array) -> None:
+        samples = padded(samples, first, spans_of(result.shape[1:], self._taps), self._dtype)
+        found = np.empty(result.shape, self._dtype)
+        peaks, is_spoiled = _cleared(samples, self._taps)
+        is_doubtful = _estimate(self._make_sums, samples, peaks, self._taps, found)
+        if is_spoiled is not False:
+            is_doubtful &= ~is_spoiled
+        if is_doubtful.any():
+            is_doubtful = self._redo_in_cells(found, is_doubtful, samples)
+            cpu_windows.fill(found, is_doubtful, samples, self._filters)
+        if is_spoiled is not False:
+            np.copyto(found, np.nan, where=is_spoiled)
+        copy(result, found)
+
+    def _redo_in_cells(self, found: Array, is_doubtful: Array, samples: Array) -> Array:
+        """Returns what is still doubtful."""
+        taps, outputs, origin = self._taps, found.shape[1:], (0,) * len(self._taps)
+        cell = tuple(map(min, taps, outputs))
+        span, whole = (
+            spans_of(cell, taps),
+            tuple(-(-n // own) * own for n, own in zip(outputs, cell, strict=True)),
+        )
+        each_round = math.prod(span) * _CELL_NANOSECONDS + 500
+        break_even = each_round / cpu_windows.nanoseconds(math.prod(taps), 1)
+        if min(math.prod(cell), np.count_nonzero(is_doubtful)) <= break_even:
+            return np.broadcast_to(is_doubtful, found.shape)
+
+        all_found, all_doubts = (
+            padded(np.broadcast_to(own, found.shape), origin, whole, own.dtype)
+            for own in (found, is_doubtful)
+        )
+        samples = padded(samples, origin, spans_of(whole, taps), self._dtype)
+        spans = _cells(np.broadcast_to(samples, (len(found), *samples.shape[1:])), span, cell)
+        cells, doubts = _cells(all_found, cell, cell), _cells(all_doubts, cell, cell)
+        within, together = tuple(range(-len(taps), 0)), max(_SAMPLES_AT_ONCE // math.prod(span), 1)
+        rounds = 1
+        # A cell goes on while its rounds have cost less than its doubtful windows would one by one.
+        while len(busy := np.argwhere(np.count_nonzero(doubts, axis=within) > rounds * break_even)):
+            for start in range(0, len(busy), together):
+                stop_if_asked()
+                index = tuple(busy[start : start + together].T)
+                again, is_still_doubtful = self._at_own_scale(spans[index], doubts[index], index[0])
+                cells[index] = np.where(doubts[index], again, cells[index])
+                doubts[index] &= is_still_doubtful
+            rounds += 1
+        kept = (slice(None), *map(slice, outputs))
+        found[...] = all_found[kept]
+        return all_doubts[kept]
+
+    def _at_own_scale(self, spans: Array, is_wanted: Array, rows: Array) -> tuple[Array, Array]:
+        """The coefficients of cells, and which are doubtful. Only the wanted windows' samples count."""
+        taps, cell = self._taps, is_wanted.shape[1:]
+        around = padded(is_wanted, tuple(1 - own for own in taps), spans_of(spans.shape[1:], taps), bool)
+        is_held = any_in_windows(around, taps)
+        spans = np.ascontiguousarray(np.where(is_held, spans, 0))
+        _tame(spans)
+        spans -= spans[(slice(None), *(slice(own - 1, own) for own in cell))].copy()
+        spans *= is_held
+        _tame(spans)
+        filters = self._filters[rows] if len(self._filters) > 1 else self._filters
+        make_sums = self._choose(_within(len(spans), len(filters), taps, cell)).prepare(filters)
+        found = np.empty(is_wanted.shape, self._dtype)
+        return found, _estimate(make_sums, spans, _peaks(spans), taps, found)
+
+
+def _cells(array: Array, extents: Extents, steps: Extents) -> Array:
+    """A view with an axis of rows, then one for each axis of the cells' grid, and then a cell's own."""
+    axes: Any = tuple(range(1, array.ndim))
+    windows = sliding_window_view(array, extents, axes, writeable=extents == steps and array.flags.writeable)
+    return windows[(slice(None), *(slice(None, None, step) for step in steps))]

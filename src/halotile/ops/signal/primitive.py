@@ -12,7 +12,7 @@ from halotile.primitives.arrays import Arrays, example_specs, gradient_for, summ
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
 from halotile.runtime import shelter
 from halotile.runtime.dtypes import FLOAT32, INT64
-from halotile.runtime.plans import HostWork, Plan, Pointer
+from halotile.runtime.plans import Plan
 
 
 class Correlate(Primitive[Options]):
@@ -34,17 +34,14 @@ class Correlate(Primitive[Options]):
         if not whole.y.dtype.is_inexact and whole.y.dtype is not INT64:  # As convolve2d's may be.
             back_ends.add_steps(plan, whole)
             return
-        if len(whole.filter.axes) > 1:
-            back_end = shelter.load(f"halotile.ops.signal.nd.{'gpu' if plan.gpu else 'cpu'}")
-            back_end.add_steps(plan, whole, options.method, options.normalize)
-            return
-        described = problem.describe(options, whole)
-        if plan.gpu:
-            gpu.add_steps(plan, described, whole)
-        else:
-            plan.add(
-                HostWork("a direct sum or an FFT, in blocks", cpu.prepare(described)), *map(Pointer, range(3))
+        if not plan.gpu:
+            cpu.add_steps(plan, whole, options.method, options.normalize)
+        elif len(whole.filter.axes) > 1:
+            shelter.load("halotile.ops.signal.nd.gpu").add_steps(
+                plan, whole, options.method, options.normalize
             )
+        else:
+            gpu.add_steps(plan, problem.describe(options, whole), whole)
 
     def is_differentiable(self, options: Options) -> bool:
         return not options.normalize

@@ -18,7 +18,7 @@ from halotile.runtime.frameworks.base import (
     strided_matcher,
     strided_view,
 )
-from halotile.runtime.view import CPU, ArrayView, Form
+from halotile.runtime.view import CPU, ArrayView, Form, dense_strides
 
 
 class NumPy(Framework):
@@ -47,10 +47,10 @@ class NumPy(Framework):
         return self.view(array, name)
 
     def allocator(self, form: Form, like: Any) -> Allocator:
-        dtype = numpy_dtype(form.dtype)
+        dtype, is_row_major = numpy_dtype(form.dtype), form.strides == dense_strides(form.shape)
 
         def allocate(like: Any) -> tuple[Any, int]:
-            array = allocate_in_order(np, form, dtype)
+            array = np.empty(form.shape, dtype) if is_row_major else allocate_in_order(np, form, dtype)
             return array, array.ctypes.data
 
         return allocate
