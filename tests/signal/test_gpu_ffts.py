@@ -75,7 +75,7 @@ def check(gpu, name, a, b, lags=None, rank=None, placement=None):
     for index in np.ndindex(batch):
         x, h = (np.broadcast_to(own, batch + own.shape[-rank:])[index] for own in (a, b))
         expected, reached = at_lags(every_lag(x, h), taps, lags)
-        if rank == 1:
+        if rank == 1 and taps[0] <= 4096:
             bound = at_lags(signal.allowed_error(x, h, dtype), taps, lags)[0] + 1e-300
             expected = at_lags(signal.full(x, h), taps, lags)[0]
         else:
@@ -156,6 +156,23 @@ def test_few_lags_of_two_large_arrays_go_in_partitions(gpu, dtype):
     check(gpu, "three-pass FFT 16384 in 2 partitions", a, b, [(-3, 4), (-2, 6)])
 
 
+@pytest.mark.parametrize(
+    ("size", "first", "second", "lags", "dtype"),
+    [
+        (4096, (2, 150, 171), (2, 148, 170), [(-3, 4), (-2, 6)], "float32"),
+        (8192, (140, 64, 70), (1, 60, 70), [(-61, 30), (0, 50)], "float16"),
+        (4096, (1, 90_000), (1, 70_001), [(-700, 900)], "complex64"),
+        (4096, (70, 50_000), (1, 50_000), [(0, 3600)], "float32"),
+    ],
+)
+@pytest.mark.sampled(4)
+def test_partitions_are_added_as_spectra(gpu, size, first, second, lags, dtype):
+    first = first if gpu.is_fast else (min(first[0], 2), *first[1:])
+    a, b = random(first, dtype), random(second, dtype, seed=1)
+    a[0].flat[-3] = np.nan
+    check(gpu, f"FFT of partitions {size}", a, b, lags, len(lags))
+
+
 @pytest.mark.parametrize("name", [TILES, PASSES])
 @pytest.mark.parametrize("dtype", ["uint8", "int16", "int64"])
 @pytest.mark.sampled(6)
@@ -176,13 +193,17 @@ def test_integers_are_exact_whatever_their_range(gpu, name, dtype):
             break
 
 
-@pytest.mark.sampled(2)
-@pytest.mark.parametrize("taps", [4000, 9000])
-def test_loud_audio_is_exact_with_no_direct_sum(gpu, taps):
+@pytest.mark.parametrize(
+    ("name", "taps"), [("overlap_save 8192", 4000), (PASSES, 9000), ("FFT of partitions 4096", 9000)]
+)
+@pytest.mark.sampled(3)
+def test_loud_audio_is_exact_with_no_direct_sum(gpu, name, taps):
     rng = np.random.default_rng(0)
     a, b = (rng.choice(np.int16([-32768, 32767, 1, -12345]), length) for length in (40_000, taps))
     results = []
-    told = ht.explain(lambda: results.append(gpu.call(ht.signal.convolve, gpu.put(a), gpu.put(b))))
+    with preferring(name):
+        told = ht.explain(lambda: results.append(gpu.call(ht.signal.convolve, gpu.put(a), gpu.put(b))))
+    assert told.choices[0].chosen == name
     assert "sliding" not in " ".join(launch.kernel for launch in told.launches)
     assert (gpu.get(results[0]) == np.convolve(signal.wide(a), signal.wide(b))).all()
 

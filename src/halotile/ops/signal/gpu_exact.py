@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from halotile.ops.signal.arguments import Exactness, Job, shape_struct
 from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
-from halotile.ops.signal.problem import exact_limit
 from halotile.ops.signal.transforms import STRIDING_THREADS, Way
 from halotile.plan import grids
 from halotile.runtime import dtypes
@@ -29,7 +28,7 @@ def candidate(job: Job, fft: Way, direct: tuple[float, Callable[[Job], None]] | 
     p = job.problem
     if p.sum is not dtypes.INT64:
         return Candidate(fft.name, fft.microseconds, functools.partial(fft.add_to, job))
-    limit = exact_limit(fft.size, fft.taps)
+    limit = fft.exact_limit
     needed = _passes_needed(_largest(p.x.dtype), _largest(p.h.dtype), limit)
     if needed == 1:
         return Candidate(fft.name, fft.microseconds, functools.partial(fft.add_to, in_floats(job)))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.signal import gpu_long
+from halotile.ops.signal import gpu_long, gpu_partitions
 from halotile.ops.signal.arguments import Job
-from halotile.ops.signal.problem import MAX_GUARDED_TAPS, Problem
+from halotile.ops.signal.problem import MAX_GUARDED_TAPS, Problem, exact_limit
 from halotile.ops.signal.teams import Team, teams
 from halotile.ops.signal.transforms import POINTS, Way, chunks, parts
 from halotile.runtime.gpus import WARP
@@ -25,8 +25,8 @@ class Fused(NamedTuple):
         return f"overlap_save {self.team.label}"
 
     @property
-    def size(self) -> int:
-        return self.team.size
+    def exact_limit(self) -> float:
+        return exact_limit(self.team.size, self.taps)
 
     def unguarded_outputs(self, p: Problem) -> int:
         return 0
@@ -46,7 +46,7 @@ class Fused(NamedTuple):
 def candidates(job: Job) -> Sequence[Way]:
     taps = job.problem.h.length
     if taps > MAX_GUARDED_TAPS:
-        return gpu_long.candidates(job)
+        return [*gpu_long.candidates(job), *gpu_partitions.candidates(job)]
     return [_fused(job, team) for team in teams(job) if team.size > taps]
 
 

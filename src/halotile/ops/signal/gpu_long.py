@@ -6,7 +6,7 @@ from halotile.ops.common.indexing import ceil_div
 from halotile.ops.signal import gpu_marks
 from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
-from halotile.ops.signal.problem import Problem
+from halotile.ops.signal.problem import Problem, exact_limit
 from halotile.ops.signal.tiling import Tiling, tilings
 from halotile.ops.signal.transforms import (
     POINTS,
@@ -45,8 +45,8 @@ class Long(NamedTuple):
         return self.tiling.size
 
     @property
-    def taps(self) -> int:
-        return self.tiling.taps
+    def exact_limit(self) -> float:
+        return exact_limit(self.size, self.tiling.taps)
 
     @property
     def row(self) -> int:
@@ -82,7 +82,7 @@ class Long(NamedTuple):
             ("restore_columns", row_bits, tiling.cuda_type, tiling.partitions > 1, in_columns),
         )
         areas = {name: job.plan.reserve(size) for name, size in self.areas(job).items()}
-        partitions, every_transform = list(tiling.structs()), range(ceil_div(tiling.tiles, parts(p)))
+        cuts, every_transform = tiling.struct, range(ceil_div(tiling.tiles, parts(p)))
         row_shared = self.row * point_bytes(p) + exchange_bytes(self.row)
 
         def add_round(rows: range, partition: int, transforms: range) -> None:
@@ -92,19 +92,19 @@ class Long(NamedTuple):
             this = _ROUND(
                 height_bits=height.bit_length() - 1, first_transform=transforms.start,
                 transforms=len(transforms), filters=filters, per_block=per_block,
-                is_first=partition == 0, is_last=partition == len(partitions) - 1, **areas,
+                partition=partition, is_last=partition == tiling.partitions - 1, **areas,
             )  # fmt: skip
-            threads, shared, own = _COLUMN_TILE // POINTS, exchange_bytes(_COLUMN_TILE), partitions[partition]
+            threads, shared = _COLUMN_TILE // POINTS, exchange_bytes(_COLUMN_TILE)
             grid = grids.covering((count + filters) * self.size, _COLUMN_TILE)
-            job.launch(forward, grid, threads, this, own, rows=rows, shared=shared)
+            job.launch(forward, grid, threads, this, cuts, rows=rows, shared=shared)
             grid = grids.covering(ceil_div(count, per_block) * height)
             job.launch(multiply, grid, row_threads, this, rows=rows, shared=row_shared)
             grid = grids.covering(count * self.size, _COLUMN_TILE)
-            job.launch(restore, grid, threads, this, own, rows=rows, shared=shared)
+            job.launch(restore, grid, threads, this, cuts, rows=rows, shared=shared)
 
         for rows in chunks(range(p.rows), self.rows):
             with gpu_marks.marking(job, rows, areas["marks_at"]):
-                for partition in range(len(partitions)):
+                for partition in range(tiling.partitions):
                     for transforms in chunks(every_transform, self.together):
                         add_round(rows, partition, transforms)
 

@@ -64,6 +64,9 @@ class Team(NamedTuple):
         filters = self.columns * self.filter_bytes(p) if self.own_filter else 0
         return exchange_bytes(self.size * self.columns) + filters
 
+    def fits(self, job: Job) -> bool:
+        return self.shared(job.problem) + _STATIC_SHARED <= job.gpu.shared_per_block
+
     def blocks_per_sm(self, job: Job) -> int:
         """80 registers a thread are enough. The largest blocks make do with 64, so that two fit."""
         by_registers = resident(job.problem, max(768 // self.threads, 2))
@@ -117,7 +120,7 @@ class Team(NamedTuple):
         """For so many transforms a row, each ``weight`` times the work of a plain one."""
         p = job.problem
         filters = p.rows * transforms if self.own_filter else p.filters
-        points = (p.rows * transforms * weight + filters / 2) * self.size * (point_bytes(p) / 8) ** 1.5
+        points: float = (p.rows * transforms * weight + filters / 2) * self.size * (point_bytes(p) / 8) ** 1.5
         # A block uses only its columns' part of each sector.
         interleaved = min(channels_of(job).extent, _SECTOR_BYTES // p.x.dtype.size)
         points *= 1 + 0.25 * max(interleaved / self.columns - 1, 0)
@@ -143,5 +146,5 @@ def teams(job: Job) -> Iterator[Team]:
         most = min((interleaved - 1).bit_length(), _BLOCK_BITS[-1] - bits)
         for low in range(least, max(least, most) + 1):
             for team in (Team(bits, low, False), Team(bits, low, True)):
-                if team.shared(p) + _STATIC_SHARED <= job.gpu.shared_per_block:
+                if team.fits(job):
                     yield team

@@ -1,7 +1,6 @@
 """Cutting a correlation into tiles that fit a transform. This is the host's side of kernels/boxes.cuh."""
 
 import ctypes
-import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -12,6 +11,8 @@ from halotile.runtime.structs import Struct
 
 _CUT = Struct(f"{FOLDER}/boxes.cuh", "Cut", Divisor=DIVISORS[32])
 _SIDES_TRIED = (0.6, 0.8, 1, 1.25, 1.7)  # Against the ideal. The counts are whole, so that may fit badly.
+_COST_OF_AN_AXIS = 0.07  # Its index arithmetic, against a transform's work.
+_SAMPLES_LOST_A_LINE = 4  # Lines start anywhere in a sector, so short ones cost more.
 
 
 class Cut(NamedTuple):
@@ -50,21 +51,24 @@ class Tiling(NamedTuple):
         reach = sum(side * max(pair) for side, *pair in zip(sides, steps, gapless, strict=True))
         return f"halotile::Tiling<{len(sides)}, {'int' if reach < 2**31 else 'long long'}>"
 
-    def structs(self) -> Iterator[ctypes.Structure]:
-        """One for each partition of the filter."""
+    @property
+    def struct(self) -> ctypes.Structure:
         tiling = Struct(
             f"{FOLDER}/boxes.cuh", "Tiling", SampleAxis=SAMPLE_AXIS, Cut=_CUT, RANK=len(self.axes)
         )
-        pairs = list(zip(self.axes, self.cuts, strict=True))
-        for first_taps in itertools.product(*(range(0, axis.taps, cut.taps) for axis, cut in pairs)):
-            cuts = (
-                _CUT(
-                    side=divisor(cut.side), tiles=divisor(cut.tiles), step=cut.step,
-                    taps=min(cut.taps, axis.taps - first), first_tap=first,
-                )
-                for (axis, cut), first in zip(pairs, first_taps, strict=True)
-            )  # fmt: skip
-            yield tiling(axis=tuple(SAMPLE_AXIS(**axis._asdict()) for axis in self.axes), cut=tuple(cuts))
+        cuts = (
+            _CUT(
+                side=divisor(cut.side), tiles=divisor(cut.tiles), partitions=divisor(cut.partitions),
+                step=cut.step, taps=cut.taps,
+            )
+            for cut in self.cuts
+        )  # fmt: skip
+        return tiling(axis=tuple(SAMPLE_AXIS(**axis._asdict()) for axis in self.axes), cut=tuple(cuts))
+
+    @property
+    def loading_weight(self) -> float:
+        """A block's work on such a tile, against that on a 1-D segment."""
+        return (1 + _COST_OF_AN_AXIS * len(self.axes)) * (1 + _SAMPLES_LOST_A_LINE / self.cuts[0].side)
 
 
 def tilings(axes: tuple[SampleAxis, ...], size: int, may_partition: bool) -> Iterator[Tiling]:
@@ -87,7 +91,7 @@ def tilings(axes: tuple[SampleAxis, ...], size: int, may_partition: bool) -> Ite
 
     for cuts in cut_up(order, size):
         tiling = Tiling(size, axes, tuple(cuts[a] for a in range(len(axes))))
-        if tiling.tiles < DIVISOR_LIMIT - 2:
+        if max(tiling.tiles, tiling.partitions) < DIVISOR_LIMIT - 2:
             yield tiling
 
 

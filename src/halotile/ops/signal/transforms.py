@@ -18,12 +18,8 @@ class Way(Protocol):
     def microseconds(self) -> float: ...
 
     @property
-    def size(self) -> int:
-        """The points of one transform."""
-
-    @property
-    def taps(self) -> int:
-        """Those in one transform."""
+    def exact_limit(self) -> float:
+        """The largest max|x| max|h| for which its sums of integers are exact, in float64."""
 
     def unguarded_outputs(self, p: Problem) -> int:
         """Along one axis: the outputs whose errors follow one loudest sample, or 0 if each has its own."""

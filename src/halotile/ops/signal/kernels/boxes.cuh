@@ -10,11 +10,10 @@
 
 namespace halotile {
 
-// How one axis is cut up: into tiles of `step` outputs, for the `taps` taps from `first_tap` on.
+// How one axis is cut up: into tiles of `step` outputs, and partitions of `taps` taps.
 struct Cut {
-  Divisor side, tiles;
+  Divisor side, tiles, partitions;
   int step, taps;
-  i64 first_tap;
 };
 
 // The part of a tile that an array has elements for.
@@ -31,14 +30,15 @@ struct Tiling {
   SampleAxis axis[RANK];  // Fastest first.
   Cut cut[RANK];
 
-  // `start` is the row's offset in x. The boxes of a tile past the last are empty.
-  HT_INLINE Box<RANK> samples(unsigned tile, i64 start) const {
+  // `start` is the row's offset in x. The boxes of a tile or a partition past the last are empty.
+  HT_INLINE Box<RANK> samples(unsigned tile, unsigned partition, i64 start) const {
     Box<RANK> box{start};
 #pragma unroll
     for (int a = 0; a < RANK; a++) {
-      const i64 j = pop_first_output(tile, a), lag = axis[a].first + cut[a].first_tap + j;
-      const int outputs = clamp_to(axis[a].count - j, 0, cut[a].step);
-      const int needed = outputs ? min(outputs + cut[a].taps - 1, int(cut[a].side.value)) : 0;
+      const i64 j = pop_first_output(tile, a), n = pop_first_tap(partition, a), lag = axis[a].first + j + n;
+      const int outputs = clamp_to(axis[a].count - j, 0, cut[a].step),
+                taps = clamp_to(axis[a].taps - n, 0, cut[a].taps);
+      const int needed = outputs && taps ? min(outputs + taps - 1, int(cut[a].side.value)) : 0;
       box.corner += lag * axis[a].x_step;
       box.from[a] = clamp_to(-lag, 0, needed);
       box.extent[a] = clamp_to(axis[a].length - lag, 0, needed) - box.from[a];
@@ -58,16 +58,28 @@ struct Tiling {
     return box;
   }
 
-  HT_INLINE Box<RANK> taps(i64 start) const {
+  HT_INLINE Box<RANK> taps(unsigned partition, i64 start) const {
     Box<RANK> box{start};
 #pragma unroll
-    for (int a = 0; a < RANK; a++) box.corner += cut[a].first_tap * axis[a].h_step, box.extent[a] = cut[a].taps;
+    for (int a = 0; a < RANK; a++) {
+      const i64 n = pop_first_tap(partition, a);
+      box.corner += n * axis[a].h_step, box.extent[a] = clamp_to(axis[a].taps - n, 0, cut[a].taps);
+    }
     return box;
   }
 
   template <typename C>
   HT_INLINE auto y_steps() const {
     return [this](int a) { return C::UNIT && a == 0 ? 1 : axis[a].y_step; };
+  }
+
+  // For sums that wait in the scratch memory.
+  HT_INLINE auto gapless_steps() const {
+    return [this](int a) {
+      i64 step = 1;
+      for (int faster = 0; faster < a; faster++) step *= axis[faster].count;
+      return step;
+    };
   }
 
   // Calls visit(value, element) for each of a thread's points that lies in its part's box. v[k] is point
@@ -107,6 +119,10 @@ struct Tiling {
   HT_INLINE i64 pop_first_output(unsigned& tile, int a) const {
     return i64(a + 1 < RANK ? cut[a].tiles.pop(tile) : tile) * cut[a].step;
   }
+
+  HT_INLINE i64 pop_first_tap(unsigned& partition, int a) const {
+    return i64(a + 1 < RANK ? cut[a].partitions.pop(partition) : partition) * cut[a].taps;
+  }
 };
 
 // What a thread reads and writes of one transform: its points are `first + k * spacing`.
@@ -129,8 +145,9 @@ struct TileAccess {
   }
 
   // Their conjugates, since a correlation's spectrum is that of a convolution with one factor conjugated.
-  HT_INLINE void load_taps(Points<Real>& v, const typename C::H* h, const Own& box) const {
-    load<1, true>(v, h, &box, [&](int a) { return tiling.axis[a].h_step; }, !g.h_conjugated);
+  template <int BOXES = 1>
+  HT_INLINE void load_taps(Points<Real>& v, const typename C::H* h, const Own* boxes) const {
+    load<BOXES, true>(v, h, boxes, [&](int a) { return tiling.axis[a].h_step; }, !g.h_conjugated);
     digits.of_h.take(v);
   }
 
@@ -140,9 +157,9 @@ struct TileAccess {
                 [&](Sum sum, typename C::Y& out) { digits.put(out, sum, adds); });
   }
 
-  template <typename E, typename StepOf, typename Visit>
+  template <int BOXES = PARTS<Sum>, typename E, typename StepOf, typename Visit>
   HT_INLINE void each_output(Points<Real>& v, E* array, const Own* boxes, StepOf step_of, Visit visit) const {
-    tiling.template each_inside<Sum, PARTS<Sum>, true>(v, first, spacing, array, boxes, step_of, visit);
+    tiling.template each_inside<Sum, BOXES, true>(v, first, spacing, array, boxes, step_of, visit);
   }
 
  private:
@@ -163,5 +180,11 @@ struct TileAccess {
     }
   }
 };
+
+// For a member of one of team.cuh's teams.
+template <typename C, typename T, typename Crew>
+HT_INLINE TileAccess<C, T> access_of(const T& tiling, char* scratch, const Lags& g, i64 marks_at) {
+  return {tiling, g, {scratch, g}, reinterpret_cast<unsigned*>(scratch + marks_at), Crew::member(), Crew::MEMBERS};
+}
 
 }  // namespace halotile

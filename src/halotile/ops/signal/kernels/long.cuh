@@ -9,7 +9,7 @@ constexpr int TILE_BITS = 13, COLUMN_THREADS = (1 << TILE_BITS) / POINTS;
 
 // One round: for each of the launch's rows, `transforms` of its transforms, with one partition of the filter.
 struct Round {
-  i64 height_bits, first_transform, transforms, filters, is_first, is_last;
+  i64 height_bits, first_transform, transforms, filters, partition, is_last;
   i64 per_block;                                     // The transforms that one block of multiply_rows takes.
   i64 signals_at, filters_at, carried_at, marks_at;  // Offsets in the scratch memory.
 
@@ -71,13 +71,14 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
     i64 index;
     const unsigned tile = columns.find_tile(round, threadIdx.x, index);
     const Row<C> row(x, h, y, g, filter < 0 ? g.first_row + index : row_with_filter(filter, g));
-    boxes[threadIdx.x] = filter < 0 ? tiling.samples(tile, row.x.start - x) : tiling.taps(row.h.start - h);
+    boxes[threadIdx.x] = filter < 0 ? tiling.samples(tile, round.partition, row.x.start - x)
+                                    : tiling.taps(round.partition, row.h.start - h);
   }
   __syncthreads();
 
   Points<Real> v;
   const auto access = columns.access(tiling, scratch, g, round);
-  filter < 0 ? access.load_samples(v, x, boxes) : access.load_taps(v, h, boxes[0]);
+  filter < 0 ? access.load_samples(v, x, boxes) : access.load_taps(v, h, boxes);
   columns.tile.forward(v);
   const int kept = filter < 0 ? 1 << round.height_bits : round.filter_rows<Sum>();
   auto* matrix = reinterpret_cast<Complex<Real>*>(scratch + (filter < 0 ? round.signals_at : round.filters_at));
@@ -155,11 +156,7 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
   for (int k = 0; k < POINTS; k++) v[k] = matrix[columns.tile.frequency(k) * ROW];
 
   const auto y_steps = tiling.template y_steps<C>();
-  const auto gapless_steps = [&](int a) {
-    i64 step = 1;
-    for (int faster = 0; faster < a; faster++) step *= tiling.axis[faster].count;
-    return step;
-  };
+  const auto gapless_steps = tiling.gapless_steps();
   if (threadIdx.x < PARTS<Sum>) {
     i64 index;
     const unsigned tile = columns.find_tile(round, threadIdx.x, index);
@@ -173,13 +170,13 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
   const auto add = [](Sum& sum, const Sum& earlier) { sum += earlier; };
   if constexpr (CARRIES) {
     Sum* const sums = reinterpret_cast<Sum*>(scratch + round.carried_at);
-    if (!round.is_first) access.each_output(v, sums, carried, gapless_steps, add);
-    if (!round.is_last)
-      return access.each_output(v, sums, carried, gapless_steps, [](Sum sum, Sum& kept) { kept = sum; });
+    if (round.partition > 0) access.each_output(v, sums, carried, gapless_steps, add);
+    const auto keep = [](Sum sum, Sum& kept) { kept = sum; };
+    if (!round.is_last) return access.each_output(v, sums, carried, gapless_steps, keep);
   } else if constexpr (ADDS_TO_Y) {
-    if (!round.is_first) access.each_output(v, y, outputs, y_steps, add);
+    if (round.partition > 0) access.each_output(v, y, outputs, y_steps, add);
   }
-  access.store(v, y, outputs, !round.is_first);
+  access.store(v, y, outputs, round.partition > 0);
 }
 
 }  // namespace halotile

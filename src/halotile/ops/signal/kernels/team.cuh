@@ -33,21 +33,25 @@ struct Team {
     }
   }
 
+  template <typename R>
+  static HT_INLINE Tile<R> tile(void* exchange) {
+    return {exchange, BITS + LOW, LOW};
+  }
+
   // Takes the conjugates of a filter's taps, and leaves what `correlate` multiplies by.
   template <typename R>
   static HT_INLINE void make_spectrum(Points<R>& v, Complex<R>* spectrum, void* exchange) {
-    Tile<R>{exchange, BITS + LOW, LOW}.forward(v);
+    tile<R>(exchange).forward(v);
 #pragma unroll
     for (int k = 0; k < POINTS; k++) spectrum[position(k)] = conjugate(v[k]) * (R(1) / SIZE);
   }
 
   template <typename R>
   static HT_INLINE void correlate(Points<R>& v, const Complex<R>* spectrum, void* exchange) {
-    const Tile<R> tile{exchange, BITS + LOW, LOW};
-    tile.forward(v);
+    tile<R>(exchange).forward(v);
 #pragma unroll
     for (int k = 0; k < POINTS; k++) v[k] = v[k] * spectrum[position(k)];
-    tile.inverse(v);
+    tile<R>(exchange).inverse(v);
   }
 
   // The reductions give every member the same bits. A barrier must come between two uses of the same cells.

@@ -9,11 +9,6 @@ namespace halotile {
   HT_CORRELATION_PARAMETERS, const __grid_constant__ Schedule schedule, const __grid_constant__ T tiling, \
       const i64 marks_at
 
-template <typename C, typename T, typename Crew>
-HT_INLINE TileAccess<C, T> access_of(const T& tiling, char* scratch, const Lags& g, i64 marks_at) {
-  return {tiling, g, {scratch, g}, reinterpret_cast<unsigned*>(scratch + marks_at), Crew::member(), Crew::MEMBERS};
-}
-
 // A team for each filter. Spare teams repeat the last one, into spare room.
 template <typename C, typename T, typename Crew>
 __global__ void __launch_bounds__(Crew::THREADS) transform_taps(HT_TILE_PARAMETERS) {
@@ -23,7 +18,8 @@ __global__ void __launch_bounds__(Crew::THREADS) transform_taps(HT_TILE_PARAMETE
   const i64 filter = i64(blockIdx.x) * Crew::COLUMNS + Crew::column();
   const Row<C> row(x, h, y, g, row_with_filter(filter, g));
   Points<Real> v;
-  access_of<C, T, Crew>(tiling, scratch, g, marks_at).load_taps(v, h, tiling.taps(row.h.start - h));
+  const auto taps = tiling.taps(0, row.h.start - h);
+  access_of<C, T, Crew>(tiling, scratch, g, marks_at).load_taps(v, h, &taps);
   Crew::make_spectrum(v, reinterpret_cast<Complex<Real>*>(scratch + schedule.filters_at) + filter * Crew::SIZE, shared);
 }
 
@@ -43,7 +39,7 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM) correlate_tiles(
     const Turn turn = schedule.turn<Crew>();
     const Row<C> row(x, h, y, g, g.first_row + turn.row);
     const unsigned tile = turn.transform * TILES + part;
-    samples[column][part] = tiling.samples(tile, row.x.start - x);
+    samples[column][part] = tiling.samples(tile, 0, row.x.start - x);
     outputs[column][part] = tiling.outputs(tile, row.y - y, tiling.template y_steps<C>());
     if (part == 0) filters[column] = OWN_FILTER ? row.h.start - h : filter_of(turn.row, g) * Crew::SIZE;
   }
@@ -56,7 +52,8 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM) correlate_tiles(
     // Teams' spectra start in different banks.
     spectrum =
         reinterpret_cast<Complex<Real>*>(shared + Crew::EXCHANGE_BYTES) + column * (Crew::SIZE + 16 / Crew::COLUMNS);
-    access.load_taps(v, h, tiling.taps(filters[column]));
+    const auto taps = tiling.taps(0, filters[column]);
+    access.load_taps(v, h, &taps);
     Crew::make_spectrum(v, spectrum, shared);
     __syncthreads();
   } else {

@@ -5,15 +5,12 @@ from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.filters import problem as filters
-from halotile.ops.signal import gpu_exact, gpu_long, gpu_marks, problem
+from halotile.ops.signal import gpu_exact, gpu_long, gpu_marks, gpu_partitions, problem
 from halotile.ops.signal.arguments import Job, SampleAxis
 from halotile.ops.signal.teams import Team, teams
 from halotile.ops.signal.tiling import Tiling, tilings
 from halotile.ops.signal.transforms import Way, chunks, parts
 from halotile.runtime.plans import Candidate, Plan
-
-_COST_OF_AN_AXIS = 0.07  # Its index arithmetic, against a transform's work.
-_SAMPLES_LOST_A_LINE = 4  # Lines start anywhere in a sector, so short ones cost more.
 
 
 class Tiles(NamedTuple):
@@ -26,12 +23,8 @@ class Tiles(NamedTuple):
         return f"FFT of tiles {self.team.label}"
 
     @property
-    def size(self) -> int:
-        return self.team.size
-
-    @property
-    def taps(self) -> int:
-        return self.tiling.taps
+    def exact_limit(self) -> float:
+        return problem.exact_limit(self.team.size, self.tiling.taps)
 
     def unguarded_outputs(self, p: problem.Problem) -> int:
         return parts(p) * self.tiling.cuts[0].step
@@ -40,7 +33,7 @@ class Tiles(NamedTuple):
         p, team, types = job.problem, self.team, (self.tiling.cuda_type, self.team.cuda_type)
         main = "correlate_tiles", *types, team.own_filter, team.blocks_per_sm(job)
         kernels = job.kernels("tiles", main, *([] if team.own_filter else [("transform_taps", *types)]))
-        together, (tiling,) = _rows_together(job, team, self.tiling), self.tiling.structs()
+        together, tiling = _rows_together(job, team, self.tiling), self.tiling.struct
         filters_at = team.reserve_filters(job, together)
         marks_at = job.plan.reserve(gpu_marks.scratch_bytes(job, together))
         for rows in chunks(range(p.rows), together):
@@ -55,7 +48,11 @@ def candidates(plan: Plan, p: filters.Problem) -> list[Candidate]:
     if job is None:
         return []
     in_floats = gpu_exact.in_floats(job)
-    ways: list[Way] = [*_in_tiles(in_floats), *gpu_long.candidates(in_floats)]
+    ways: list[Way] = [
+        *_in_tiles(in_floats),
+        *gpu_long.candidates(in_floats),
+        *gpu_partitions.candidates(in_floats),
+    ]
     return [gpu_exact.candidate(job, way) for way in ways]
 
 
@@ -66,11 +63,8 @@ def _rows_together(job: Job, team: Team, tiling: Tiling) -> int:
 def _in_tiles(job: Job) -> list[Tiles]:
     p, found = job.problem, []
 
-    def weight(tiling: Tiling) -> float:
-        return (1 + _COST_OF_AN_AXIS * len(job.shape)) * (1 + _SAMPLES_LOST_A_LINE / tiling.cuts[0].side)
-
     def work(tiling: Tiling) -> float:
-        return ceil_div(tiling.tiles, parts(p)) * weight(tiling)
+        return ceil_div(tiling.tiles, parts(p)) * tiling.loading_weight
 
     able = [team for team in teams(job) if team.size >= max(p.h.length, 512)]
     best = {
@@ -80,7 +74,7 @@ def _in_tiles(job: Job) -> list[Tiles]:
     for team in able:
         if tiling := best[team.size]:
             launches = ceil_div(p.rows, _rows_together(job, team, tiling))
-            time = team.microseconds(job, ceil_div(tiling.tiles, parts(p)), launches, weight(tiling))
+            time = team.microseconds(job, ceil_div(tiling.tiles, parts(p)), launches, tiling.loading_weight)
             found.append(Tiles(time + launches * gpu_marks.MICROSECONDS, team, tiling))
     return found
 
