@@ -24,8 +24,8 @@ from halotile.runtime.plans import NULL, SCRATCH, Pointer
 from halotile.runtime.sources import asserting, packaged_kernel
 from halotile.runtime.structs import Struct
 
-# How far a window's deviations may lie below its offset. Beyond this, the mean of a Part is too coarse, and so
-# is that of a centred template.
+# How far a window's deviations may lie below its offset. Beyond this, the mean of a Part is too coarse, and
+# so is that of a centred template.
 FINEST_BITS = 25
 LONGEST_RUN = 8
 
