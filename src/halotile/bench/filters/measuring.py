@@ -59,8 +59,8 @@ _LIBRARIES = {
 
 
 def gpu_row(name: str, job: Job, target: Target | None, libraries: Sequence[str]) -> Row:
-    measure, rehearse = (functools.partial(step, job, libraries) for step in (measure_gpu, _rehearse))
-    return Row(name, str(job), "gpu", target, measure, rehearse)
+    measure = functools.partial(measure_gpu, job, libraries)
+    return Row(name, str(job), "gpu", target, measure, functools.partial(_rehearse, job, libraries))
 
 
 def cpu_row(name: str, job: Job, target: Target, libraries: Sequence[str]) -> Row:
