@@ -19,7 +19,7 @@ from halotile.runtime.plans import Candidate, HostWork, Plan
 from halotile.runtime.view import CPU, Form
 
 IN_TILES, IN_NUMPY = "filter in tiles", "filter in NumPy"
-_PRODUCTS_WORTH_A_COMPILE = 1 << 12
+_PRODUCTS_WORTH_A_COMPILE = 1 << 10
 _NEW_BYTE_NANOSECONDS = 0.15  # For the system to supply the pages of a spare array.
 
 

@@ -15,27 +15,26 @@ Array = NDArray[Any]
 
 # Whole numbers below these add up exactly, and a quotient of two never rounds up to the next one.
 _WHOLE_BELOW = {dtypes.FLOAT32: 2.0**22, dtypes.FLOAT64: 2.0**51}
-_LEAST_BOX = 24  # Taps. With fewer, a second pass costs more than the terms that it saves.
 
 
 class Order(enum.Enum):
-    ANY = enum.auto()  # With fused multiply-adds. The other orders round each product.
+    """Of one filter's terms."""
+
+    ANY = enum.auto()  # With fused multiply-adds. The others round each product.
+    BOX = enum.auto()  # Taps of 1 along one axis, so that windows can share their sums.
     ROW_MAJOR = enum.auto()
     SKIPPING = enum.auto()  # Row-major, with no term for a tap of 0.
-    PAIRS = enum.auto()  # See ``Problem.pairs_taps``.
+    SYMMETRIC = enum.auto()  # These three are as ``Problem.pairs_taps`` says.
+    ANTISYMMETRIC = enum.auto()
+    LAST_FIRST = enum.auto()
 
 
-class Terms(NamedTuple):
-    """Of one filter."""
-
-    order: Order = Order.ANY
-    symmetry: int = 0  # For pairs.
-    is_box: bool = False  # Its taps lie on one axis and are all the same, so that windows can share sums.
+SIGNS = {Order.SYMMETRIC: 1, Order.ANTISYMMETRIC: -1, Order.LAST_FIRST: 0}  # Of a pair's second sample.
 
 
 class Method(NamedTuple):
     dtype: DType
-    terms: tuple[Terms, ...]
+    orders: tuple[Order, ...]
     keeps_order: bool = False  # Each sum has to round as SciPy's does, so it can't be cut into blocks.
 
 
@@ -45,14 +44,14 @@ def method_for(p: Problem, taps: Sequence[Array]) -> Method:
     keeps_order = p.truncates and not exact
     dtype = exact or (dtypes.FLOAT64 if p.truncates else p.sum)
     return Method(
-        dtype, tuple(_terms(p, *own, keeps_order) for own in zip(p.filters, taps, strict=True)), keeps_order
+        dtype, tuple(_order(p, *own, keeps_order) for own in zip(p.filters, taps, strict=True)), keeps_order
     )
 
 
 def usual_method(p: Problem) -> Method:
     """A guess, for taps that are not known yet."""
     order = Order.ROW_MAJOR if p.truncates else Order.ANY
-    return Method(p.sum, (Terms(order),) * len(p.filters), p.truncates)
+    return Method(p.sum, (order,) * len(p.filters), p.truncates)
 
 
 def symmetry(taps: Array) -> int:
@@ -65,15 +64,17 @@ def symmetry(taps: Array) -> int:
     return 0
 
 
-def _terms(p: Problem, own: Filter, taps: Array, keeps_order: bool) -> Terms:
+def _order(p: Problem, own: Filter, taps: Array, keeps_order: bool) -> Order:
     is_one_line = len(own.axes) == 1 and taps.size == own.taps
     if keeps_order and p.pairs_taps and is_one_line:
-        return Terms(Order.PAIRS, symmetry(taps.reshape(-1)))
+        found = symmetry(taps.reshape(-1))
+        return next(order for order, sign in SIGNS.items() if sign == found)
     if p.skips_zero_taps and not taps.all() and (p.x.dtype.is_inexact or not np.isfinite(p.fill)):
-        return Terms(Order.SKIPPING)
+        return Order.SKIPPING
     if keeps_order:
-        return Terms(Order.ROW_MAJOR)
-    return Terms(is_box=is_one_line and taps.size >= _LEAST_BOX and bool((taps == taps.flat[0]).all()))
+        return Order.ROW_MAJOR
+    is_box = is_one_line and own.values is not None and own.divisor != 1 and (taps == 1).all()
+    return Order.BOX if is_box else Order.ANY
 
 
 def _exact_type(p: Problem, taps: Sequence[Array]) -> DType | None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from halotile import te
 from halotile.ops.depthwise.cpu_stages import rounded_up
-from halotile.ops.filters.cpu_methods import Order
+from halotile.ops.filters.cpu_methods import SIGNS, Order
 from halotile.ops.filters.cpu_tiles import ROWS, SLIDE, TAP_AXES, VECTORS, lanes_of
 from halotile.runtime import dtypes
 from halotile.te import nodes
@@ -20,28 +20,30 @@ from halotile.te.routines import Routine
 
 @functools.cache
 def window_sums(dtype: str, order: Order, finishes: bool) -> Routine:
-    """Its arrays are those of ``_Sums.add_terms`` or ``add_pairs``, then y. ANY has both kinds of terms.
+    """Its arguments are those that ``_Sums`` adds for that order, with y as the last array.
 
-    If it ``finishes``, an addend and a divisor come before y, and a flag for each among the scalars.
+    If it ``finishes``, it also takes a divisor and an addend, with a flag for each. A box has no addend.
     """
     own = _Sums(dtype)
-    if order is Order.PAIRS:
-        own.add_pairs()
+    if order in SIGNS:
+        own.add_pairs(is_symmetric=order is Order.SYMMETRIC)
+    elif order is Order.BOX:
+        own.add_box()
     elif order is Order.ANY:
+        own.add_terms("single")  # In this order, LLVM spills fewer sums.
         own.add_terms("sliding", SLIDE)
-        own.add_terms("single")
     else:
         own.add_terms("single", skips_zeros=order is Order.SKIPPING)
+    divisor = addend = None
     if finishes:
-        addend, divisor = own.array("addend", own.shape, "rows"), own.array("divisor", (1,), "dense")
-        adds, divides = own.scalar("adds"), own.scalar("divides")
+        divisor, divides = own.array("divisor", (1,), "dense"), own.scalar("divides")
+    if finishes and order is not Order.BOX:
+        addend, adds = own.array("addend", own.shape, "rows"), own.scalar("adds")
 
     def result(*at: te.Expr) -> te.Expr:
         z: te.Expr = functools.reduce(operator.add, [stage(*at) for stage in own.stages])
-        if finishes:
-            z = te.if_then_else(adds > 0, z + addend(*at), z)
-            z = te.if_then_else(divides > 0, z / divisor[0], z) if "float" in dtype else z
-        return z
+        z = te.if_then_else(adds > 0, z + addend(*at), z) if addend else z
+        return te.if_then_else(divides > 0, z / divisor[0], z) if divisor and "float" in dtype else z
 
     y = te.compute(own.shape, result, "y")
     arrays, packings = zip(*own.inputs, (y, "rows"), strict=True)
@@ -86,21 +88,32 @@ class _Sums:
 
         self.stages.append(te.compute(self.held, total, name))
 
-    def add_pairs(self) -> None:
-        """The tap after the pairs comes first, with ``signs[0]``. A sign of 0 leaves a term one sample."""
-        (planes, rows, columns), pairs = self.held, self.scalar("pairs")
-        x, opposite = (
-            self.array(name, (planes, pairs + 1, rows, columns), "rows") for name in ("x", "opposite")
-        )
-        h, signs = self.array("h", (pairs + 1,), "dense"), self.array("signs", (2,), "dense")
+    def add_pairs(self, is_symmetric: bool) -> None:
+        """The tap after the pairs comes first, with one sample. With a sign of 0, each term has just one."""
+        (planes, rows, columns), pairs, rest = self.held, self.scalar("pairs"), self.scalar("rest")
+        taps = pairs + 1 + rest
+        x, h = self.array("x", (planes, taps, rows, columns), "rows"), self.array("h", (pairs + 1,), "dense")
+        signs = self.array("signs", (2,), "dense")  # 0 for the first term, and then the pairs'.
         turn, down = te.reduce_axis((0, pairs + 1), "turn"), te.reduce_axis((0, 1), "down")
         k = te.if_then_else(turn == 0, pairs, turn - 1)
 
         def total(plane: te.Expr, *at: te.Expr) -> te.Expr:
-            both = x(plane, k, *at) + signs[te.min(turn, 1)] * opposite(plane, k, *at)
-            return te.sum(both * h[k], [turn, down])
+            one, other = x(plane, k, *at), x(plane, taps - 1 - k, *at)
+            if is_symmetric:  # The centre is a pair with half its tap, which rounds the same.
+                return te.sum((one + other) * te.if_then_else(turn == 0, h[k] * 0.5, h[k]), [turn, down])
+            return te.sum((one + signs[te.min(turn, 1)] * other) * h[k], [turn, down])
 
         self.stages.append(te.compute(self.held, total, "pairs"))
+
+    def add_box(self) -> None:
+        """Some samples, and then some sums of runs. Both are in one view, so that they share registers."""
+        (planes, rows, columns), samples, runs = self.held, self.scalar("samples"), self.scalar("runs")
+        x = self.array("x", (planes, samples + 1, 2, runs + 1, rows, columns), "rows")
+        k, down = te.reduce_axis((0, samples + runs), "k"), te.reduce_axis((0, 1), "down")
+        term = [te.if_then_else(k < samples, *places) for places in ((k, 0), (0, 1), (0, k - samples))]
+        self.stages.append(
+            te.compute(self.held, lambda plane, *at: te.sum(x(plane, *term, *at), [k, down]), "box")
+        )
 
     def schedule(self, y: te.Tensor) -> te.Schedule:
         s = te.create_schedule(y.op)

@@ -11,9 +11,16 @@ import numpy as np
 from halotile.ops.common.indexing import round_up
 from halotile.ops.filters import cpu_programs
 from halotile.ops.filters.cpu_edges import Edges, edges_of
-from halotile.ops.filters.cpu_methods import Array, Method, Order
+from halotile.ops.filters.cpu_methods import SIGNS, Array, Method, Order
 from halotile.ops.filters.cpu_sums import TAPS_PER_SUM, Axis, Summer, Sums
-from halotile.ops.filters.cpu_tiles import LINE_BYTES, TAP_AXES, best_tiling, has_own_filters, windows_of
+from halotile.ops.filters.cpu_tiles import (
+    LINE_BYTES,
+    TAP_AXES,
+    best_tiling,
+    box_run,
+    has_own_filters,
+    windows_of,
+)
 from halotile.ops.filters.problem import Problem
 from halotile.runtime.dtypes import DType
 from halotile.runtime.scripts import Batch, Call, Piece, Script
@@ -21,7 +28,6 @@ from halotile.runtime.view import dense_strides, merge_axes
 
 X, Y, TAPS, CONSTANTS, ROOM = range(5)  # The addresses that a run takes.
 _LEAST_SPREAD_LINES = 4
-_PASS_TERMS = 6  # One more pass over a tile takes as long as so many terms.
 _LEAST_ROW = 8  # Shorter rows are copied down their columns.
 
 
@@ -67,10 +73,10 @@ class _Writer:
         self.buffers = 0  # How many the scripts use.
         self.constants: list[float] = []
         finishes = any(
-            terms.is_box
-            or own.divisor != 1
+            own.divisor != 1
             or (not method.keeps_order and (own.taps > TAPS_PER_SUM or len(own.axes) > TAP_AXES))
-            for own, terms in zip(p.filters, method.terms, strict=True)
+            for own, order in zip(p.filters, method.orders, strict=True)
+            if order is not Order.BOX
         )
         self.summer = Summer(method.dtype.name, method.keeps_order, finishes)
         self._calls: list[Call] = []
@@ -135,9 +141,7 @@ class _Writer:
             source = self._buffer(held, box)
             result = self.y.viewed(source.shape, self.y.strides)
             target = result if is_last and is_direct else self._buffer(1 - held, box)
-            self._filter(
-                index, source, target, self._buffer(2, box) if self.method.terms[index].is_box else source
-            )
+            self._filter(index, source, target)
             if is_last and not is_direct:
                 self._copy(target, result)
             elif not is_last and p.truncates:
@@ -160,18 +164,17 @@ class _Writer:
             fill = self._constant(self.p.fill.real if window.boundary == "constant" else 0)
             self._copy(fill, whole.part(axis, own.at, own.length))
 
-    def _filter(self, index: int, x: Piece, y: Piece, spare: Piece) -> None:
-        own, terms, h = self.p.filters[index], self.method.terms[index], self.taps[index]
+    def _filter(self, index: int, x: Piece, y: Piece) -> None:
+        own, order, h = self.p.filters[index], self.method.orders[index], self.taps[index]
         if not math.prod(y.shape):
             return
         taps = [Axis(h.shape[axis], x.strides[axis], h.strides[axis]) for axis in own.axes]
         divisor = self._constant(own.divisor) if own.divisor != 1 else None
         sums = Sums(x, h, y, self._outputs(own.axes, x, h, y), taps, divisor=divisor)
-        if terms.order is Order.PAIRS:
-            pairs = own.taps // 2 if terms.symmetry else own.taps - 1
-            sums = sums._replace(signs=self._constant(0, terms.symmetry), pairs=pairs)
-        for part in self._box(sums, own.axes[0], spare) if terms.is_box else [sums]:
-            self._calls += self.summer.calls(part, terms.order)
+        if order in SIGNS:
+            sums = sums._replace(signs=self._constant(0, SIGNS[order]))
+        for part in self._box(sums, own.axes[0]) if order is Order.BOX else [sums]:
+            self._calls += self.summer.calls(part, order)
 
     def _outputs(self, windowed: Sequence[int], x: Piece, h: Piece, y: Piece) -> list[Axis]:
         return [
@@ -179,29 +182,19 @@ class _Writer:
             for axis in self.tiling.order
         ]
 
-    def _box(self, s: Sums, axis: int, spare: Piece) -> list[Sums]:
+    def _box(self, s: Sums, axis: int) -> list[Sums]:
         """A window is some runs of samples and a rest, and each run's sum serves several windows.
 
         A running sum would take fewer terms still, but would carry a NaN, or a loud sample's error, along.
         """
         (taps,) = s.taps
-
-        def terms(run: int) -> int:
-            runs, rest = divmod(taps.extent, run)
-            return run + runs + (rest + _PASS_TERMS if rest else 0)
-
-        run = min(range(2, 2 * math.isqrt(taps.extent)), key=terms)
+        if (run := box_run(taps.extent)) == 1:
+            return [s]
         runs, rest = divmod(taps.extent, run)
-        spare = spare.part(axis, 0, s.y.shape[axis] + (runs - 1) * run)
-        parts = [Sums(s.x, s.h, spare, self._outputs([axis], s.x, s.h, spare), [taps._replace(extent=run)])]
-        if rest:
-            parts.append(
-                s.moved([taps], [runs * run])._replace(taps=[taps._replace(extent=rest)], divisor=None)
-            )
-        return [
-            *parts,
-            s._replace(x=spare, h=self._constant(1), taps=[Axis(runs, run * taps.x)], adds=bool(rest)),
-        ]
+        spare = self._buffer(2, list(map(range, s.y.shape))).part(axis, 0, s.y.shape[axis] + (runs - 1) * run)
+        of_runs = Sums(s.x, s.h, spare, self._outputs([axis], s.x, s.h, spare), [taps._replace(extent=run)])
+        s = s.moved([taps], [runs * run])._replace(taps=[taps._replace(extent=rest)])
+        return [of_runs, s._replace(runs=Axis(runs, run * taps.x), to_runs=spare.offset - s.x.offset)]
 
     def _copy(self, source: Piece, target: Piece, through: DType | None = None) -> None:
         if not math.prod(target.shape):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from halotile.ops.common.indexing import round_up
 from halotile.ops.filters import cpu_programs
-from halotile.ops.filters.cpu_methods import Order
+from halotile.ops.filters.cpu_methods import SIGNS, Order
 from halotile.ops.filters.cpu_tiles import ROWS, SLIDE, TAP_AXES, VECTORS, lanes_of
 from halotile.runtime.scripts import Call, Piece
 from halotile.runtime.view import merge_axes
@@ -38,7 +38,8 @@ class Sums(NamedTuple):
     adds: bool = False  # To what y holds.
     divisor: Piece | None = None
     signs: Piece | None = None  # For pairs: 0, and then the filter's symmetry.
-    pairs: int = 0
+    runs: Axis = Axis(0)  # For a box: sums that it takes besides the samples under its taps.
+    to_runs: int = 0  # How far they are from x.
 
     def moved(self, axes: Sequence[Axis], at: Sequence[int]) -> "Sums":
         if not any(at):
@@ -59,7 +60,7 @@ class Summer:
     def calls(self, s: Sums, order: Order) -> Iterator[Call]:
         outputs = [Axis(*axis) for axis in merge_axes(s.outputs)]
         columns = outputs.pop() if outputs and outputs[-1][1:] == (1, 0, 1) else _ABSENT
-        taps = [axis for axis in s.taps if axis.extent > 1]
+        taps = [axis for axis in s.taps if axis.extent != 1]
         s = s._replace(taps=taps if self._keeps_order else sorted(taps, key=lambda axis: -axis.x))
 
         def worth(rows: Axis) -> float:
@@ -87,8 +88,10 @@ class Summer:
 
     def _blocks(self, s: Sums, order: Order, rows: Axis) -> list[Sums]:
         """With few enough taps, on few enough axes. Each adds to the one before, and the last one divides."""
-        if self._keeps_order or (
-            math.prod(axis.extent for axis in s.taps) <= TAPS_PER_SUM and len(s.taps) <= TAP_AXES
+        if (
+            self._keeps_order
+            or order is Order.BOX
+            or (math.prod(axis.extent for axis in s.taps) <= TAPS_PER_SUM and len(s.taps) <= TAP_AXES)
         ):
             return [s]
         sliding = _sliding_axis(s.taps, rows) if order is Order.ANY else None
@@ -112,8 +115,9 @@ class Summer:
     def _call(self, s: Sums, order: Order, planes: Axis, rows: Axis, columns: int) -> Call:
         y = s.y.viewed((planes.extent, rows.extent, columns), (planes.y, rows.y, 1))
         held = Axis(round_up(rows.extent, ROWS), rows.x), Axis(round_up(columns, self._width), 1)
-        last = s.x.offset + sum((axis.extent - 1) * axis.x for axis in (planes, *s.taps, *held))
-        self.reach = max(self.reach, last + 1)
+        tile = s.x.offset + sum((axis.extent - 1) * axis.x for axis in (planes, *held))
+        window = max(sum((axis.extent - 1) * axis.x for axis in s.taps), s.to_runs + s.runs.extent * s.runs.x)
+        self.reach = max(self.reach, tile + window + 1)
 
         def samples(x: Piece, taps: Sequence[Axis]) -> Piece:
             return x.viewed(*zip(*(axis[:2] for axis in (planes, *taps, *held)), strict=True))
@@ -128,23 +132,30 @@ class Summer:
         scalars = []
         if s.signs:
             (axis,) = s.taps or [_ABSENT]
-            opposite = samples(s.x.moved((axis.extent - 1) * axis.x), [Axis(s.pairs + 1, -axis.x)])
-            arrays, scalars = [samples(s.x, [Axis(s.pairs + 1, axis.x)]), opposite, s.h, s.signs], [s.pairs]
+            pairs = axis.extent // 2 if SIGNS[order] else axis.extent - 1
+            arrays, scalars = [samples(s.x, [axis]), s.h, s.signs], [pairs, axis.extent - pairs - 1]
+        elif order is Order.BOX:
+            (axis,) = s.taps or [_ABSENT]
+            arrays, scalars = [samples(s.x, [axis, Axis(2, s.to_runs), s.runs])], [axis.extent, s.runs.extent]
         elif order is not Order.ANY:
             arrays = terms(s, s.taps)
         elif (axis := _sliding_axis(s.taps, rows)) is None:
-            arrays = [*terms(s, [Axis(0)]), *terms(s, s.taps)]
+            arrays = [*terms(s, s.taps), *terms(s, [Axis(0)])]
         else:
             apart, others = rows.x // axis.x, [own for own in s.taps if own is not axis]
             groups, rest = divmod(axis.extent, unit := SLIDE * apart)
             slid = [Axis(groups, unit * axis.x, unit * axis.h), *others, axis._replace(extent=apart)]
             arrays = terms(s, [own for own in slid if own.extent > 1], Axis(SLIDE, h=apart * axis.h))
-            arrays += terms(s.moved([axis], [groups * unit]), [axis._replace(extent=rest), *others])
-        if self._finishes:
+            arrays[:0] = terms(s.moved([axis], [groups * unit]), [axis._replace(extent=rest), *others])
+        finishes = self._finishes or order is Order.BOX
+        if finishes:
+            arrays.append(s.divisor or s.h)
+            scalars.append(s.divisor is not None)
+        if finishes and order is not Order.BOX:
             # y is its own addend: each element is read just once, to make the value that replaces it.
-            arrays += [y, s.divisor or s.h]
-            scalars += [s.adds, s.divisor is not None]
-        return cpu_programs.window_sums(self._dtype, order, self._finishes).call([*arrays, y], scalars)
+            arrays.append(y)
+            scalars.append(s.adds)
+        return cpu_programs.window_sums(self._dtype, order, finishes).call([*arrays, y], scalars)
 
 
 def _sliding_axis(taps: Sequence[Axis], rows: Axis) -> Axis | None:

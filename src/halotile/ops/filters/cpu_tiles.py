@@ -10,7 +10,7 @@ import numpy as np
 from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.common.window import Window
 from halotile.ops.filters.cpu_methods import Method, Order
-from halotile.ops.filters.problem import Problem
+from halotile.ops.filters.problem import Filter, Problem
 from halotile.runtime import cores, jit
 from halotile.runtime.view import Form
 
@@ -21,8 +21,8 @@ LINE_BYTES = 64
 WAKING_NANOSECONDS = 6e4  # What it costs to hand work to other threads.
 
 # Nanoseconds, measured with AVX2. A term's are for a vector.
-_TERM = {Order.ANY: 0.3, Order.ROW_MAJOR: 0.33, Order.SKIPPING: 0.4, Order.PAIRS: 0.25}
-_SLIDING_TERM, _INT64_TERM = 0.18, 1.0
+_TERM, _SLIDING_TERM, _INT64_TERM = 0.27, 0.17, 1.0
+_PASS_TERMS = 4  # A pass over a tile takes as long as so many more.
 _BYTE_IN_CACHE, _BYTE_IN_MEMORY = 0.04, 0.06
 _STRIDED_ELEMENT, _RUN_IN_MEMORY, _TILE = 0.6, 25, 1000
 _L2_BYTES, _L3_BYTES = 384 << 10, 2 << 20  # A thread's buffers that stay in each, on most CPUs.
@@ -38,6 +38,16 @@ class Tiling(NamedTuple):
 
 def lanes_of(dtype: str) -> int:
     return jit.vector_bytes() // np.dtype(dtype).itemsize
+
+
+@functools.lru_cache(maxsize=256)
+def box_run(taps: int) -> int:
+    """How many samples a box best adds up in a first pass. 1 if it should make none."""
+    return min(range(1, 2 * math.isqrt(taps)), key=lambda run: _box_terms(taps, run))
+
+
+def _box_terms(taps: int, run: int) -> int:
+    return taps if run == 1 else run + _PASS_TERMS + taps // run + taps % run
 
 
 def windows_of(p: Problem) -> list[Window | None]:
@@ -67,6 +77,9 @@ class _Model:
         self.p, self.method, self.order, self.windows = p, method, order, windows_of(p)
         self.halos = [window.taps - 1 if window else 0 for window in self.windows]
         self.lanes, self.cores = lanes_of(method.dtype.name), cores.usable()
+        pairs = zip(p.filters, method.orders, strict=True)
+        has_runs = any(order is Order.BOX and box_run(own.taps) > 1 for own, order in pairs)
+        self.buffers = 1 + (len(p.filters) > 1 or p.y.dtype is not method.dtype) + has_runs
         self.x_order, self.y_order = p.x.memory_order, p.y.memory_order
 
     def best(self) -> Tiling:
@@ -108,30 +121,35 @@ class _Model:
         p, size = self.p, self.method.dtype.size
         staged = [extent + halo for extent, halo in zip(shape, self.halos, strict=True)]
         extents = [min(own, p.x.shape[axis]) if self.halos[axis] else own for axis, own in enumerate(staged)]
-        room = math.prod(staged) * size * min(len(p.filters), 2)
+        room = math.prod(staged) * size * self.buffers
         each = _TILE + self._transfer(p.x, self.x_order, extents) + self._transfer(p.y, self.y_order, shape)
         moved = math.prod(staged)
-        for own, terms in zip(p.filters, self.method.terms, strict=True):
+        for own, order in zip(p.filters, self.method.orders, strict=True):
             for axis in own.axes:
                 extents[axis] = shape[axis]
             fast, columns = self._columns(extents)
             rows = math.prod(extents) // max(columns, 1)
             if rows >= ROWS or columns < ROWS * VECTORS * self.lanes:  # Or else they are folded into rows.
                 rows = round_up(rows, ROWS)
-            slides = terms.order is Order.ANY and any(
-                self.halos[a] >= SLIDE - 1 and a != fast for a in own.axes
-            )
-            term = _SLIDING_TERM if slides else _TERM[terms.order]
-            if not self.method.dtype.is_inexact:
-                term = _INT64_TERM
-            count = 3 * math.sqrt(own.taps) + 10 if terms.is_box else own.taps + 3
-            each += rows * round_up(columns, VECTORS * self.lanes) / self.lanes * count * term
+            vectors = rows * round_up(columns, VECTORS * self.lanes) / self.lanes
+            each += vectors * self._vector_nanoseconds(own, order, fast, shape)
             moved += math.prod(extents)
         each += moved * size * _BYTE_IN_CACHE * (1 if room <= _L2_BYTES else 2)
         total = each * self._count(shape)
         wall = min(total, WAKING_NANOSECONDS + each * ceil_div(self._count(shape), self.cores))
         # Beyond the caches, all is slower, and the memory counts against a tile too.
         return Tiling(self.order, shape, total, wall * math.sqrt(max(room / _L3_BYTES, 1)))
+
+    def _vector_nanoseconds(self, own: Filter, order: Order, fast: int, shape: Sequence[int]) -> float:
+        """For one vector of a filter's outputs."""
+        terms: float = own.taps
+        if order is Order.BOX and (run := box_run(own.taps)) > 1:  # The first pass covers the halo too.
+            terms = _box_terms(own.taps, run) + (run + _PASS_TERMS) * own.taps / shape[own.axes[0]]
+        slides = order is Order.ANY and any(
+            self.halos[axis] >= SLIDE - 1 and axis != fast for axis in own.axes
+        )
+        term = _INT64_TERM if not self.method.dtype.is_inexact else _SLIDING_TERM if slides else _TERM
+        return terms * term + _PASS_TERMS * _TERM
 
     def _transfer(self, form: Form, order: list[int], extents: Sequence[int]) -> float:
         """Between a buffer and that part of an array."""

@@ -116,6 +116,22 @@ def _steps_meeting(loop: Loop, conditions: Sequence[Node]) -> Steps:
     return Steps(starts, stops, needs, _assuming(loop, sure) if sure else loop)
 
 
+def shared_test(loop: Loop) -> tuple[list[Node], Loop]:
+    """A test of values that decides all of a step's terms, if there is one, and the loop without it."""
+    inner = list(loops.statements(loop.body))
+    stores = [s for s in inner if isinstance(s, Store)]
+    # With no guard and no empty loop, the step would make that test anyway.
+    is_plain = all(isinstance(s, Store) or (isinstance(s, Loop) and indices.number(s.extent)) for s in inner)
+    tests = _term_conditions(stores[0]) if is_plain and len(stores) == 1 else []
+    if (
+        len(tests) != 1
+        or not nodes.loads_in(tests[0])
+        or nodes.variables_in(*tests) & _extents(loop.body).keys()
+    ):
+        return [], loop
+    return tests, _assuming(loop, tests)
+
+
 def padded_copy(loop: Loop) -> PaddedCopy | None:
     """For an innermost loop over vectors, where the tests would cost more than the copying."""
     inner = list(loops.statements(loop.body))

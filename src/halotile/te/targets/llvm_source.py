@@ -257,7 +257,10 @@ class _KernelWriter:
             looks, note = not is_short and run == 1, self._as_written() if _is_vectorized(loop) else ""
             v.known[loop.var] = stack.enter_context(self._counting(start, stop, 1, looks, note))
             v.fetch(loop.hints)
-            self._body(loop.body)
+            tests, plain = llvm_guards.shared_test(loop)
+            if tests:
+                stack.enter_context(self._when(self._all(tests)))
+            self._body(plain.body)
 
     def _as_written(self) -> str:
         """Keeps LLVM from unrolling a loop that the schedule has shaped. That would only slow the compile."""
