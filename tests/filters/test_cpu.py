@@ -9,7 +9,7 @@ from support import arrays
 
 import halotile as ht
 from halotile.ops.common.window import Window
-from halotile.ops.filters import cpu, cpu_programs, cpu_scripts, cpu_tiles
+from halotile.ops.filters import cpu, cpu_programs, cpu_scripts, cpu_tiled, cpu_tiles
 from halotile.ops.filters.problem import Filter, Problem
 from halotile.runtime import dtypes
 from halotile.runtime.plans import Plan, Pointer, one_by_one, preferring
@@ -192,17 +192,15 @@ def test_chains_with_boxes_and_a_fill_that_filters_change(way, dtype):
 
 def test_every_way_to_cut_a_chain_into_passes(monkeypatch):
     rng, counts = np.random.default_rng(2), set()
-    monkeypatch.setattr(
-        cpu_tiles._Model,
-        "best",
-        lambda own: cpu_tiles.Tiling(
-            own.order,
-            own.p.y.shape,
-            1,
-            rng.random() * 9e4 ** len(own.p.filters) ** (1 + rng.normal() / 2 - 0.9),
-        ),
-    )
-    for extent in range(8, 24):
+
+    # A pass with more filters tends to cost more.
+    def any_cost(p, method):
+        return cpu_tiles.best_tiling(p, method)._replace(
+            nanoseconds=1e9, wall=1e9 * rng.random() * len(p.filters)
+        )
+
+    monkeypatch.setattr(cpu_tiled, "best_tiling", any_cost)
+    for extent in range(8, 40):
         x = rng.standard_normal((extent, 9, 11)).astype(np.float32)
         windows = [
             tuple(Window(3, left=1, boundary="circular") if a == b else None for b in range(3))
@@ -215,7 +213,6 @@ def test_every_way_to_cut_a_chain_into_passes(monkeypatch):
         for own, h in zip(windows, taps, strict=True):
             expected = reference(expected, h, own, x.shape)
         assert_written(y, expected, 30)
-    cpu_tiles.best_tiling.cache_clear()
     assert counts == {1, 2, 3}
 
 

@@ -6,13 +6,12 @@ through a tile as is worth their halos.
 
 import functools
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from halotile.ops.filters import cpu_numpy
 from halotile.ops.filters.cpu_tiled import Tiled
-from halotile.ops.filters.problem import Filter, Problem
+from halotile.ops.filters.problem import Problem
 from halotile.runtime import cores
 from halotile.runtime.device import Runner
 from halotile.runtime.plans import Candidate, HostWork, Plan
@@ -20,6 +19,7 @@ from halotile.runtime.view import CPU, Form
 
 IN_TILES, IN_NUMPY = "filter in tiles", "filter in NumPy"
 _PRODUCTS_WORTH_A_COMPILE = 1 << 10
+_NANOSECONDS_WORTH_A_SEARCH = 1e6
 _NEW_BYTE_NANOSECONDS = 0.15  # For the system to supply the pages of a spare array.
 
 
@@ -34,7 +34,8 @@ def nanoseconds(p: Problem) -> float:
     """An estimate, for one thread."""
     if not p.y.size:
         return 0
-    return cpu_numpy.nanoseconds(p) if _is_tiny(p) else sum(own.nanoseconds for own in _best_passes(p))
+    in_tiles = math.inf if _is_tiny(p) else sum(own.nanoseconds for own in _best_passes(p))
+    return min(in_tiles, cpu_numpy.nanoseconds(p))
 
 
 def add_steps(plan: Plan, p: Problem) -> None:
@@ -43,19 +44,16 @@ def add_steps(plan: Plan, p: Problem) -> None:
     p = _in_best_order(p)
     in_numpy = [_in_numpy(p.with_filters(own)) for own in p.filters]
     best = [] if _is_tiny(p) else _best_passes(p)
-    tiled = sum(own.wall for own in best) if any(own.is_tiled for own in best) else math.inf
     plan.choose(
         [
-            Candidate(
-                IN_NUMPY, sum(own.wall for own in in_numpy) / 1e3, lambda: _add_passes(plan, p, in_numpy)
-            ),
-            Candidate(
-                IN_TILES,
-                tiled / 1e3,
-                lambda: _add_passes(plan, p, _best_passes(p, allows_numpy=math.isfinite(tiled))),
-            ),
+            Candidate(IN_NUMPY, _microseconds(in_numpy), lambda: _add_passes(plan, p, in_numpy)),
+            Candidate(IN_TILES, _microseconds(best), lambda: _add_passes(plan, p, best or _best_passes(p))),
         ]
     )
+
+
+def _microseconds(passes: list[_Pass]) -> float:
+    return sum(own.wall for own in passes) / 1e3 if passes else math.inf
 
 
 def _is_tiny(p: Problem) -> bool:
@@ -74,8 +72,8 @@ def _spare(p: Problem) -> Form:
     return p.y.spec.dense(CPU, p.y.memory_order)
 
 
-def _part(p: Problem, first: int, filters: Sequence[Filter], x: Form, y: Form) -> Problem:
-    return replace(p, x=x, y=y, filters=tuple(filters), conjugates_x=p.conjugates_x and not first)
+def _part(p: Problem, first: int, stop: int, x: Form, y: Form) -> Problem:
+    return replace(p, x=x, y=y, filters=p.filters[first:stop], conjugates_x=p.conjugates_x and not first)
 
 
 def _in_numpy(p: Problem) -> _Pass:
@@ -83,8 +81,8 @@ def _in_numpy(p: Problem) -> _Pass:
     return _Pass(1, alone, alone / min(cores.usable(), 2), is_tiled=False)  # The GIL allows little more.
 
 
-def _best_passes(p: Problem, allows_numpy: bool = True) -> list[_Pass]:
-    """Unless it ``allows_numpy``, that takes only the filters that the tiles can't."""
+def _best_passes(p: Problem) -> list[_Pass]:
+    """NumPy takes only the filters that tiles can't."""
     count, spare = len(p.filters), _spare(p)
     supply = spare.size * spare.dtype.size * _NEW_BYTE_NANOSECONDS / cores.usable()
 
@@ -92,18 +90,14 @@ def _best_passes(p: Problem, allows_numpy: bool = True) -> list[_Pass]:
     def from_filter(first: int) -> list[_Pass]:
         ways = []
         for stop in range(count, first, -1):
-            part = _part(
-                p, first, p.filters[first:stop], spare if first else p.x, p.y if stop == count else spare
-            )
-            own = [
-                _Pass(stop - first, t.nanoseconds, t.wall, True)
-                for tiled in [Tiled.of(part)]
-                if tiled
-                for t in [tiled.tiling]
-            ]
-            if stop == first + 1 and (allows_numpy or not own):
-                own.append(_in_numpy(part))
-            ways += [[way, *from_filter(stop)] for way in own]
+            part = _part(p, first, stop, spare if first else p.x, p.y if stop == count else spare)
+            if tiled := Tiled.of(part):
+                own = _Pass(stop - first, tiled.tiling.nanoseconds, tiled.tiling.wall, is_tiled=True)
+                if stop == count and own.nanoseconds < _NANOSECONDS_WORTH_A_SEARCH:
+                    return [own]
+                ways.append([own, *from_filter(stop)])
+            elif stop == first + 1:
+                ways.append([_in_numpy(part), *from_filter(stop)])
         return min(ways, key=lambda way: sum(own.wall + supply for own in way), default=[])
 
     return from_filter(0)
@@ -117,7 +111,7 @@ def _add_passes(plan: Plan, p: Problem, passes: list[_Pass]) -> None:
     x, x_at, first = p.x, p.x_at, 0
     for index, own in enumerate(passes):
         y, y_at = targets[(len(passes) - 1 - index) % 2]
-        part = _part(p, first, p.filters[first : first + own.filters], x, y)
+        part = _part(p, first, first + own.filters, x, y)
         tiled = Tiled.of(part) if own.is_tiled else None
         run: Runner = tiled or functools.partial(cpu_numpy.run, part)
         plan.add(HostWork(IN_TILES if tiled else IN_NUMPY, run), x_at, y_at, part.filters[0].at)

@@ -20,12 +20,26 @@ Box = tuple[range, ...]
 _BOX_ELEMENTS = 1 << 16  # Enough to outweigh a NumPy call's Python, and few enough for the cache.
 _MOST_NARROW_TAPS = 256  # Longer sums are made in 64 bits, so that their error stays small.
 _ONE_TAP = Window(1)  # A batch axis's.
+_BLOCK, _CALL, _DOT_BYTE, _TERM_BYTE = 1e5, 1e4, 0.06, 0.15  # Nanoseconds.
 
 
 def nanoseconds(p: Problem) -> float:
-    products = sum(p.y.size * own.taps for own in p.filters)
-    calls = sum(min(p.y.size, own.taps) for own in p.filters)
-    return 3e4 + 4e3 * calls + products * 0.15 * p.sum.size
+    total = 0.0
+    for own in p.filters:
+        outputs = math.prod(p.y.shape[axis] for axis in own.axes)
+        terms = math.prod(
+            min(window.taps, length) if window.boundary == "zeros" else window.taps
+            for window, length in zip(own.windows, p.x.shape, strict=True)
+            if window
+        )
+        is_dot = own.taps > outputs and not p.truncates
+        calls = (outputs if is_dot else own.taps) * (
+            1 + p.y.size / outputs * max(own.taps, outputs) / _BOX_ELEMENTS
+        )
+        total += (
+            _BLOCK + _CALL * calls + p.y.size * terms * p.sum.size * (_DOT_BYTE if is_dot else _TERM_BYTE)
+        )
+    return total
 
 
 def run(p: Problem, addresses: Sequence[int], stream: int) -> None:
@@ -175,8 +189,14 @@ class _Block:
             total[outputs] += self._products(values, self.taps[self._one(places[tap])])
 
     def _output_by_output(self, samples: Array, total: Array) -> None:
+        longest = max(reversed(self.axes), key=lambda axis: self.taps.shape[axis])
+        skips = self.p.skips_zero_taps and not self.taps.all()
+        conjugated = self.taps.conj()  # vecdot undoes that.
         for place in np.ndindex(*(total.shape[axis] for axis in self.axes)):
             threads.stop_if_asked()
             taps, met = self._meeting(place, self.taps.shape)
-            products = self._products(samples[met], self.taps[taps])
+            if skips:
+                products = self._products(samples[met], self.taps[taps])
+            else:
+                products = np.vecdot(conjugated[taps], samples[met], axis=longest, keepdims=True)
             total[self._one(place)] += products.sum(axis=tuple(self.axes), keepdims=True)

@@ -70,6 +70,7 @@ class _Writer:
         )
         self.taps = self._packed_taps()
         self.strides, self.buffer_size = self._layout()
+        self._shift = 0  # Of the buffers, for the tile at hand.
         self.buffers = 0  # How many the scripts use.
         self.constants: list[float] = []
         finishes = any(
@@ -110,7 +111,11 @@ class _Writer:
         self.buffers = max(self.buffers, number + 1)
         offset = sum(part.start * stride for part, stride in zip(box, self.strides, strict=True))
         return Piece(
-            ROOM, number * self.buffer_size + offset, tuple(map(len, box)), self.strides, self.method.dtype
+            ROOM,
+            number * self.buffer_size + self._shift + offset,
+            tuple(map(len, box)),
+            self.strides,
+            self.method.dtype,
         )
 
     def _constant(self, *values: float) -> Piece:
@@ -122,6 +127,9 @@ class _Writer:
 
     def script(self, edges: dict[int, Edges]) -> Script:
         p, axes, self._calls = self.p, range(len(edges)), []
+        # The first filter reads what was loaded, so that is what starts on a cache line.
+        first = sum(edges[axis].loaded.start * self.strides[axis] for axis in axes)
+        self._shift = -first % (LINE_BYTES // self.method.dtype.size)
         for stretches in itertools.product(*(edges[axis].loads for axis in axes)):
             source = self.x
             for axis, own in enumerate(stretches):

@@ -1,6 +1,8 @@
 """One or more filters in one pass over the arrays, a tile at a time, by compiled programs on all threads."""
 
+import ctypes
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -27,6 +29,7 @@ if TYPE_CHECKING:
 _TASKS_PER_THREAD = 4
 _LONGEST_TASK = 3e7  # Nanoseconds. The main thread hears Ctrl-C between two tasks.
 _MOST_TAPS = 1 << 16  # For few outputs. With more, a tile's buffer would be a copy of most of x.
+_MOST_REMEMBERED_BYTES = 4096
 
 
 class Tiled:
@@ -38,6 +41,7 @@ class Tiled:
         self._has_zeros = any(window and window.boundary == "zeros" for window in windows_of(self._p))
         is_known = all(own.values is not None for own in given.filters)
         self._known = self._prepared(0) if is_known else None
+        self._latest: tuple[bytes, tuple[Method, Array] | None] = b"", None
         self._is_able = self._known is not None or not is_known
 
     @classmethod
@@ -47,7 +51,7 @@ class Tiled:
         if not real or real.y.dtype.is_complex or not p.x.size:
             return None
         for own in p.filters:
-            is_gradient = own.taps > max(_MOST_TAPS, np.prod([p.y.shape[axis] for axis in own.axes]))
+            is_gradient = own.taps > max(_MOST_TAPS, math.prod([p.y.shape[axis] for axis in own.axes]))
             has_many_axes = sum(bool(window and window.taps > 1) for window in own.windows) > TAP_AXES
             divides_integers = own.divisor != 1 and not p.sum.is_inexact
             if (
@@ -73,6 +77,20 @@ class Tiled:
             packed = np.concatenate(taps, axis=None, dtype=method.dtype.storage, casting="unsafe")
         return None if self._has_zeros and not np.isfinite(packed).all() else (method, packed)
 
+    def _remembered(self, address: int) -> tuple[Method, Array] | None:
+        """Looking at a few taps takes longer than filtering a small image, and they seldom change."""
+        low, high = self._reach
+        if high - low > _MOST_REMEMBERED_BYTES:
+            return self._prepared(address)
+        latest, stored = self._latest, ctypes.string_at(address + low, high - low)
+        if stored != latest[0]:
+            self._latest = latest = stored, self._prepared(address)
+        return latest[1]
+
+    @functools.cached_property
+    def _reach(self) -> tuple[int, int]:
+        return ArrayView(0, self._given.filter.h).byte_range
+
     def _read(self, own: Filter, address: int) -> Array:
         taps = own.values
         if taps is None:
@@ -80,7 +98,7 @@ class Tiled:
         return cpu_complex.real_taps(self._given, taps) if self._given.sum.is_complex else taps
 
     def __call__(self, addresses: Sequence[int], stream: int) -> None:
-        if not (prepared := self._known or self._prepared(addresses[2])):
+        if not (prepared := self._known or self._remembered(addresses[2])):
             return cpu_numpy.run(self._given, addresses, stream)
         method, taps = prepared
         if method not in self._tiles:
@@ -107,7 +125,6 @@ def _run_task(
     rooms.append(room)
 
 
-@functools.lru_cache(maxsize=256)
 def _distinct(own: Filter) -> Form:
     """Its taps, with a filter that a batch shares just once."""
     axes = zip(own.h.shape, own.h.strides, own.windows, strict=True)

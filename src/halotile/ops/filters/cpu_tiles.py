@@ -21,11 +21,11 @@ LINE_BYTES = 64
 WAKING_NANOSECONDS = 6e4  # What it costs to hand work to other threads.
 
 # Nanoseconds, measured with AVX2. A term's are for a vector.
-_TERM, _SLIDING_TERM, _INT64_TERM = 0.27, 0.17, 1.0
+_TERM, _SLIDING_TERM, _INT64_TERM = 0.25, 0.16, 1.0
 _PASS_TERMS = 4  # A pass over a tile takes as long as so many more.
-_BYTE_IN_CACHE, _BYTE_IN_MEMORY = 0.04, 0.06
-_STRIDED_ELEMENT, _RUN_IN_MEMORY, _TILE = 0.6, 25, 1000
-_L2_BYTES, _L3_BYTES = 384 << 10, 2 << 20  # A thread's buffers that stay in each, on most CPUs.
+_BYTE_IN_CACHE, _BYTE_IN_MEMORY = 0.015, 0.04
+_STRIDED_ELEMENT, _RUN_IN_MEMORY, _TILE = 0.5, 60, 1000
+_L2_BYTES, _L3_BYTES = 384 << 10, 3 << 20  # A thread's buffers that stay in each, on most CPUs.
 _LONGEST_TILE = 3e7  # Ctrl-C may have to wait for one.
 
 
@@ -80,6 +80,8 @@ class _Model:
         pairs = zip(p.filters, method.orders, strict=True)
         has_runs = any(order is Order.BOX and box_run(own.taps) > 1 for own, order in pairs)
         self.buffers = 1 + (len(p.filters) > 1 or p.y.dtype is not method.dtype) + has_runs
+        # Together, the threads' buffers should be no larger than the result.
+        self.most_room = min(max(p.y.size * p.y.dtype.size / self.cores, _L2_BYTES), _L3_BYTES)
         self.x_order, self.y_order = p.x.memory_order, p.y.memory_order
 
     def best(self) -> Tiling:
@@ -137,8 +139,7 @@ class _Model:
         each += moved * size * _BYTE_IN_CACHE * (1 if room <= _L2_BYTES else 2)
         total = each * self._count(shape)
         wall = min(total, WAKING_NANOSECONDS + each * ceil_div(self._count(shape), self.cores))
-        # Beyond the caches, all is slower, and the memory counts against a tile too.
-        return Tiling(self.order, shape, total, wall * math.sqrt(max(room / _L3_BYTES, 1)))
+        return Tiling(self.order, shape, total, wall * math.sqrt(max(room / self.most_room, 1)))
 
     def _vector_nanoseconds(self, own: Filter, order: Order, fast: int, shape: Sequence[int]) -> float:
         """For one vector of a filter's outputs."""
