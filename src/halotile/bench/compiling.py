@@ -55,7 +55,7 @@ def _taken_from(waiting: deque[Task]) -> Iterator[Task]:
 
 def _feed(waiting: deque[Task], library: str) -> None:
     """Start a worker, and hand it one task at a time for as long as it lives."""
-    command = [sys.executable, "-m", __name__, library]
+    command = [sys.executable, "-W", "ignore", "-m", __name__, library]  # The caller will warn once.
     environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
     with (
         contextlib.suppress(BrokenPipeError),
