@@ -109,6 +109,7 @@ def test_one_sample_extends_as_a_constant(device, mode):
         (ml_dtypes.bfloat16, "float32", "float32"),
         ("int16", "float32", "float32"),
         ("int32", "int8", "float64"),
+        ("uint16", "uint64", "float64"),
         ("bool", "float32", "float32"),
         ("complex64", "float32", "complex64"),
         ("float32", "complex64", "complex64"),
@@ -116,10 +117,9 @@ def test_one_sample_extends_as_a_constant(device, mode):
     ],
 )
 def test_types(device, way, signal, taps, result):
-    for length in (200, 201):
-        x, h = values((3, length), signal), values((23,), taps)
-        options = 3, 4, 1, "constant", 1 + 2j if "complex" in result else 1
-        with preferring(*way):
+    for length, cval in ((200, 0), (201, 1 + 2j if "complex" in result else 1)):
+        x, h, options = values((3, length), signal), values((23,), taps), (3, 4, 1, "constant", cval)
+        with preferring(*way, "terms_at_once" if "terms" in way else ""):
             y = upfirdn(device, h, x, *options)
         assert_close(y, scipy.signal.upfirdn(wide(h), wide(x), *options), result)
 

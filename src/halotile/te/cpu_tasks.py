@@ -28,6 +28,11 @@ class CpuKernel(NamedTuple):
 def run_on_cpu(
     kernels: list[CpuKernel], temporaries: list[int], words: list[int], pointers: Sequence[int], stream: int
 ) -> None:
+    function, extents, _, operations = kernels[0]
+    if len(kernels) == 1 and not (extents or temporaries) and operations <= _BRIEF_OPERATIONS:
+        _run_task(function, [*pointers, *words], [()], None, 0)  # One short task needs no sharing out.
+        threads.stop_if_asked()
+        return
     count = threads.get_num_threads()
     tasks = [(kernel, _boxes(kernel.extents, kernel.stores, count)) for kernel in kernels]
 

@@ -15,10 +15,9 @@ from halotile.ops.resample.extension import MODES
 from halotile.ops.resample.options import MAX_RATE, Options, axis_of
 from halotile.ops.resample.primitives import RESAMPLE
 from halotile.primitives.primitive import promotion_of
-from halotile.runtime import dtypes
 from halotile.runtime.frameworks import FRAMEWORK_OF_TYPE, shape_of, to_host
 from halotile.runtime.integers import integer
-from halotile.runtime.view import CPU, Spec
+from halotile.runtime.view import CPU
 
 _MODES = MODES[1:]
 
@@ -157,7 +156,11 @@ def _frozen(window: Any) -> Any:
     """In plain values that can be hashed."""
     if isinstance(window, (np.ndarray, np.generic)):
         window = window.tolist()
-    return tuple(_frozen(part) for part in window) if isinstance(window, (tuple, list)) else window
+    if isinstance(window, (tuple, list)):
+        return tuple(_frozen(part) for part in window)
+    if window is not None and not isinstance(window, (str, int, float)):
+        raise ArgumentTypeError(f"window holds {window!r}; its parts must be names and numbers")
+    return window
 
 
 def _with_filter(options: Options, x: Any, h: Any, name: str) -> tuple[Any, Options]:

@@ -49,7 +49,7 @@ def _by_torch(x: Any, axis: int, statistic: str) -> Any:
     if x.is_complex():
         raise ArgumentTypeError(f"torch has no {statistic} of complex numbers; use padtype='mean'")
     if x.dtype in (torch.bool, torch.uint16, torch.uint32, torch.uint64):  # torch can't rank these.
-        x = x.to(wide)
+        return _by_torch(x.to(wide), axis, statistic).to(wide if statistic == "median" else x.dtype)
     if statistic == "median":  # torch's own is the lower of the two in the middle.
         ranked, length = x.sort(axis).values, x.shape[axis]
         middle = ranked.narrow(axis, (length - 1) // 2, 2 - length % 2).mean(axis, keepdim=True, dtype=wide)

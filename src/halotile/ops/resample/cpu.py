@@ -38,9 +38,12 @@ def add_steps(plan: Plan, p: Problem) -> None:
 
 
 def _needs_no_blocks(p: Problem, dtype: DType) -> bool:
+    """te has no complex numbers, and no bytes."""
     x, y, background, _ = p.signals
-    has_ready_taps = p.values is not None or (p.h.dtype is dtype and p.gain == 1)
-    is_plain = x.dtype is y.dtype is dtype and p.mode == "zeros" and not background and has_ready_taps
+    has_ready_taps = p.values is not None or (p.h.dtype.size > 1 and p.gain == 1)
+    is_plain = (
+        x.dtype.size > 1 and y.dtype is dtype and p.mode == "zeros" and not background and has_ready_taps
+    )
     return is_plain and len(y.shape) <= 3 and x.size > 0 and p.products <= _MOST_AT_ONCE
 
 
@@ -54,7 +57,7 @@ def _add_at_once(plan: Plan, p: Problem) -> None:
     taps = None if p.values is None else np.ascontiguousarray(p.ready_taps(p.values))
     h = p.h if taps is None else Spec(taps.shape, p.sum).dense(CPU)
     forms = with_two_batch_axes(p.signals.x), h, with_two_batch_axes(p.signals.y)
-    cpu_programs.terms_for_a_plan(p.sum).add_to(
+    cpu_programs.terms_for_a_plan(*(form.dtype for form in forms)).add_to(
         plan, forms, cpu_programs.sizes_of(p.rates), (p.at.x, p.at.h, p.at.y)
     )
     if taps is not None:

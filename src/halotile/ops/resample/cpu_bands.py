@@ -89,11 +89,12 @@ class Bands:
             order = [*fewer, 3, most, 4]
         *rows, step = samples.strides
         strides = *rows, self._period_samples * step, self._advance * step, step
-        origin, multiply = min(run.first for run in self._runs), cpu_programs.products(self._dtype)
+        origin = min(run.first for run in self._runs)
         for run, matrix in zip(self._runs, matrices, strict=True):
             own = as_strided(samples[..., run.first - origin :], (*lines, *matrix.shape[:2]), strides)
             windows, target = own.transpose(order), sums[..., run.groups, :].transpose(order)
             taps: Any = np.broadcast_to(matrix, (*target.shape[:2], *matrix.shape))
-            multiply(*((taps.swapaxes(-1, -2), windows) if self._is_across else (windows, taps)), target)
+            left, right = (taps.swapaxes(-1, -2), windows) if self._is_across else (windows, taps)
+            cpu_programs.multiply(self._dtype, left, right, target)
         in_periods = sums.reshape((*lines, -1))[..., : self.period]
         return in_periods.reshape((*lines[:2], -1))[..., : len(outputs)]

@@ -16,6 +16,7 @@ from halotile.runtime.view import ArrayView, Form
 
 Array = NDArray[Any]
 BLOCK_ELEMENTS = 1 << 19  # Enough to outweigh a block's Python, and few enough for the cache.
+_FEW_CHANNELS = 6
 
 
 def array_at(address: int, form: Form) -> Array:
@@ -69,7 +70,10 @@ class Block:
 
     def write(self, outputs: slice, sums: Array) -> None:
         threads.stop_if_asked()
-        self.y[..., outputs] = sums if self.background is None else sums + self.background.astype(self.dtype)
+        sums = sums if self.background is None else sums + self.background.astype(self.dtype)
+        # NumPy's inner loop would go across the channels, however few.
+        for channel in range(sums.shape[1]) if sums.shape[1] <= _FEW_CHANNELS else [slice(None)]:
+            self.y[:, channel, outputs] = sums[:, channel]
 
 
 def taps_of(p: Problem, address: int) -> Array:

@@ -3,6 +3,7 @@
 import functools
 
 from halotile import te
+from halotile.ops.resample.cpu_blocks import Array
 from halotile.ops.resample.problem import Rates
 from halotile.runtime import jit
 from halotile.runtime.dtypes import DType
@@ -17,10 +18,20 @@ def tile_columns(dtype: DType) -> int:
     return _TILE_VECTORS * jit.vector_bytes() // dtype.size
 
 
-@functools.cache
-def products(dtype: DType) -> te.Function:
+def multiply(dtype: DType, a: Array, b: Array, c: Array) -> None:
     """c = a @ b, over three batch axes. It reads vectors along b's rows, and single elements of a."""
+    columns, tile = c.shape[-1], tile_columns(dtype)
+    whole = columns - columns % tile  # A program that needs no masks is over twice as quick.
+    if whole:
+        _products(dtype, tile)(a, b[..., :whole], c[..., :whole])
+    if whole < columns:
+        _products(dtype, 1)(a, b[..., whole:], c[..., whole:])
+
+
+@functools.cache
+def _products(dtype: DType, multiple: int) -> te.Function:
     *batch, rows, depth, columns = map(te.var, ("p", "q", "g", "rows", "depth", "columns"))
+    columns = columns * multiple
     a = te.placeholder((*batch, rows, depth), dtype, "a")
     b = te.placeholder((*batch, depth, columns), dtype, "b")
     j = te.reduce_axis((0, depth), "j")
@@ -45,26 +56,28 @@ def sizes_of(rates: Rates) -> tuple[int, ...]:
 
 @functools.cache
 def terms(dtype: DType) -> te.Function:
-    return te.Function(_terms(dtype))
+    return te.Function(_terms(dtype, dtype, dtype))
 
 
 @functools.cache
-def terms_for_a_plan(dtype: DType) -> Executable:
-    return Executable(_terms(dtype))
+def terms_for_a_plan(x: DType, h: DType, y: DType) -> Executable:
+    return Executable(_terms(x, h, y))
 
 
-def _terms(dtype: DType) -> Program:
+def _terms(x_type: DType, h_type: DType, dtype: DType) -> Program:
     """Each output from exactly its own terms, with nothing beyond the signal. It takes x, h, y and sizes."""
     slow, fast, length, outputs, taps = map(te.var, ("slow", "fast", "length", "outputs", "taps"))
     sizes = up, down, count, phase, ahead, behind = [
         te.var(name) for name in ("up", "down", "count", "phase", "ahead", "behind")
     ]
-    x, h = te.placeholder((slow, fast, length), dtype, "x"), te.placeholder((taps,), dtype, "h")
+    x, h = te.placeholder((slow, fast, length), x_type, "x"), te.placeholder((taps,), h_type, "h")
 
     def output(a: te.Expr, b: te.Expr, m: te.Expr) -> te.Expr:
         term, position = te.reduce_axis((0, count), "term"), m * down + phase
         k, i = position % up + term * up, position // up + ahead - behind - term
-        return te.sum(x[a, b, i] * h[k], term, te.all(k < taps, i >= 0, i < length))
+        return te.sum(
+            x[a, b, i].astype(dtype) * h[k].astype(dtype), term, te.all(k < taps, i >= 0, i < length)
+        )
 
     y = te.compute((slow, fast, outputs), output, "y")
     return lower_program(te.create_schedule(y.op), [x, h, y, *sizes], "llvm", "resample_terms")

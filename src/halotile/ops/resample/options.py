@@ -98,7 +98,7 @@ def with_extent(shape: tuple[int, ...], axis: int, extent: int) -> tuple[int, ..
     return (*shape[:axis], extent, *shape[axis + 1 :])
 
 
-def result_of(options: Options, x: Spec, h: Spec | None) -> Spec:
+def result_of(options: Options, x: Spec, h: Spec | None, background: Spec | None) -> Spec:
     """Raises on any bad argument."""
     axis, h = axis_of(options.axis, x.shape), filter_spec(options, h)
     length = x.shape[axis]
@@ -109,19 +109,21 @@ def result_of(options: Options, x: Spec, h: Spec | None) -> Spec:
         )
     if length == 0 and outputs > 0 and options.mode not in WITHOUT_SAMPLES:
         raise ArgumentValueError(f"x has no samples for mode={options.mode!r} to extend; use 'constant'")
-    result = Spec(with_extent(x.shape, axis, outputs), _result_type(options, x.dtype, h.dtype))
+    result = Spec(with_extent(x.shape, axis, outputs), _result_type(options, x, h, background))
     if options.fill.imag and not result.dtype.is_complex:
         raise ArgumentValueError(f"cval={options.fill} is complex and the result is real; make x complex")
     check_size(result, "check up and down")
     return result
 
 
-def _result_type(options: Options, x: DType, h: DType) -> DType:
+def _result_type(options: Options, x: Spec, h: Spec, background: Spec | None) -> DType:
     """NumPy's promotion, to float32 at the least. A designed filter has the type of a signal of floats."""
     if options.dtype:
         return dtypes.BY_NAME[options.dtype]
-    h = x if options.window is not None and x.is_inexact else h
-    common = np.result_type(np.float32, *(own.storage for own in (x, h) if not own.is_half))
+    given = x, None if options.window is not None and x.dtype.is_inexact else h, background
+    common = np.result_type(
+        np.float32, *(own.dtype.storage for own in given if own and not own.dtype.is_half)
+    )
     if options.has_64_bits:
         return dtypes.BY_NAME[common.name]
     return dtypes.COMPLEX64 if common.kind == "c" else dtypes.FLOAT32

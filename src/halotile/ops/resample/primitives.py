@@ -21,6 +21,7 @@ from halotile.ops.resample.problem import Places, Problem, Signals
 from halotile.primitives.arrays import Arrays, gradient_for, summed_to, total
 from halotile.primitives.primitive import Forms, Primitive, Specs, Values
 from halotile.runtime import shelter
+from halotile.runtime.dtypes import BY_NAME
 from halotile.runtime.plans import NULL, Plan, Pointer
 from halotile.runtime.view import CPU, Spec
 
@@ -33,9 +34,9 @@ class Resample(Primitive[Options]):
     plain_options = Options
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
-        x, h, _ = inputs
+        x, h, background = inputs
         assert x
-        return [result_of(options, x, h)]
+        return [result_of(options, x, h, background)]
 
     def orders(self, options: Options, inputs: Forms, results: Specs) -> Orders:
         return [inputs[0] and inputs[0].memory_order]
@@ -62,22 +63,22 @@ class Resample(Primitive[Options]):
 
     def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
         (x, h, background), (dx, dh, shift) = inputs, tangents
-        options, terms = _settled(xp, options, x, h), []
+        options, terms = _settled(xp, options, inputs), []
         if dx is not None or shift is not None:
             terms += self.call(_linear(options), (xp.zeros_like(x) if dx is None else dx, h, shift))
         if dh is not None:
-            terms += self.call(options, (_less(x, background), dh, None))
+            terms += self.call(options, (_less(xp, options, x, background), dh, None))
         return [total(terms)]
 
     def vjp(
         self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
     ) -> Values:
         (x, h, background), (dy,) = inputs, cotangents
-        options, found = _settled(xp, options, x, h), list[Any]([None] * 3)
+        options, found = _settled(xp, options, inputs), list[Any]([None] * 3)
         if wanted[0] or wanted[2]:
             found[0] = _signal_gradient(xp, options, dy, h, x.shape[options.axis])
         if wanted[1]:
-            (found[1],) = TAP_GRADIENT.call(options, (_less(x, background), dy, h))
+            (found[1],) = TAP_GRADIENT.call(options, (_less(xp, options, x, background), dy, h))
         if wanted[2]:
             found[2] = summed_to(dy, background.shape) - summed_to(found[0], background.shape)
         return _like(xp, found, inputs, wanted)
@@ -178,19 +179,21 @@ class Fold(Primitive[Folding]):
         return self.call(options._replace(axis=options.axis + 1), inputs)
 
 
-def _settled(xp: Arrays, options: Options, x: Any, h: Any) -> Options:
+def _settled(xp: Arrays, options: Options, inputs: Values) -> Options:
     """With a result type that no longer depends on the inputs', and an axis that is not negative."""
-    spec = xp.spec(x)
-    dtype = result_of(options, spec, None if h is None else xp.spec(h)).dtype
-    return options._replace(axis=axis_of(options.axis, spec.shape), dtype=dtype.name)
+    (result,) = filter(None, RESAMPLE.shapes(options, [None if a is None else xp.spec(a) for a in inputs]))
+    return options._replace(axis=axis_of(options.axis, result.shape), dtype=result.dtype.name)
 
 
 def _linear(options: Options) -> Options:
     return options._replace(mode="zeros", fill=0) if options.mode == "constant" else options
 
 
-def _less(x: Any, background: Any) -> Any:
-    return x if background is None else x - background
+def _less(xp: Arrays, options: Options, x: Any, background: Any) -> Any:
+    if background is None:
+        return x
+    wide = BY_NAME[str(options.dtype)]
+    return xp.cast(x, wide) - xp.cast(background, wide)
 
 
 def _signal_gradient(xp: Arrays, options: Options, dy: Any, h: Any, length: int) -> Any:
