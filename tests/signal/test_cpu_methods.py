@@ -161,8 +161,13 @@ def test_tiny_calls(name, dtype):
     check(name, x, h, ((-69, 89),))
 
 
-def test_a_tiny_image():
-    check("tiny", *operands("crossed", "float32"))
+def test_a_tiny_image_of_any_real_type():
+    x, h, lags = operands("crossed", "float32")
+    check("tiny", x, h, lags)
+    check("tiny", x[..., ::-2].astype("float16"), h, lags)
+    x, h = (x * 2**60).astype("int64"), (h * 99).astype("int16")
+    expected = direct(x, h, lags, "int64")
+    assert (by("tiny", x, h, expected.shape, "int64", lags=lags, axes=(1, 2)) == expected).all()
 
 
 @pytest.mark.parametrize("name", ["fft", "dots", "sliding"])

@@ -27,6 +27,7 @@ from halotile.runtime.device import Runner
 from halotile.runtime.plans import Candidate, HostWork, Plan
 
 _TAPS_PER_PIECE = 1 << 18  # Of a direct sum: a task for a thread.
+_FILTER_SHARE = 0.75  # Brings the filters' estimates to the scale of those here.
 _BRIEF_NANOSECONDS = 2e7  # Ctrl-C can wait so long, so the caller's thread may do the work.
 
 Largest = tuple[int, int]  # The greatest magnitudes of integer samples and taps.
@@ -74,7 +75,11 @@ def _candidates(plan: Plan, p: Problem, blocks: Blocks, method: str, normalize: 
     if has_direct and normalize:
         yield in_blocks("windows", cpu_pearson.by_windows(shape, p.sum.name))
     elif has_direct:
-        yield Candidate("filter", filters.nanoseconds(p) / 1e3, lambda: filters.add_steps(plan, p))
+        yield Candidate(
+            "filter",
+            (cpu_sliding.CALL_NANOSECONDS + _FILTER_SHARE * filters.nanoseconds(p)) / 1e3,
+            lambda: filters.add_steps(plan, p),
+        )
         if estimate := cpu_tiny.kernel_nanoseconds(blocks, p.sum):
             yield candidate("tiny", estimate, lambda: cpu_tiny.by_kernel(blocks, p.sum))
         if estimate := cpu_tiny.numpy_nanoseconds(shape, p.sum):

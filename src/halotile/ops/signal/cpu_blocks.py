@@ -31,7 +31,7 @@ _LEAST_SAMPLES, _MOST_SAMPLES, _BLOCKS = 1 << 16, 1 << 18, 16
 _BLOCK_NANOSECONDS = 5e6  # A block that would take longer is made smaller.
 # Rows that share their samples, or lines of the cache, go together as far as memory allows.
 _SHARING_ROWS, _MOST_SHARED_SAMPLES = 32, 1 << 20
-_MEMORY, _COPY = 0.2, 1.0  # Nanoseconds for each byte of the sums, and for each element that is copied.
+_MEMORY, _COPY = 0.12, 0.8  # Nanoseconds for each byte of the sums, and for each element that is copied.
 _LEAST_ROOM = 1 << 23
 
 

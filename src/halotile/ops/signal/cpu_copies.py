@@ -10,6 +10,7 @@ import numpy as np
 
 from halotile.ops.signal.cpu_sums import Array, Extents, extents_of, reached, touching
 from halotile.runtime.native.code import Code, Kernel
+from halotile.runtime.threads import stop_if_asked
 
 _CACHE_LINE = 64
 _COLUMNS = 16  # Of a transposition, whose lines of the cache stay there until every row has had its turn.
@@ -48,6 +49,7 @@ def aligned(shape: Extents, dtype: str) -> Array:
 
 def copy(target: Array, source: Array) -> Array:
     """Where rows are interleaved on one side, NumPy would fetch each line of the cache once for every row."""
+    stop_if_asked()  # The caller may have left during a long step, and the target may be its result.
     are_interleaved = [abs(own.strides[0]) < abs(own.strides[-1]) for own in (target, source)]
     if len(source) == 1 or source.size < _LEAST_TRANSPOSED or are_interleaved[0] == are_interleaved[1]:
         target[...] = source

@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from halotile.ops.signal.cpu_copies import adjacent
+from halotile.ops.signal.cpu_copies import adjacent, copy
 from halotile.ops.signal.cpu_sums import Array, Method, Shape, Sums
 from halotile.runtime.native.code import Code, Kernel
 from halotile.runtime.native.values import DOUBLE
@@ -17,7 +17,7 @@ _VECTOR_BYTES = 128  # Four registers of sums, to hide the latency of a multiply
 def method(shape: Shape, dtype: str) -> Method:
     lines = math.prod(shape.taps[:-1]) * -(-shape.taps[-1] * np.dtype(dtype).itemsize // _CHUNK_BYTES)
     each = 12 * lines + 0.017 * np.dtype(dtype).itemsize * math.prod(shape.taps)
-    nanoseconds = 5e4 + shape.rows * math.prod(shape.outputs) * each
+    nanoseconds = 7e4 + shape.rows * math.prod(shape.outputs) * each
     return Method(functools.partial(_prepare, dtype), nanoseconds, (1,) * len(shape.taps))
 
 
@@ -29,7 +29,7 @@ def _prepare(dtype: str, filters: Array) -> Sums:
         _kernel(dtype, len(first))(
             samples=adjacent(samples, dtype), filters=filters, first=first, totals=totals
         )
-        sums[...] = totals
+        copy(sums, totals)
 
     return make_sums
 

@@ -26,7 +26,8 @@ class _Filters:
     def __init__(self, sizes: Extents, dtype: str, ratio: int, filters: Array) -> None:
         self._sizes, self._dtype, self._ratio = sizes, dtype, ratio
         self._filters, self._status = adjacent(filters, dtype), 0
-        self._tables = cpu_transform.tables(dtype, sizes)
+        # Kernels get only the addresses of these.
+        self._transform, self._tables = cpu_transform.kernel(dtype), cpu_transform.tables(dtype, sizes)
         if len(filters) == 1:
             self._shared = self._filter_arguments()
             self._status = cpu_tiles.spectrum_kernel(dtype, len(sizes))(**self._shared)
@@ -36,7 +37,7 @@ class _Filters:
             "filters": self._filters,
             "spectrum": aligned(self._sizes, self._dtype),
             "facts": np.empty(len(cpu_tiles.FACT)),
-            "transform": cpu_transform.kernel(self._dtype).address,
+            "transform": self._transform.address,
             "stages": self._tables.stages.ctypes.data,
         }
 
@@ -45,7 +46,7 @@ class _Filters:
         with written(sums, self._dtype) as target:
             status = self._status or self._run(samples, first, target)
             if status == cpu_guard.UNEVEN:
-                self._widened(samples, first, target)
+                _Filters(self._sizes, "float64", _WIDENED_RATIO, self._filters)(samples, first, target)
             elif status == cpu_tiles.NOT_FINITE:
                 is_finite = np.isfinite(samples)
                 self._finite(np.where(is_finite, samples, 0), first, target)
@@ -64,10 +65,6 @@ class _Filters:
             aligned(self._sizes, self._dtype),
         )
         return kernel(samples=samples, sums=sums, tile=tile, first=first, steps=steps, **arguments)
-
-    @functools.cached_property
-    def _widened(self) -> "_Filters":
-        return _Filters(self._sizes, "float64", _WIDENED_RATIO, self._filters)
 
     @property
     def _finite(self) -> "_Filters":

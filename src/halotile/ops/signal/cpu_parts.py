@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from halotile.ops.signal.cpu_copies import adjacent
+from halotile.ops.signal.cpu_copies import adjacent, copy
 from halotile.ops.signal.cpu_sums import (
     Array,
     Extents,
@@ -58,7 +58,7 @@ def _by_pieces(
                 totals[group][(slice(None), *met)] += part
 
     threads.parallel_for(groups, add_group)
-    sums[...] = totals.sum(axis=0) if groups > 1 else totals[0]
+    copy(sums, totals.sum(axis=0) if groups > 1 else totals[0])
 
 
 def of_complex(method: Method, dtype: str, are_complex: tuple[bool, bool]) -> Method:
@@ -75,7 +75,8 @@ def of_complex(method: Method, dtype: str, are_complex: tuple[bool, bool]) -> Me
                 own(x, first, part)
                 total = totals[(m + n) % 2]
                 (np.subtract if m and n else np.add)(total, part, out=total)
-            sums.real, sums.imag = totals
+            copy(sums.real, totals[0])
+            copy(sums.imag, totals[1])
 
         return make_sums
 
@@ -108,7 +109,7 @@ def of_integers(method: Method, limit: float, largest: tuple[int, int]) -> Metho
                 ):  # The others wrap away.
                     prepared[shift](digit, first, part)
                     total += np.rint(part, out=part).astype(np.int64) << (x_shift + shift)
-            sums[...] = total
+            copy(sums, total)
 
         return make_sums
 

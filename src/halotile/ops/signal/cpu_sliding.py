@@ -15,8 +15,9 @@ from halotile.runtime.native.values import SIZES, Value
 _VECTOR_BYTES = 128  # Four registers of sums, to hide the latency of a multiply-add.
 _TAPS_PER_SUM = 64  # Sums go in blocks, so that their error grows slowly.
 # Nanoseconds for a vector of outputs: itself, a block of taps, a tap, and a tap beside an end.
-_VECTOR, _BLOCK, _TAP, _EDGE_TAP = 6, 4, 1.6, 4.5
-CALL_NANOSECONDS = 4e4
+_VECTOR, _BLOCK, _TAP, _EDGE_TAP = 4, 4, 1.4, 4.5
+_LINE = 35  # Its last vector is stored through a mask.
+CALL_NANOSECONDS = 6e4
 
 
 def method(shape: Shape, dtype: str) -> Method:
@@ -29,7 +30,7 @@ def method(shape: Shape, dtype: str) -> Method:
     line = vectors * (_BLOCK * -(-met // _TAPS_PER_SUM) + _TAP * met)
     line += min(ends * (taps / width + 1), vectors) * min(met, _TAPS_PER_SUM + width) * (_EDGE_TAP - _TAP)
     lines = shape.rows * math.prod(shape.outputs[:-1])
-    nanoseconds = CALL_NANOSECONDS + lines * (vectors * _VECTOR + math.prod(shape.taps[:-1]) * line)
+    nanoseconds = CALL_NANOSECONDS + lines * (_LINE + vectors * _VECTOR + math.prod(shape.taps[:-1]) * line)
     return Method(functools.partial(_prepare, dtype), nanoseconds, (*(1 for _ in shape.taps[1:]), width))
 
 

@@ -10,25 +10,47 @@ from halotile.ops.signal.cpu_sums import Shape
 from halotile.runtime import dtypes
 from halotile.runtime.device import Runner
 from halotile.runtime.dtypes import DType
+from halotile.runtime.view import CPU, Spec
 
 _MOST_NANOSECONDS = 3e5  # Beyond, several threads would be quicker.
+_INTEGER_SLOWING = 3  # Most CPUs have no 64-bit product of vectors.
 _MOST_NUMPY_TAPS = 4096  # Its sums don't go in blocks.
 
 
 def kernel_nanoseconds(blocks: Blocks, total: DType) -> float | None:
-    """None unless the kernel can take the arrays as they are."""
-    x, h, y = blocks.x.form, blocks.h.form, blocks.y.form
-    is_plain = total in dtypes.FLOATS and x.dtype is h.dtype is y.dtype is total
-    if not (is_plain and x.step(-1, 1) == y.step(-1, 1) == 1 and len(y.shape) == len(blocks.shape.taps) + 1):
+    """For real sums of one block."""
+    if total.is_complex or len(blocks.y.form.shape) > len(blocks.shape.taps) + 1:
         return None
     estimate = cpu_sliding.method(blocks.shape, total.name).nanoseconds - cpu_sliding.CALL_NANOSECONDS
+    estimate *= 1 if total.is_inexact else _INTEGER_SLOWING
+    if not _is_plain(blocks, total):
+        estimate += 1e4 + blocks.x.form.size + blocks.y.form.size
     return estimate + 2e3 if estimate < _MOST_NANOSECONDS else None
 
 
+def _is_plain(blocks: Blocks, total: DType) -> bool:
+    """Whether the kernel can take the arrays as they are."""
+    x, h, y = blocks.x.form, blocks.h.form, blocks.y.form
+    return x.dtype is h.dtype is y.dtype is total and x.step(-1, 1) == y.step(-1, 1) == 1
+
+
 def by_kernel(blocks: Blocks, total: DType) -> Runner:
+    x, h, y, is_plain = blocks.x, blocks.h, blocks.y, _is_plain(blocks, total)
+    forms = (own.form if is_plain else Spec(own.form.shape, total).dense(CPU) for own in (x, h, y))
     kernel = cpu_sliding.kernel(total.name, len(blocks.shape.taps))
-    forms = {"samples": blocks.x.form, "filters": blocks.h.form, "sums": blocks.y.form}
-    return kernel.runner(forms, first=blocks.shape.first)
+    run = kernel.runner(
+        dict(zip(("samples", "filters", "sums"), forms, strict=True)), first=blocks.shape.first
+    )
+
+    @np.errstate(all="ignore")
+    def run_on_copies(addresses: Sequence[int], stream: int) -> None:
+        samples = x.values(x.at(addresses[0])).astype(total.storage, order="C")
+        filters = h.values(h.at(addresses[1])).astype(total.storage, order="C")
+        sums = np.empty(y.form.shape, total.storage)
+        run([samples.ctypes.data, filters.ctypes.data, sums.ctypes.data], stream)
+        y.at(addresses[2])[...] = dtypes.encode(sums, y.form.dtype)
+
+    return run if is_plain else run_on_copies
 
 
 def numpy_nanoseconds(shape: Shape, total: DType) -> float | None:
@@ -39,7 +61,7 @@ def numpy_nanoseconds(shape: Shape, total: DType) -> float | None:
     if first < 0 or first + outputs + taps - 1 > length:
         outputs = min(length, outputs + taps - 1) + taps - 1
     each = 10 + taps * (0.02 * total.size if total.is_inexact else 0.4)
-    return estimate if (estimate := 8e3 + outputs * each) < _MOST_NANOSECONDS else None
+    return estimate if (estimate := 7e3 + outputs * each) < _MOST_NANOSECONDS else None
 
 
 def by_numpy(blocks: Blocks, total: DType) -> Runner:
