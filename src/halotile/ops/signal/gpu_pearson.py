@@ -10,6 +10,8 @@ from halotile.ops.signal.problem import Operand
 from halotile.runtime.plans import Candidate, Plan
 
 _BYTES_PER_MICROSECOND = 3e6
+# The plain sums' estimates are for even data. Gaps and events slow their transforms, but not matching's.
+_UNEVEN_DATA = 1.35
 
 
 def add_steps(job: Job, add_sums: Callable[[Job], int]) -> None:
@@ -24,7 +26,7 @@ def add_steps(job: Job, add_sums: Callable[[Job], int]) -> None:
     # Both ways make the norms, but this one also reads and writes y once more.
     trial = Plan(job.gpu)
     add_sums(replace(centred, plan=trial))
-    time = sum(choice.estimates[choice.chosen] for choice in trial.choices[-1:])
+    time = _UNEVEN_DATA * trial.choices[-1].estimates[trial.choices[-1].chosen]
     time += p.rows * p.y.length * (1 + bool(m.shared)) * m.kept.dtype.size / _BYTES_PER_MICROSECOND
     in_one_kernel = None if p.method == "direct" else matching.candidate(m)
 

@@ -49,10 +49,14 @@ struct Doubts {
   // Bit i of `doubtful` stands for the window number(i).
   template <typename Number>
   HT_INLINE void mark(unsigned* words, unsigned doubtful, Number number) const {
+    const auto next_unit = [&] { return size_t(number(__ffs(doubtful) - 1)) >> unit_bits; };
 #pragma unroll 1
-    for (; doubtful; doubtful &= doubtful - 1) {
-      const i64 unit = number(__ffs(doubtful) - 1) >> unit_bits;
-      if (atomicOr(words + 1 + unit / 32, 1u << unit % 32) == 0) atomicOr(words, 1);
+    while (doubtful) {
+      const size_t word = next_unit() / 32;
+      unsigned bits = 0;
+#pragma unroll 1
+      for (; doubtful && next_unit() / 32 == word; doubtful &= doubtful - 1) bits |= 1u << next_unit() % 32;
+      if (atomicOr(words + 1 + word, bits) == 0) atomicOr(words, 1);
     }
   }
 

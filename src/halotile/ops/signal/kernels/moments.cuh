@@ -98,12 +98,12 @@ struct Moments {
   }
 };
 
-// The exponent that tames a set. `samples.each(visit)` gives a member's share of the samples, each with its number.
+// The exponent that tames a set. `samples.each(visit)` gives a member's share of the samples, each with its place.
 template <typename T, typename Samples>
 HT_INLINE int exponent_for(const Samples& samples, Team team) {
   if constexpr (!needs_taming<T>) return 0;
   int loudness = SILENT;
-  samples.each([&](auto sample, i64) { loudness = max(loudness, loudness_of(sample)); });
+  samples.each([&](auto sample, auto) { loudness = max(loudness, loudness_of(sample)); });
   return taming_exponent(team.largest(loudness));
 }
 

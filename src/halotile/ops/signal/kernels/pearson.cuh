@@ -1,5 +1,6 @@
 // The steps of a normalized correlation, of any rank, other than its sums and its norms. See coefficients.cuh.
 #include "ops/signal/kernels/coefficients.cuh"
+#include "ops/signal/kernels/redo.cuh"
 
 namespace halotile::pearson {
 
@@ -123,114 +124,6 @@ __global__ void measure_peaks(const typename C::X* __restrict__ x, int* peaks, c
   }
   loudness = __reduce_max_sync(ALL_LANES, loudness);
   if (threadIdx.x % WARP == 0) atomicMax(peaks + place.peak, stored_peak(loudness));
-}
-
-constexpr int MAX_SLIDES = 8;
-
-// An axis that the template slides along.
-struct Slide {
-  i64 taps, length, first, outputs;
-  i64 x_step, tap_step, doubt_step;
-};
-
-struct Windows {
-  Grid windows, sharers;  // Those of the signals, in the order of their doubts; and the templates that share a signal.
-  Slide slide[MAX_SLIDES];  // A team's members take turns along the first.
-  i64 taps, lines;          // Of one window.
-  int slides, conjugated;
-  Doubts doubts;
-};
-
-template <typename C>
-struct Window {
-  using Sum = typename C::Sum;
-
-  const Windows& g;
-  const Team team;
-  const typename C::X* x;
-  i64 lag[MAX_SLIDES];
-
-  HT_INLINE Window(const Windows& g, Team team, const typename C::X* signal, i64 number) : g(g), team(team), x(signal) {
-    for (int a = 0; a < g.slides; a++) {
-      i64 rest = number;
-      pop(rest, g.slide[a].doubt_step);
-      lag[a] = g.slide[a].first + pop(rest, g.slide[a].outputs);
-    }
-  }
-
-  // Its taps from `from` up to `to` lie within x.
-  struct Line {
-    i64 sample, tap, from, to;
-  };
-
-  HT_INLINE Line line(i64 number) const {
-    Line line{lag[0] * g.slide[0].x_step, 0, -lag[0], g.slide[0].length - lag[0]};
-    for (int a = 1; a < g.slides; a++) {
-      const i64 tap = pop(number, g.slide[a].taps), position = lag[a] + tap;
-      line.sample += position * g.slide[a].x_step, line.tap += tap * g.slide[a].tap_step;
-      if (position < 0 || position >= g.slide[a].length) line.to = line.from;
-    }
-    return line;
-  }
-
-  HT_INLINE Sum at(const Line& line, i64 n) const {
-    const auto sample = n >= line.from && n < line.to ? x[line.sample + n * g.slide[0].x_step] : typename C::X{};
-    return conjugate(convert<Sum>(sample), g.conjugated);
-  }
-
-  template <typename Visit>
-  HT_INLINE void each(Visit visit) const {
-    for (i64 number = 0; number < g.lines; number++) {
-      const Line own = line(number);
-#pragma unroll 4
-      for (i64 n = team.member(); n < g.slide[0].taps; n += team.size) {
-        visit(at(own, n), own.tap + n * g.slide[0].tap_step);
-      }
-    }
-  }
-
-  HT_INLINE typename C::Y coefficient_with(const Sum* taps) const {
-    constexpr double TOLERANCE = 64;
-    const int exponent = exponent_for<typename C::X>(*this, team);
-    const double scale = power_of_two(exponent), share = 1.0 / g.taps;
-    Moments<Sum> moments{at(line(0), 0) * scale};
-    Sum sum;
-    moments.measure(team, share, TOLERANCE, [&](Sum pivot) {
-      Totals<Sum> totals{};
-      sum = {};
-      each([&](Sum sample, i64 tap) {
-        const Sum deviation = sample * scale - pivot;
-        totals.add(deviation), sum += deviation * taps[tap];
-      });
-      return totals;
-    });
-    const double scatter = moments.totals.scatter(share);
-    return coefficient<typename C::Y>(team.total(Totals<Sum>{sum}).sum, scale_for(scatter));
-  }
-};
-
-// A warp takes a unit of windows and one template, with a team for each window. Doubtful units lie together, so
-// neighbouring ones go to different warps.
-template <typename C>
-__global__ void redo_doubtful(const typename C::X* __restrict__ x, const typename C::Sum* __restrict__ centred,
-                              typename C::Y* y, const unsigned* doubts, const __grid_constant__ Windows g) {
-  if (!Doubts::has_any(doubts)) return;
-  const int lane = threadIdx.x % WARP, unit_size = 1 << g.doubts.unit_bits;
-  const Team team{WARP / unit_size};
-  const i64 warps = i64(gridDim.x) * (blockDim.x / WARP), units = ceil_div(g.windows.size, unit_size);
-  for (i64 first = thread_in_grid() / WARP; first < units * g.sharers.size; first += warps * WARP) {
-    i64 sharer = first + lane * warps;
-    const i64 unit = pop(sharer, units);
-    for (unsigned due = __ballot_sync(ALL_LANES, sharer < g.sharers.size && Doubts::has(doubts, unit)); due;
-         due &= due - 1) {
-      const i64 own = __shfl_sync(ALL_LANES, unit, __ffs(due) - 1) * unit_size + lane / team.size;
-      const i64 number = min(own, g.windows.size - 1);
-      const Place place = g.windows.at(number), shift = g.sharers.at(__shfl_sync(ALL_LANES, sharer, __ffs(due) - 1));
-      const auto value = Window<C>(g, team, x + place.source, number)
-                             .coefficient_with(centred + (place.filter + shift.filter) * g.taps);
-      if (team.member() == 0 && own == number) y[place.target + shift.target] = value;
-    }
-  }
 }
 
 }  // namespace halotile::pearson

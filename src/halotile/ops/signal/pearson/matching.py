@@ -16,7 +16,8 @@ _SEGMENTS = Struct(_FILE, "Segments", **MEMBERS)
 _SEGMENT, _THREADS, _REGISTERS = 4096, 256, 128
 _EXCHANGE_BYTES, _SPECTRUM_BYTES = _SEGMENT * 17 // 2, _SEGMENT * 16
 _MOST_TAPS = 3 * _SEGMENT // 4
-_TRANSFORMS_PER_MICROSECOND, _ROUND_MICROSECONDS = 32, 15
+_FORWARD_MICROSECONDS, _INVERSE_MICROSECONDS = 0.025, 0.035  # With the loads, and the stores.
+_ROUND_MICROSECONDS = 8
 _LEAST_BUDGET = 1 << 19
 
 
@@ -31,8 +32,10 @@ def candidate(m: Match) -> Candidate | None:
     inverses = ceil_div(axis.outputs, _outputs_per_block(m)) * size_of(_spans(m, along))
     forwards = inverses / held if set(varying) & set(m.shared) else inverses
     # Its loads and stores run along the signal, and waste what lies between.
-    waste = min(max(abs(axis.x), abs(axis.y)), 8) ** 0.5
-    time = (forwards + inverses * waste + templates) / _TRANSFORMS_PER_MICROSECOND
+    reading, writing = (max(min(abs(step), 10) / 2, 1) for step in (axis.x, axis.y))
+    time = (
+        forwards * reading + templates
+    ) * _FORWARD_MICROSECONDS + inverses * writing * _INVERSE_MICROSECONDS
     time += _ROUND_MICROSECONDS * ceil_div(templates, held)
     return Candidate(
         "match_segments", time, functools.partial(_add, m, varying[0] if varying else None, held)

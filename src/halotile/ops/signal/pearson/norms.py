@@ -16,7 +16,7 @@ from halotile.runtime.plans import SCRATCH, Candidate, Pointer
 _GUARDED_OFFSET_BITS = 22
 _LEAST_SLAB_BYTES, _MOST_SLAB_BYTES = 1 << 20, 1 << 28
 _MOST_SLABS = 64
-_TWO_PASSES_PICOSECONDS = 18  # For an output, on an H100.
+_TWO_PASSES_PICOSECONDS = 17.3  # For an output, on an H100.
 _MOST_STRIDE_IN_PLANES = 4
 
 

@@ -2,7 +2,7 @@
 
 from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.signal.pearson.match import Match
-from halotile.ops.signal.pearson.passes import LINE, LONGEST_RUN, PASS, Line, Pass, part_bytes
+from halotile.ops.signal.pearson.passes import LINE, LONGEST_RUN, PASS, Line, Pass
 from halotile.ops.signal.pearson.places import FOLDER, MEMBERS, Place, Span, launch
 from halotile.plan import grids
 from halotile.runtime.gpus import WARP
@@ -16,12 +16,11 @@ _MOST_TAPS = _COLUMNS // 2
 
 
 def picoseconds(m: Match, down: Line, along: Line, from_parts: bool) -> float | None:
-    """For an output, as measured on an H100. None if the kernel can't take the windows."""
+    """For an output on an H100, apart from reading Parts. None if the kernel can't take the windows."""
     if m.sum.is_complex or max(down.taps, along.taps) > _MOST_TAPS:
         return None
     items = round_up(down.outputs, _ROWS) * ceil_div(along.outputs, _COLUMNS - along.taps + 1) * _COLUMNS
-    item_bytes = part_bytes(m) if from_parts else m.x.dtype.size
-    each = 5 + down.taps * (0.05 + 0.02 * item_bytes) + along.taps * 0.07
+    each = 6.5 + 0.085 * (down.taps * (2 if from_parts else 1) + along.taps)
     return each * items / (down.outputs * along.outputs)
 
 

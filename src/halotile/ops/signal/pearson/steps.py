@@ -24,8 +24,8 @@ from halotile.runtime.structs import Struct
 
 _FILE = f"{FOLDER}/pearson.cuh"
 _TEMPLATES, _STRETCHES = Struct(_FILE, "Templates", **MEMBERS), Struct(_FILE, "Stretches", **MEMBERS)
-_SLIDE = Struct(_FILE, "Slide")
-_WINDOWS = Struct(_FILE, "Windows", Slide=_SLIDE, **MEMBERS)
+_SLIDE = Struct(f"{FOLDER}/redo.cuh", "Slide")
+_WINDOWS = Struct(f"{FOLDER}/redo.cuh", "Windows", Slide=_SLIDE, **MEMBERS)
 _THREADS = 128
 _MOST_TAPS_IN_ONE_CHUNK, _LEAST_CHUNK = 512, 128
 _SAMPLES_PER_STRETCH = 2048
