@@ -124,19 +124,32 @@ def test_derivatives_of_complex_numbers_and_of_the_background(place):
 
 
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize(("up", "down"), [(1, 3), (7, 5)])
-def test_gradients_of_long_signals(place, up, down):
+@pytest.mark.parametrize(
+    ("up", "down", "taps", "length"), [(1, 3, 25, 3001), (7, 5, 25, 3001), (2, 3, 4000, 4)]
+)
+def test_gradients_of_long_inputs(place, up, down, taps, length):
     """Resampling is linear in each input, so each gradient times its input is the loss."""
-    h, x = (moved(place, tensor).requires_grad_() for tensor in (random(25), random(3, 3001)))
+    h, x = (moved(place, tensor).requires_grad_() for tensor in (random(taps), random(3, length)))
     with running(place):
         y = upfirdn(h, x, up, down)
         dy = moved(place, random(*y.shape))
         first, again = (torch.autograd.grad(y, (h, x), dy, retain_graph=True) for _ in range(2))
     assert all(map(torch.equal, first, again))
-    for index, probe in enumerate((random(26)[1:], random(4, 3001)[1:])):
+    for index, probe in enumerate((random(taps + 1)[1:], random(4, length)[1:])):
         inputs = [probe if n == index else own.detach().cpu() for n, own in enumerate((h, x))]
         expected = (scipy.signal.upfirdn(*(own.numpy() for own in inputs), up, down) * dy.cpu().numpy()).sum()
         assert (first[index].cpu() * probe).sum().item() == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_nan_in_a_gradient_reaches_only_its_taps(place):
+    h, x = (moved(place, tensor).requires_grad_() for tensor in (random(6), random(9)))
+    with running(place):
+        y = upfirdn(h, x, 2)
+        dh, dx = torch.autograd.grad(
+            y, (h, x), torch.ones_like(y).index_fill(0, x.new_tensor([2]).long(), torch.nan)
+        )
+    assert [own.isnan().nonzero().flatten().tolist() for own in (dh, dx)] == [[0, 2], [0, 1]]
 
 
 def test_torch_maps_and_compiles_it():

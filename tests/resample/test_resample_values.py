@@ -143,6 +143,11 @@ def test_large_rates(device, up, down):
     assert_close(resample_poly(device, x, up, down), scipy.signal.resample_poly(wide(x), up, down))
 
 
+def test_a_filter_far_longer_than_the_signal(device):
+    x, h = values((3,)), values((200_000 if device.is_fast else 5000,))
+    assert_close(upfirdn(device, h, x, 2, 3), scipy.signal.upfirdn(wide(h), wide(x), 2, 3))
+
+
 @ways
 @pytest.mark.parametrize(("up", "down"), [(1, 3), (3, 1), (5, 4)])
 def test_what_is_not_finite_stays_in_its_windows(device, way, up, down):

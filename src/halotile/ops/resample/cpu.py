@@ -57,8 +57,9 @@ def _add_at_once(plan: Plan, p: Problem) -> None:
     taps = None if p.values is None else np.ascontiguousarray(p.ready_taps(p.values))
     h = p.h if taps is None else Spec(taps.shape, p.sum).dense(CPU)
     forms = with_two_batch_axes(p.signals.x), h, with_two_batch_axes(p.signals.y)
+    sizes = cpu_programs.sizes_of(p.rates, p.signals.length)
     cpu_programs.terms_for_a_plan(*(form.dtype for form in forms)).add_to(
-        plan, forms, cpu_programs.sizes_of(p.rates), (p.at.x, p.at.h, p.at.y)
+        plan, forms, sizes, (p.at.x, p.at.h, p.at.y)
     )
     if taps is not None:
         program, pointers = plan.steps.pop()
@@ -122,9 +123,8 @@ def _by_terms(block: Block, dtype: DType, taps: list[Array], outputs: range) -> 
     shape = *block.y.shape[:2], len(outputs)
     if first >= stop:
         return np.zeros(shape, block.dtype)
-    sizes = cpu_programs.sizes_of(
-        rates._replace(offset=rates.offset + outputs.start * rates.down - first * rates.up)
-    )
+    offset = rates.offset + outputs.start * rates.down - first * rates.up
+    sizes = cpu_programs.sizes_of(rates._replace(offset=offset), stop - first)
 
     def real_sums(samples: Array, taps: Array) -> Array:
         sums = np.empty(shape, samples.dtype)

@@ -22,27 +22,6 @@ def add_tap_gradient(plan: Plan, p: Problem) -> None:
     most = periods // ceil_div(width, period_outputs)
     boxes = list(row_blocks(p.signals.y.shape[:-1] or (1,), most)) if p.signals.y.size else []
 
-    def add_block(block: Block, start: int, sums: Array) -> None:
-        dy = block.y[..., start : start + width]
-        first = rates.latest(start) - rates.terms + 1
-        samples = block.samples(first, rates.latest(start + dy.shape[-1] - 1) + 1).conj()
-        windows = sliding_window_view(samples, rates.terms, axis=-1)
-        is_finite = p.mode != "zeros" or np.isfinite(dy).all()
-        for phase in range(min(period_outputs, dy.shape[-1])):
-            threads.stop_if_asked()
-            slopes, at = dy[..., phase::period_outputs], rates.latest(start + phase) - rates.terms + 1
-            met = windows[:, :, at - first :: period_samples][:, :, : slopes.shape[-1]]
-            if is_finite:
-                found = np.einsum("abn,abnt->t", slopes, met)
-            else:  # The padding must not meet it.
-                positions = (
-                    at + np.arange(slopes.shape[-1])[:, None] * period_samples + np.arange(rates.terms)
-                )
-                is_inside = (positions >= 0) & (positions < p.signals.length)
-                found = np.where(is_inside, slopes[..., None] * met, 0).sum(axis=(0, 1, 2))
-            own = sums[((start + phase) * rates.down + rates.offset) % rates.up :: rates.up]
-            own += found[::-1][: len(own)]
-
     def run(addresses: Sequence[int]) -> None:
         pieces = [(rows, start) for rows in boxes for start in range(0, outputs, width)]
         # A fixed number of parts, so that the bits don't depend on the threads.
@@ -51,13 +30,37 @@ def add_tap_gradient(plan: Plan, p: Problem) -> None:
 
         def task(index: int) -> None:
             for rows, start in pieces[index::count]:
-                add_block(Block(p, addresses, rows), start, parts[index])
+                _add_pairs(Block(p, addresses, rows), range(start, min(start + width, outputs)), parts[index])
 
         threads.parallel_for(count, task)
         total = parts.sum(axis=0) * p.gain
         ArrayView(addresses[1], p.h).numpy()[...] = total.conj() if p.conjugates else total
 
     plan.add(host_work("NumPy: the taps' gradient", run, p.products), *p.at)
+
+
+def _add_pairs(block: Block, outputs: range, sums: Array) -> None:
+    """Adds the share of some outputs to each tap's sum. Term t of an output is its t-th sample from the last."""
+    rates, length, skips_padding = block.p.rates, block.p.signals.length, block.p.mode == "zeros"
+    (period_outputs, period_samples), terms = rates.period, range(rates.terms)
+    first_end, last_end = rates.latest(outputs.start), rates.latest(outputs[-1])
+    if skips_padding and not (terms := terms[max(first_end - length + 1, 0) : max(last_end + 1, 0)]):
+        return
+    dy = block.y[..., outputs.start : outputs.stop]
+    samples = block.samples(first_end - terms[-1], last_end - terms.start + 1).conj()
+    windows = sliding_window_view(samples, len(terms), axis=-1)
+    needs_a_mask = skips_padding and not np.isfinite(dy).all()
+    for phase, output in enumerate(outputs[:period_outputs]):
+        threads.stop_if_asked()
+        slopes, end = dy[..., phase::period_outputs], rates.latest(output)
+        met = windows[:, :, end - first_end :: period_samples][:, :, : slopes.shape[-1]]
+        if needs_a_mask:
+            at = end + np.arange(slopes.shape[-1])[:, None] * period_samples - np.array(terms[::-1])
+            found = np.where((at >= 0) & (at < length), slopes[..., None] * met, 0).sum(axis=(0, 1, 2))
+        else:
+            found = np.einsum("abn,abnt->t", slopes, met)
+        own = sums[(output * rates.down + rates.offset) % rates.up :: rates.up][terms.start : terms.stop]
+        own += found[::-1][: len(own)]
 
 
 def add_fold(plan: Plan, signals: Signals, left: int, mode: str) -> None:

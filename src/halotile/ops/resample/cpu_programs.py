@@ -48,10 +48,10 @@ def _products(dtype: DType, multiple: int) -> te.Function:
     return te.build(s, [a, b, c], "llvm", "resample_bands")
 
 
-def sizes_of(rates: Rates) -> tuple[int, ...]:
+def sizes_of(rates: Rates, length: int) -> tuple[int, ...]:
     """For ``_terms``. Sizes can't be negative, so the offset comes in two parts."""
     whole, phase = divmod(rates.offset, rates.up)
-    return rates.up, rates.down, rates.terms, phase, max(whole, 0), max(-whole, 0)
+    return rates.up, rates.down, min(rates.terms, length), phase, max(whole, 0), max(-whole, 0)
 
 
 @functools.cache
@@ -74,10 +74,10 @@ def _terms(x_type: DType, h_type: DType, dtype: DType) -> Program:
 
     def output(a: te.Expr, b: te.Expr, m: te.Expr) -> te.Expr:
         term, position = te.reduce_axis((0, count), "term"), m * down + phase
-        k, i = position % up + term * up, position // up + ahead - behind - term
-        return te.sum(
-            x[a, b, i].astype(dtype) * h[k].astype(dtype), term, te.all(k < taps, i >= 0, i < length)
-        )
+        latest = position // up + ahead - behind
+        beyond = te.max(latest - (length - 1), 0)  # Terms that would lie past the end.
+        k, i = position % up + (beyond + term) * up, latest - beyond - term
+        return te.sum(x[a, b, i].astype(dtype) * h[k].astype(dtype), term, te.all(k < taps, i >= 0))
 
     y = te.compute((slow, fast, outputs), output, "y")
     return lower_program(te.create_schedule(y.op), [x, h, y, *sizes], "llvm", "resample_terms")

@@ -43,9 +43,7 @@ def candidates(plan: Plan, p: Problem, skipped: range = range(0)) -> list[Candid
 def _microseconds(p: Problem, lanes: int, skipped: range) -> float:
     (x, y, _, _), (up, down, _, _) = p.signals, p.rates
     share = 1 - len(skipped) / p.signals.outputs
-    terms = ceil_div(
-        min(p.rates.terms, max(p.signals.length, 1)) if p.mode == "zeros" else p.rates.terms, lanes
-    )
+    terms = ceil_div(p.terms, lanes)
     # How many elements apart the samples and the taps of neighbouring lanes lie.
     step = abs(x.strides[-1])
     if lanes > 1:

@@ -134,8 +134,13 @@ class Problem:
         return self.signals.y.dtype
 
     @property
+    def terms(self) -> int:
+        """The most that an output has. Zeros make none."""
+        return min(self.rates.terms, self.signals.length) if self.mode == "zeros" else self.rates.terms
+
+    @property
     def products(self) -> int:
-        return self.signals.y.size * self.rates.terms
+        return self.signals.y.size * self.terms
 
     def ready_taps(self, stored: Any) -> NDArray[Any]:
         """As they meet the samples: conjugated, times the gain, and as wide as the sums."""

@@ -31,12 +31,13 @@ __global__ void tap_gradient_parts(const typename T::Sample* x, const typename T
     const int count = clamp_to(periods - period, 0, pairs.run);
     const Sum* slopes = dy + place.y + (period * pairs.period_outputs + phase) * r.y_step;
     const i64 first = first_sample + period * pairs.period_samples, slope_step = pairs.period_outputs * r.y_step;
+    const i64 last = first + (count - 1) * pairs.period_samples;
     Sum sum{};
-    if (first >= 0 && first + (count - 1) * pairs.period_samples < r.length) {
+    if (first >= 0 && last < r.length) {
 #pragma unroll 8
       for (int n = 0; n < count; n++)
         sum += slopes[n * slope_step] * conjugate(signal.inside(r, first + n * pairs.period_samples));
-    } else {
+    } else if (r.mode != Mode::ZEROS || (last >= 0 && first < r.length)) {
 #pragma unroll 1
       for (int n = 0; n < count; n++) {
         const i64 at = first + n * pairs.period_samples;
