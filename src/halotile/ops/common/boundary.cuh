@@ -28,11 +28,15 @@ HT_INLINE Index extended_position(Index at, Index length, Boundary boundary) {
   if (at >= 0 && at < length) return at;
   if (boundary == Boundary::ZEROS || boundary == Boundary::CONSTANT) return -1;
   if (boundary == Boundary::REPLICATE || length == 1) return at < 0 ? 0 : length - 1;
-  const Index repeats_edge = boundary == Boundary::SYMMETRIC;
-  const Index period = boundary == Boundary::CIRCULAR ? length : 2 * (length - 1 + repeats_edge);
-  if (at < -period || at >= 2 * period) at %= period;  // Rare, and slow.
-  at += at < 0 ? period : at >= period ? -period : 0;
-  return at < length ? at : period - at - repeats_edge;
+  // The padding is made of legs that each cross the axis once.
+  const Index skipped = boundary == Boundary::REFLECT, leg = length - skipped;
+  Index along = at < 0 ? -1 - at : at - length;
+  bool is_rising = (at < 0) != (boundary == Boundary::CIRCULAR);
+  if (along >= leg) {  // Rare, and slow.
+    is_rising ^= boundary != Boundary::CIRCULAR && along / leg % 2;
+    along %= leg;
+  }
+  return is_rising ? along + skipped : length - 1 - along - skipped;
 }
 
 }  // namespace halotile

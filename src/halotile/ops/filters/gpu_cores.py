@@ -39,6 +39,7 @@ class Core:
     layout: Layout
     name = ""  # The kernel is filter_<name> in <name>.cuh.
     most_threads = 256
+    items_a_thread = 1
     stages_results = False
 
     def registers(self, tiling: Tiling) -> int:
@@ -59,7 +60,7 @@ class Core:
 
     def tiling(self, extents: Triple, slab: Triple) -> Tiling:
         room = TapRoom(round_up(slab[COLUMNS], self.layout.run), slab[ROWS], slab[PLANES])
-        return Tiling(self.layout, extents, self.item, slab, (room,))
+        return Tiling(self.layout, extents, self.item, slab, (room,), items_a_thread=self.items_a_thread)
 
     def work(self, tiling: Tiling) -> Work:
         raise NotImplementedError
@@ -213,7 +214,7 @@ class Separable(Down):
         return Tiling(self.layout, extents, self.item, slab, rooms, lines_a_warp)
 
     def work(self, tiling: Tiling) -> Work:
-        sweeps, warps = ceil_div(tiling.box_lines, tiling.lines_a_sweep), tiling.threads // WARP
+        sweeps, warps = ceil_div(tiling.box.lines, tiling.lines_a_sweep), tiling.threads // WARP
         a_sweep = self._along(self.layout.taps[COLUMNS]).plus(Work(0, WIDE_RUNS, 30))
         return super().work(tiling).plus(a_sweep.times((sweeps + round_up(sweeps, warps)) / 2))
 
@@ -223,7 +224,7 @@ class Separable(Down):
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
         along = _ALONG(
             room=tiling.rooms[1].struct(tiling.places[1]),
-            items=divisor(tiling.tile_runs // WIDE_RUNS),
+            items=divisor(tiling.tile.runs // WIDE_RUNS),
             lines_a_warp=tiling.lines_a_sweep,
             first_tap=self.layout.taps[ROWS],
         )
@@ -231,7 +232,7 @@ class Separable(Down):
 
 
 class Ordered(Core):
-    name = "ordered"
+    name, items_a_thread = "ordered", 2
 
     def registers(self, tiling: Tiling) -> int:
         return 64
@@ -249,11 +250,11 @@ class Ordered(Core):
 
     def work(self, tiling: Tiling) -> Work:
         terms = self.layout.job.taps * TALL_ROWS
-        return Work(3 * terms, terms / 2, 1.5 * terms + 100).times(tiling.threads / WARP)
+        return Work(3 * terms, terms / 2, terms + 150).times(tiling.items / WARP)
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
         layout, room, line = self.layout, tiling.rooms[0], tiling.pitch * self.layout.run
-        sample_steps = layout.channels, line, line * tiling.box_rows
+        sample_steps = layout.channels, line, line * tiling.box.rows
         tap_steps = 1, room.pitch, room.pitch * room.rows
         loops = [*(axis for axis in TILE_AXES if axis not in layout.job.tap_order), *layout.job.tap_order]
         order = _ORDER(

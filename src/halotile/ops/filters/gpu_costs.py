@@ -42,7 +42,7 @@ RATES = Rates()
 def microseconds(gpu: Gpu, core: Core, tiling: Tiling) -> float:
     rates, work, warps = RATES, core.work(tiling), tiling.threads // WARP
     instructions = sum(work) + _moving(core, tiling) + warps * (rates.a_warp + tiling.slabs * rates.a_slab)
-    passing = tiling.slabs * tiling.box_lines * tiling.box_runs / WARP
+    passing = tiling.slabs * tiling.box.lines * tiling.box.runs / WARP
     busy = estimates.norm(
         rates.unit_overlap,
         instructions * rates.an_issue / _SCHEDULERS,
@@ -62,8 +62,8 @@ def _moving(core: Core, tiling: Tiling) -> float:
     rates, layout, p = RATES, tiling.layout, tiling.layout.job.problem
     a_run = rates.run_load if layout.x_in_runs else layout.run * rates.sample_load
     a_run += 2 * layout.run * (p.x.dtype is not p.sum)
-    loading_warps = ceil_div(tiling.box_runs * tiling.lines_at_once, WARP)
-    loads = tiling.slabs * loading_warps * ceil_div(tiling.box_lines, tiling.lines_at_once) * a_run
+    loading_warps = ceil_div(tiling.box.runs * tiling.box.at_once, WARP)
+    loads = tiling.slabs * loading_warps * ceil_div(tiling.box.lines, tiling.box.at_once) * a_run
     if layout.y_in_runs and not core.stages_results:
         return loads
     a_run = rates.staged_run + (0 if layout.y_in_runs else layout.run * rates.staged_sample)
@@ -74,7 +74,7 @@ def _memory_clocks(tiling: Tiling) -> tuple[float, float]:
     """A block's share of the traffic with device memory, and with the L2 cache."""
     rates, layout, p = RATES, tiling.layout, tiling.layout.job.problem
     columns = min(tiling.extents[COLUMNS], layout.outputs[COLUMNS])
-    loaded_lines = tiling.slabs * tiling.box_lines
+    loaded_lines = tiling.slabs * tiling.box.lines
     stored_lines = math.prod(tiling.extents[1:])
     loaded = _sector_bytes(columns + tiling.depth - 1, layout.x_column, p.x.dtype.size)
     stored = _sector_bytes(columns, layout.y_column, p.y.dtype.size)

@@ -11,7 +11,8 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 COLUMNS, ROWS, PLANES = TILE_AXES = range(3)
 _LEAST_AXES = 4  # With a spare one, a batch needs no kernel of its own.
 _MOST_CHANNELS = 8
-_MOST_REACH = 2**26  # Of taps and of padding, which the kernels count in 32 bits.
+# The kernels count in 32 bits: positions, and how far taps and padding reach past them.
+_MOST_POSITIONS, _MOST_REACH = 2**31 - 2**28, 2**22
 
 
 @dataclass(frozen=True)
@@ -72,11 +73,16 @@ class Layout:
 
 
 def layouts(job: Job) -> Iterator[Layout]:
+    for layout in _arrangements(job):
+        positions = layout.axes[COLUMNS].length * layout.channels, *(axis.length for axis in job.axes)
+        reaches = (n for axis in job.axes for n in (abs(axis.left), axis.outputs - axis.length))
+        if max(positions) <= _MOST_POSITIONS and max(job.taps, *reaches) <= _MOST_REACH:
+            yield layout
+
+
+def _arrangements(job: Job) -> Iterator[Layout]:
     """The columns are y's fastest axis, or the next where that has few channels or a filter for each."""
     axes = job.axes
-    overhangs = (n for axis in axes for n in (axis.taps, abs(axis.left), axis.outputs - axis.length))
-    if max(overhangs) > _MOST_REACH or job.taps > _MOST_REACH:
-        return
     if not axes[0].filter:
         yield _arranged(job, 0)
     if len(axes) < 2 or not axes[0].is_batch or axes[1].is_batch:

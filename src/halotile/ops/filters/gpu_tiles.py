@@ -56,7 +56,7 @@ def _extents(core: Core) -> Iterator[Triple]:
     all_rows = ceil_div(layout.outputs[ROWS], item_rows)
     for runs, threads in itertools.product(core.widths(), _THREADS):
         columns = runs * layout.run
-        lines = threads // (columns // item_columns)  # Of items.
+        lines = threads * core.items_a_thread // (columns // item_columns)  # Of items.
         if not lines or threads > core.most_threads:
             continue
         # Planes are worth stacking if they share samples, or if each has too few rows for the threads.

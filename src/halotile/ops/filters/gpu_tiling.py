@@ -16,6 +16,7 @@ from halotile.runtime.view import VECTOR_BYTES
 
 WIDE_RUNS, TALL_ROWS = 5, 8
 TAP_ROOM = Struct(f"{FOLDER}/halo.cuh", "TapRoom", Divisor=DIVISORS[32])
+_AREA = Struct(f"{FOLDER}/halo.cuh", "Area", Divisor=DIVISORS[32])
 _RUNS_ACROSS_BANKS = 8
 
 Triple = tuple[int, int, int]  # For the columns, the rows and the planes.
@@ -42,6 +43,27 @@ class TapRoom(NamedTuple):
         )
 
 
+class Area(NamedTuple):
+    runs: int
+    rows: int
+    lines: int
+    threads: int
+
+    @property
+    def at_once(self) -> int:
+        return max(self.threads // self.runs, 1)
+
+    def struct(self, in_runs: bool, column_step: int) -> Any:
+        return _AREA(
+            runs=divisor(self.runs),
+            rows=divisor(self.rows),
+            lines=self.lines,
+            at_once=self.at_once,
+            in_runs=in_runs,
+            column_step=column_step,
+        )
+
+
 @dataclass(frozen=True)
 class Tiling:
     layout: Layout
@@ -50,6 +72,7 @@ class Tiling:
     slab: Triple
     rooms: tuple[TapRoom, ...]
     lines_a_sweep: int = 0  # How many lines neighbouring wide items share. 0 where there are none.
+    items_a_thread: int = 1
 
     @cached_property
     def items(self) -> int:
@@ -57,7 +80,7 @@ class Tiling:
 
     @cached_property
     def threads(self) -> int:
-        return round_up(self.items, WARP)
+        return round_up(ceil_div(self.items, self.items_a_thread), WARP)
 
     @cached_property
     def blocks(self) -> int:
@@ -72,39 +95,30 @@ class Tiling:
         """From a box's first column to one past the first output's last tap."""
         return self.layout.lead + (self.slab[COLUMNS] - 1) * self.layout.channels + 1
 
-    @property
-    def tile_runs(self) -> int:
-        return self.extents[COLUMNS] // self.layout.run
+    @cached_property
+    def tile(self) -> Area:
+        columns, rows, planes = self.extents
+        return Area(columns // self.layout.run, rows, rows * planes, self.threads)
 
     @cached_property
-    def box_runs(self) -> int:
+    def box(self) -> Area:
         """A ring reads a run ahead."""
-        return self.tile_runs + ceil_div(self.depth - (not self.lines_a_sweep), self.layout.run)
-
-    @property
-    def box_rows(self) -> int:
-        return self.extents[ROWS] + self.slab[ROWS] - 1
-
-    @cached_property
-    def box_lines(self) -> int:
-        return self.box_rows * (self.extents[PLANES] + self.slab[PLANES] - 1)
-
-    @property
-    def lines_at_once(self) -> int:
-        return max(self.threads // self.box_runs, 1)
+        runs = self.tile.runs + ceil_div(self.depth - (not self.lines_a_sweep), self.layout.run)
+        rows, planes = (self.extents[axis] + self.slab[axis] - 1 for axis in (ROWS, PLANES))
+        return Area(runs, rows, rows * planes, self.threads)
 
     @cached_property
     def pitch(self) -> int:
-        if self.lines_a_sweep <= 1 or self.box_lines == 1:
-            return self.box_runs
-        items = self.tile_runs // WIDE_RUNS
-        return self.box_runs + _padding(items, self.lines_a_sweep, self.box_runs % _RUNS_ACROSS_BANKS)
+        if self.lines_a_sweep <= 1 or self.box.lines == 1:
+            return self.box.runs
+        items = self.tile.runs // WIDE_RUNS
+        return self.box.runs + _padding(items, self.lines_a_sweep, self.box.runs % _RUNS_ACROSS_BANKS)
 
     @cached_property
     def places(self) -> list[int]:
         """In shared memory, after the box: of each room for taps, of the table, and of the end."""
-        places = [self.box_lines * self.pitch * VECTOR_BYTES]
-        for size in (*(room.size(self.layout) for room in self.rooms), 8 * self.box_lines):
+        places = [self.box.lines * self.pitch * VECTOR_BYTES]
+        for size in (*(room.size(self.layout) for room in self.rooms), 8 * (self.box.lines + 1)):
             places.append(places[-1] + size)
         return places
 
@@ -118,20 +132,26 @@ class Tiling:
         tiles = *map(ceil_div, layout.outputs, self.extents), *(axis.outputs for axis in outer)
         slabs = *map(ceil_div, layout.taps, self.slab), *(axis.taps for axis in outer)
         drops_padding = any(axis.is_padded and axis.boundary == "zeros" for axis in layout.axes)
-        return Struct(f"{FOLDER}/halo.cuh", "Tiles", Divisor=DIVISORS[32], TapRoom=TAP_ROOM, AXES=len(tiles))(
-            along=tuple(map(divisor, tiles)), slabs=tuple(map(divisor, slabs)),
-            extents=self.extents, slab_taps=self.slab, slab_count=self.slabs,
-            channels=divisor(layout.channels), teeth=sum(1 << bit for bit in range(0, 32, layout.channels)),
-            x_column=layout.x_column, y_column=layout.y_column,
-            x_in_runs=layout.x_in_runs, y_in_runs=layout.y_in_runs, lead=layout.lead, pitch=self.pitch,
-            box_runs=divisor(self.box_runs), box_rows=divisor(self.box_rows), box_lines=self.box_lines,
-            tile_runs=divisor(self.tile_runs), tile_rows=divisor(self.extents[ROWS]),
-            tile_lines=self.extents[ROWS] * self.extents[PLANES], lines_at_once=divisor(self.lines_at_once),
+        known = {"Divisor": DIVISORS[32], "TapRoom": TAP_ROOM, "Area": _AREA, "AXES": len(tiles)}
+        return Struct(f"{FOLDER}/halo.cuh", "Tiles", **known)(
+            along=tuple(map(divisor, tiles)),
+            slabs=tuple(map(divisor, slabs)),
+            extents=self.extents,
+            slab_taps=self.slab,
+            slab_count=self.slabs,
+            channels=divisor(layout.channels),
+            teeth=sum(1 << bit for bit in range(0, WARP, layout.channels)),
+            lead=layout.lead,
+            pitch=self.pitch,
+            box=self.box.struct(layout.x_in_runs, layout.x_column),
+            tile=self.tile.struct(layout.y_in_runs, layout.y_column),
             item_columns=divisor(self.extents[COLUMNS] // item_columns),
-            item_rows=divisor(self.extents[ROWS] // item_rows), items=self.items,
-            table_at=self.places[-2], room=self.rooms[0].struct(self.places[0]),
+            item_rows=divisor(self.extents[ROWS] // item_rows),
+            items=self.items,
+            table_at=self.places[-2],
+            room=self.rooms[0].struct(self.places[0]),
             may_mend=drops_padding or p.skips_zero_taps,
-        )  # fmt: skip
+        )
 
 
 @functools.lru_cache(maxsize=4096)

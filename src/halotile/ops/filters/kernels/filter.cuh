@@ -137,10 +137,11 @@ HT_INLINE void add_term(typename F::Sum& sum, typename F::Sum sample, typename F
 }
 
 // 1 for a symmetric filter, -1 for an antisymmetric one and 0 for any other, as SciPy judges. For a whole warp.
-template <typename TapAt>
-HT_INLINE int symmetry_of(i64 taps, TapAt tap_at) {
+template <typename Index, typename TapAt>
+HT_INLINE int symmetry_of(Index taps, TapAt tap_at) {
   bool is_even = taps % 2, is_odd = taps % 2;
-  for (i64 k = threadIdx.x % WARP; k < taps / 2; k += WARP) {
+#pragma unroll 1
+  for (Index k = threadIdx.x % WARP; k < taps / 2; k += WARP) {
     const double before = tap_at(k), after = tap_at(taps - 1 - k);
     is_even &= !(fabs(after - before) > EPSILON), is_odd &= !(fabs(after + before) > EPSILON);
   }

@@ -51,14 +51,14 @@ __device__ __noinline__ void mend_tile(const typename F::X* x, const typename F:
   for (int number = threadIdx.x; number < outputs[COLUMNS] * outputs[ROWS] * outputs[PLANES]; number += blockDim.x) {
     const int column = number % outputs[COLUMNS], line = number / outputs[COLUMNS];
     const int row = line % outputs[ROWS], plane = line / outputs[ROWS];
-    auto& result = tile.corner(y)[column * tiles.y_column + row * g.axis[ROWS].y + plane * g.axis[PLANES].y];
+    auto& result = y[tile.offset(column, row, plane)];
     if (is_finite(convert<typename F::Sum>(result))) continue;
     i64 place[F::AXES];
 #pragma unroll
     for (int a = 0; a < F::AXES; a++) place[a] = tile.first[a];
     place[COLUMNS] += column, place[ROWS] += row, place[PLANES] += plane;
     const i64 channel = pop(place[COLUMNS], tiles.channels.value);
-    result = finished<F>(careful_sum<F>(x + channel * tiles.x_column, tile.filter(h), g, place), g);
+    result = finished<F>(careful_sum<F>(x + channel * tiles.box.column_step, tile.filter(h), g, place), g);
   }
 }
 

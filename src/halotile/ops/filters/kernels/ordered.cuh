@@ -1,5 +1,5 @@
 // For integer images. Their results are truncated, so every term must come in SciPy's order, and none is shared.
-#include "ops/filters/kernels/halo.cuh"
+#include "ops/filters/kernels/loading.cuh"
 
 namespace halotile {
 
@@ -8,47 +8,49 @@ struct Order {
   int taps[3], sample_step[3], tap_step[3];
 };
 
-template <typename F, int THREADS, int BLOCKS>
-__global__ void __launch_bounds__(THREADS, BLOCKS) filter_ordered(HT_TILE_PARAMETERS, const Order order) {
-  constexpr int N = TALL_ROWS, V = VECTOR<double>;
-  static_assert(F::TRUNCATES && is_same<typename F::Sum, double>);
-  const Tile<F> tile(g, tiles);
-  const Slab<F> slab(tile, 0);
-  slab.start_box(x);
-  slab.stage_taps(tile.filter(h), tiles.room, [](double) {});
-  slab.wait_for_box();
-  const double *box = in_shared<double>(0) + tiles.lead, *taps = in_shared<double>(tiles.room.at);
-  const int last = order.taps[2] - 1, sample_step = order.sample_step[2], tap_step = order.tap_step[2];
-  const int symmetry = g.pairs_taps ? symmetry_of(last + 1, [&](int k) { return taps[k * tap_step]; }) : 0;
+// An item is one column of TALL_ROWS rows. Where there are too few rows, it is so many columns of one.
+template <typename F>
+struct OrderedItem {
+  static constexpr int N = TALL_ROWS, V = VECTOR<double>;
+  const Tile<F>& tile;
+  const Order& order;
+  const Item item;
+  const bool is_flat = tile.tiles.tile.rows.value < N;
+  const int row = is_flat ? item.row : item.row * N;
+  const double* taps = in_shared<double>(tile.tiles.room.at);
+  const double* samples[N];
+  double sums[N] = {};
 
-  // An item is one column of N rows. Where there are too few rows, they are pieces of one.
-  const Item item(tiles, threadIdx.x);
-  if (item.plane >= tile.outputs[PLANES]) return;
-  const bool is_flat = tiles.tile_rows.value < N;
-  const int row = is_flat ? item.row : item.row * N, columns_apart = is_flat ? tiles.item_columns.value : 0;
-  const int apart = is_flat ? columns_apart : tiles.pitch * V;
-  const double* own[N];
+  HT_INLINE OrderedItem(const Tile<F>& tile, const Order& order, int number)
+      : tile(tile), order(order), item(tile.tiles, number) {
+    const Tiles<F::AXES>& tiles = tile.tiles;
+    const int first = (item.plane * tiles.box.rows.value + row) * tiles.pitch * V + tiles.lead + item.column;
+    const int apart = is_flat ? tiles.item_columns.value : tiles.pitch * V;
 #pragma unroll
-  for (int i = 0; i < N; i++) {
-    own[i] = box + (item.plane * tiles.box_rows.value + row) * tiles.pitch * V + item.column + i * apart;
+    for (int i = 0; i < N; i++) samples[i] = in_shared<double>(0) + first + i * apart;
   }
 
-  double sums[N] = {};
-  const auto add_terms = [&](int tap_at, auto sample_of) {
+  template <typename SampleOf>
+  HT_INLINE void add_terms(int tap_at, SampleOf sample_of) {
     const double tap = taps[tap_at];
-    if (is_skipped<F>(tap, g)) return;
+    if (is_skipped<F>(tap, tile.g)) return;
 #pragma unroll
-    for (int i = 0; i < N; i++) add_term<F>(sums[i], sample_of(own[i]), tap);
-  };
-  if (symmetry) {
+    for (int i = 0; i < N; i++) add_term<F>(sums[i], sample_of(samples[i]), tap);
+  }
+
+  HT_INLINE void add_in_pairs(double symmetry) {
+    const int last = order.taps[2] - 1, sample_step = order.sample_step[2], tap_step = order.tap_step[2];
     add_terms(last / 2 * tap_step, [&](const double* at) { return at[last / 2 * sample_step]; });
 #pragma unroll 1
     for (int k = 0; k < last / 2; k++) {
       const int before = k * sample_step, after = (last - k) * sample_step;
       add_terms(k * tap_step, [&](const double* at) { return at[before] + symmetry * at[after]; });
     }
-  } else {
-    if (g.pairs_taps) add_terms(last * tap_step, [&](const double* at) { return at[last * sample_step]; });
+  }
+
+  HT_INLINE void add_in_turn() {
+    const int last = order.taps[2] - 1, sample_step = order.sample_step[2], tap_step = order.tap_step[2];
+    if (tile.g.pairs_taps) add_terms(last * tap_step, [&](const double* at) { return at[last * sample_step]; });
 #pragma unroll 1
     for (int outer = 0; outer < order.taps[0]; outer++) {
 #pragma unroll 1
@@ -56,24 +58,52 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_ordered(HT_TILE_PARAME
         int place = outer * order.sample_step[0] + middle * order.sample_step[1];
         int tap_at = outer * order.tap_step[0] + middle * order.tap_step[1];
 #pragma unroll 1
-        for (int k = g.pairs_taps; k <= last; k++, place += sample_step, tap_at += tap_step) {
+        for (int k = tile.g.pairs_taps; k <= last; k++, place += sample_step, tap_at += tap_step) {
           add_terms(tap_at, [&](const double* at) { return at[place]; });
         }
       }
     }
   }
 
-  if (g.divisor != 1) {
+  HT_INLINE void store(typename F::Y* y) {
+    if (tile.g.divisor != 1) {
 #pragma unroll
-    for (int i = 0; i < N; i++) sums[i] = divided(sums[i], g);
+      for (int i = 0; i < N; i++) sums[i] = divided(sums[i], tile.g);
+    }
+    const int apart = is_flat ? tile.tiles.item_columns.value : 1, columns_left = tile.outputs[COLUMNS] - item.column;
+    const int left = is_flat ? columns_left : tile.outputs[ROWS] - row;
+    const i64 step = is_flat ? apart * tile.tiles.tile.column_step : tile.g.axis[ROWS].y;
+    y += tile.offset(item.column, row, item.plane);
+#pragma unroll
+    for (int i = 0; i < N; i++, y += step) {
+      if (i * apart < left) *y = result_of<F>(sums[i], tile.g);
+    }
   }
-  y = tile.corner(y) + item.column * tiles.y_column + row * g.axis[ROWS].y + item.plane * g.axis[PLANES].y;
-  const i64 y_apart = is_flat ? columns_apart * tiles.y_column : g.axis[ROWS].y;
-#pragma unroll
-  for (int i = 0; i < N; i++, y += y_apart) {
-    const bool exists =
-        item.column + i * columns_apart < tile.outputs[COLUMNS] && row + (is_flat ? 0 : i) < tile.outputs[ROWS];
-    if (exists) *y = result_of<F>(sums[i], g);
+};
+
+template <typename F, int THREADS, int BLOCKS>
+__global__ void __launch_bounds__(THREADS, BLOCKS)
+    filter_ordered(HT_TILE_PARAMETERS, const __grid_constant__ Order order) {
+  static_assert(F::TRUNCATES && is_same<typename F::Sum, double>);
+  const Tile<F> tile(g, tiles);
+  const Slab<F> slab(tile, 0);
+  slab.start_box(x);
+  slab.stage_taps(tile.filter(h), tiles.room, [](double) {});
+  slab.wait_for_box();
+  const auto tap_at = [&](int k) { return in_shared<double>(tiles.room.at)[k * order.tap_step[2]]; };
+  const int symmetry = g.pairs_taps ? symmetry_of(order.taps[2], tap_at) : 0;
+
+#pragma unroll 1
+  for (int number = threadIdx.x; number < tiles.items; number += blockDim.x) {
+    OrderedItem<F> own(tile, order, number);
+    const int* outputs = tile.outputs;
+    if (own.item.column >= outputs[COLUMNS] || own.row >= outputs[ROWS] || own.item.plane >= outputs[PLANES]) continue;
+    if (symmetry) {
+      own.add_in_pairs(symmetry);
+    } else {
+      own.add_in_turn();
+    }
+    own.store(y);
   }
 }
 

@@ -1,4 +1,4 @@
-// One thread's share of loading a box: the same few columns, on one line after another.
+// One thread's share of loading a box or storing a tile: the same few columns, on one line after another.
 #pragma once
 #include "ops/common/pack.cuh"
 #include "ops/common/ptx.cuh"
@@ -11,75 +11,82 @@ struct alignas(min_of(N * sizeof(T), 16)) Run {
   T at[N];
 };
 
-// An offset that stands for the fill value. Its upper word tells it from any real one.
+// The start of a line that is not in the array. Its upper word tells it from any real one.
 constexpr i64 NOWHERE = i64(1ull << 63);
-HT_INLINE bool is_somewhere(i64 offset) { return int(offset >> 32) != int(NOWHERE >> 32); }
+HT_INLINE bool is_somewhere(i64 start) { return int(start >> 32) != int(NOWHERE >> 32); }
 
-// COUNT pieces of N adjacent samples each.
-template <typename X, typename Sum, int N, int COUNT>
+struct Lines {
+  const i64* starts;  // The bytes to each line in the array. NOWHERE follows the last.
+  int count, first, step;
+  int pitch_bytes;  // In shared memory.
+
+  // Calls visit(starts, places) for BATCH lines at a time, with their bytes in the array and in shared memory.
+  template <int BATCH, typename Visit>
+  HT_INLINE void in_batches(Visit visit) const {
+#pragma unroll 1
+    for (int line = first; line < count; line += BATCH * step) {
+      i64 own[BATCH];
+      int places[BATCH];
+#pragma unroll
+      for (int l = 0; l < BATCH; l++)
+        own[l] = starts[min(line + l * step, count)], places[l] = (line + l * step) * pitch_bytes;
+      visit(own, places);
+    }
+  }
+};
+
+// COUNT pieces of N adjacent elements each. T is the array's type.
+template <typename T, typename Sum, int N, int COUNT>
 struct Pieces {
-  const char* sources[COUNT];
-  bool has_source[COUNT];
-  Sum fill;
-  int apart;  // In the box.
+  char *in_array[COUNT], *in_box[COUNT];
+  bool exists[COUNT];
 
-  HT_INLINE Pieces(Sum fill, int apart) : fill(fill), apart(apart) {}
-
-  HT_INLINE void set_source(int i, const X* x, i64 offset) {
-    has_source[i] = is_somewhere(offset);
-    sources[i] = reinterpret_cast<const char*>(x + (has_source[i] ? offset : 0));
-    asm("" : "+l"(sources[i]));  // Or the compiler would work it out again for every line.
+  HT_INLINE void set(int i, bool is_wanted, const T* element, Sum* place) {
+    exists[i] = is_wanted, in_array[i] = (char*)element, in_box[i] = reinterpret_cast<char*>(place);
+    asm("" : "+l"(in_array[i]));  // Or the compiler would work it out again for every line.
+    __builtin_assume(__isGlobal(in_array[i]));
   }
 
-  // `starts` has the bytes to each line's samples.
-  HT_INLINE void move(const i64* starts, int start_step, Sum* target, int target_step, int lines) const {
-    if constexpr (is_same<X, Sum>) {
-      if (is_zero(fill)) {
-#pragma unroll(4 / COUNT)
-        for (; lines > 0; lines--, starts += start_step, target += target_step) copy(*starts, target);
-        return;
-      }
-    }
-    constexpr int LINES = (sizeof(X) < 4 ? 8 : 4) / COUNT;  // Several loads start before one is waited for.
-#pragma unroll 1
-    for (; lines > 0; lines -= LINES, starts += LINES * start_step, target += LINES * target_step) {
-      convert_lines<LINES>(starts, start_step, target, target_step, lines);
-    }
+  // Copies are only started.
+  HT_INLINE void load(const Lines& lines) const {
+    constexpr int BATCH = ceil_div(sizeof(T) < 4 ? 8 : 4, COUNT);
+    lines.in_batches<BATCH>([&](const i64(&starts)[BATCH], const int (&places)[BATCH]) {
+      Run<T, N> samples[BATCH][COUNT];
+      each<BATCH>([&](int l, int i) {
+        const bool is_wanted = exists[i] & is_somewhere(starts[l]);
+        if constexpr (is_same<T, Sum>) {
+          copy_async_if<N * sizeof(T)>(is_wanted, in_box[i] + places[l], in_array[i] + starts[l]);
+        } else if (is_wanted) {
+          samples[l][i] = *reinterpret_cast<const Run<T, N>*>(in_array[i] + starts[l]);
+        }
+      });
+      each<BATCH>([&](int l, int i) {
+        if (is_same<T, Sum> || !(exists[i] & is_somewhere(starts[l]))) return;
+        Run<Sum, N> values;
+#pragma unroll
+        for (int n = 0; n < N; n++) values.at[n] = convert<Sum>(samples[l][i].at[n]);
+        *reinterpret_cast<Run<Sum, N>*>(in_box[i] + places[l]) = values;
+      });
+    });
+  }
+
+  // Calls put(target, sums) for each piece.
+  template <typename Put>
+  HT_INLINE void store(const Lines& lines, Put put) const {
+    lines.in_batches<1>([&](const i64(&starts)[1], const int (&places)[1]) {
+      if (!is_somewhere(starts[0])) return;
+      each<1>([&](int, int i) {
+        if (exists[i])
+          put(reinterpret_cast<T*>(in_array[i] + starts[0]), *reinterpret_cast<Run<Sum, N>*>(in_box[i] + places[0]));
+      });
+    });
   }
 
  private:
-  HT_INLINE void copy(i64 start, Sum* target) const {
-    const bool is_line = is_somewhere(start);
+  template <int BATCH, typename Visit>
+  static HT_INLINE void each(Visit visit) {
 #pragma unroll
-    for (int i = 0; i < COUNT; i++) {
-      copy_async_or_zeros<N * sizeof(X)>(has_source[i] & is_line, target + i * apart,
-                                         sources[i] + (is_line ? start : 0));
-    }
-  }
-
-  template <int LINES>
-  HT_INLINE void convert_lines(const i64* starts, int start_step, Sum* target, int target_step, int lines) const {
-    Run<X, N> samples[LINES][COUNT];
-    bool exists[LINES][COUNT];
-#pragma unroll
-    for (int l = 0; l < LINES; l++) {
-      const i64 start = l < lines ? starts[l * start_step] : NOWHERE;
-#pragma unroll
-      for (int i = 0; i < COUNT; i++) {
-        exists[l][i] = has_source[i] & is_somewhere(start);
-        if (exists[l][i]) samples[l][i] = *reinterpret_cast<const Run<X, N>*>(sources[i] + start);
-      }
-    }
-#pragma unroll
-    for (int l = 0; l < LINES && l < lines; l++) {
-#pragma unroll
-      for (int i = 0; i < COUNT; i++) {
-        Run<Sum, N> values;
-#pragma unroll
-        for (int n = 0; n < N; n++) values.at[n] = exists[l][i] ? convert<Sum>(samples[l][i].at[n]) : fill;
-        *reinterpret_cast<Run<Sum, N>*>(target + l * target_step + i * apart) = values;
-      }
-    }
+    for (int n = 0; n < BATCH * COUNT; n++) visit(n / COUNT, n % COUNT);
   }
 };
 

@@ -20,7 +20,7 @@ HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
   const Comb comb(slab);
   unsigned own_line = threadIdx.x % WARP;
   const int first_run = along.items.pop(own_line) * WIDE_RUNS;
-  const int lines = (slab.tile.outputs[PLANES] - 1) * tiles.box_rows.value + slab.reach(ROWS);
+  const int lines = (slab.tile.outputs[PLANES] - 1) * tiles.box.rows.value + slab.reach(ROWS);
 #pragma unroll 1
   for (int first = warp_number() * along.lines_a_warp; first < lines; first += blockDim.x / WARP * along.lines_a_warp) {
     // Spare lanes repeat a neighbour's work, which keeps the warp's branches uniform.
@@ -55,7 +55,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS)
   const Item item(tiles, threadIdx.x);
   Run<Sum> sums[TALL_ROWS] = {};
   if (item.row * TALL_ROWS < tile.outputs[ROWS] && item.plane < tile.outputs[PLANES]) {
-    const int line = item.plane * tiles.box_rows.value + item.row * TALL_ROWS;
+    const int line = item.plane * tiles.box.rows.value + item.row * TALL_ROWS;
     const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
     slide_down(sums, samples, tiles.pitch, in_shared<Tap>(tiles.room.at), slab.taps[ROWS]);
   }

@@ -1,7 +1,7 @@
 // A 1-D filter of any length over a staged box. The samples pass through a ring of registers, and the loop is unrolled
 // by one *turn* of the ring, so that each is read from shared memory once and is never moved.
 #pragma once
-#include "ops/filters/kernels/halo.cuh"
+#include "ops/filters/kernels/loading.cuh"
 
 namespace halotile {
 

@@ -1,5 +1,6 @@
 // A filter with short rows. A *chunk* of its rows lies in registers, and each sample that a tall item reads serves
 // every output and tap that it can. So nearly all instructions are multiply-adds.
+#include "ops/filters/kernels/loading.cuh"
 #include "ops/filters/kernels/mending.cuh"
 #include "ops/filters/kernels/storing.cuh"
 
@@ -58,6 +59,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_stencil(HT_TILE_PARAME
 #pragma unroll 1
   for (int number = 0; number < (IN_SLABS ? tiles.slab_count : 1); number++) {
     const Slab<F> slab(tile, number);
+    if (number) __syncthreads();
     slab.start_box(x);
     slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
     slab.wait_for_box();
@@ -66,7 +68,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_stencil(HT_TILE_PARAME
     const Tap* taps = in_shared<Tap>(tiles.room.at);
 #pragma unroll 1
     for (int plane = 0; plane < slab.taps[PLANES]; plane++) {
-      const int line = (item.plane + plane) * tiles.box_rows.value + item.row * TALL_ROWS;
+      const int line = (item.plane + plane) * tiles.box.rows.value + item.row * TALL_ROWS;
       const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
 #pragma unroll 1
       for (int left = slab.taps[ROWS]; left >= S::CHUNK; left -= S::CHUNK) {

@@ -4,27 +4,33 @@
 
 namespace halotile {
 
+// Even a product with 1 pays: it lets the sums leave the aligned registers that a wide store needs. There each would
+// share a register bank with its samples.
 template <typename F, int RUNS>
 HT_INLINE void divide_all(Run<typename F::Sum> (&sums)[RUNS], const Filtering<F::AXES>& g) {
-  constexpr int V = VECTOR<typename F::Sum>;
-  if (g.divisor == 1) return;
+  using Sum = typename F::Sum;
+  constexpr int V = VECTOR<Sum>;
+  if (g.divisor != 1) {
 #pragma unroll
-  for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] = divided(sums[i / V].at[i % V], g);
+    for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] = divided(sums[i / V].at[i % V], g);
+  } else if constexpr (is_same<Sum, float>) {
+#pragma unroll
+    for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] *= float(g.reciprocal);
+  }
 }
 
-template <typename F>
-HT_INLINE void store_run(typename F::Y* target, const Run<typename F::Sum>& sums, const Filtering<F::AXES>& g) {
+template <typename F, int N>
+HT_INLINE void store_run(typename F::Y* target, const Run<typename F::Sum, N>& sums, const Filtering<F::AXES>& g) {
   using Y = typename F::Y;
-  constexpr int V = VECTOR<typename F::Sum>;
-  Run<Y, V> results;
+  Run<Y, N> results;
 #pragma unroll
-  for (int i = 0; i < V; i++) results.at[i] = result_of<F>(sums.at[i], g);
-  if constexpr (sizeof(results) <= 16) {
-    Pack<Y, V> words;
+  for (int i = 0; i < N; i++) results.at[i] = result_of<F>(sums.at[i], g);
+  if constexpr (N > 1 && sizeof(results) <= 16) {
+    Pack<Y, N> words;
     memcpy(&words, &results, sizeof(results));
     words.store_global(target);
   } else {
-    *reinterpret_cast<Run<Y, V>*>(target) = results;
+    *reinterpret_cast<Run<Y, N>*>(target) = results;
   }
 }
 
@@ -42,29 +48,20 @@ HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const
 #pragma unroll
     for (int i = 0; i < RUNS; i++) staged[first_run + i * apart] = sums[i];
   }
+  tile.write_table(tiles.tile, [&](int row, int plane) {
+    const bool exists = row < tile.outputs[ROWS] && plane < tile.outputs[PLANES];
+    return exists ? tile.offset(0, row, plane) * i64(sizeof(*y)) : NOWHERE;
+  });
   __syncthreads();
 
-  y = tile.corner(y);
-  const int runs = tiles.tile_runs.value, columns = tile.outputs[COLUMNS];
-#pragma unroll 1
-  for (unsigned slot = threadIdx.x; slot < tiles.tile_lines * runs; slot += blockDim.x) {
-    unsigned line = slot;
-    const int run = tiles.tile_runs.pop(line);
-    unsigned plane = line;
-    const int row = tiles.tile_rows.pop(plane);
-    if (row >= tile.outputs[ROWS] || plane >= tile.outputs[PLANES]) continue;
-    typename F::Y* target = y + row * tile.g.axis[ROWS].y + plane * tile.g.axis[PLANES].y;
-    const Run<Sum>* source = staged + line * tiles.pitch;
-    if (tiles.y_in_runs && run * V + V <= columns) {
-      store_run<F>(target + run * V, source[run], tile.g);
-      continue;
-    }
-#pragma unroll
-    for (int i = 0; i < V; i++) {
-      const int column = tiles.y_in_runs ? run * V + i : run + i * runs;
-      const Sum* sum = reinterpret_cast<const Sum*>(source) + column;
-      if (column < columns) target[column * tiles.y_column] = result_of<F>(*sum, tile.g);
-    }
+  const auto put = [&](auto* target, const auto& run) { store_run<F>(target, run, tile.g); };
+  const int columns = tile.outputs[COLUMNS], high = tiles.tile.in_runs ? columns / V * V : columns;
+  tile.share_out(tiles.tile, y, 0, high, [&](const auto& pieces, const Lines& lines) { pieces.store(lines, put); });
+  if (high < columns) {  // The row ends within a run.
+    const int column = high + threadIdx.x % V;
+    Pieces<typename F::Y, Sum, 1, 1> pieces;
+    pieces.set(0, column < columns, y + column, in_shared<Sum>(0) + column);
+    pieces.store(tile.lines(tiles.tile, threadIdx.x / V, blockDim.x / V), put);
   }
 }
 
@@ -76,11 +73,11 @@ HT_INLINE void store_tall_items(const Tile<F>& tile, typename F::Y* y, const Ite
   const Tiles<F::AXES>& tiles = tile.tiles;
   const int row = item.row * HEIGHT;
   divide_all<F>(sums, tile.g);
-  if (!tiles.y_in_runs || tile.outputs[COLUMNS] % V) {
-    const int line = item.plane * tiles.tile_rows.value + row;
+  if (!tiles.tile.in_runs || tile.outputs[COLUMNS] % V) {
+    const int line = item.plane * tiles.tile.rows.value + row;
     store_through_shared(tile, y, sums, line * tiles.pitch + item.column, tiles.pitch);
   } else if (item.column * V < tile.outputs[COLUMNS] && item.plane < tile.outputs[PLANES]) {
-    y = tile.corner(y) + item.column * V + row * tile.g.axis[ROWS].y + item.plane * tile.g.axis[PLANES].y;
+    y += tile.offset(item.column * V, row, item.plane);
 #pragma unroll
     for (int i = 0; i < HEIGHT; i++, y += tile.g.axis[ROWS].y) {
       if (row + i < tile.outputs[ROWS]) store_run<F>(y, sums[i], tile.g);

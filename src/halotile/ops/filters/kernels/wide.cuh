@@ -21,6 +21,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETER
 #pragma unroll 1
   for (int number = 0; number < (IN_SLABS ? tiles.slab_count : 1); number++) {
     const Slab<F> slab(tile, number);
+    if (number) __syncthreads();
     slab.start_box(x);
     slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
     slab.wait_for_box();
@@ -30,7 +31,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETER
     Run<Sum> sums[WIDE_RUNS] = {};  // Each slab has its own, so that a long sum's error grows slowly.
 #pragma unroll 1
     for (int plane = 0; plane < slab.taps[PLANES]; plane++) {
-      const int line = (item.plane + plane) * tiles.box_rows.value + item.row;
+      const int line = (item.plane + plane) * tiles.box.rows.value + item.row;
       const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + first_run;
       const Tap* taps = in_shared<Tap>(tiles.room.at) + plane * tiles.room.rows.value * tiles.room.pitch.value;
 #pragma unroll 1
@@ -45,7 +46,7 @@ __global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETER
     }
   }
   divide_all<F>(totals, g);
-  store_through_shared(tile, y, totals, (item.plane * tiles.tile_rows.value + item.row) * tiles.pitch + first_run, 1);
+  store_through_shared(tile, y, totals, (item.plane * tiles.tile.rows.value + item.row) * tiles.pitch + first_run, 1);
   mending.finish(x, h, y, totals);
 }
 
