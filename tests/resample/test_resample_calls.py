@@ -190,7 +190,7 @@ def designed(shape, up, down):
 
 
 def test_scratch_memory_holds_only_the_filter():
-    assert designed((70_000, 160_010), 16_000, 16_001).scratch == 4 * 320_021
+    assert designed((70_000, 160_010), 16_000, 16_001).scratch == 4 * 160_011
 
 
 def test_new_lengths_share_kernels():

@@ -27,6 +27,7 @@ def resampling(p: Problem) -> ctypes.Structure:
         x_step=p.signals.x.strides[-1],
         y_step=p.signals.y.strides[-1],
         h_step=p.h.strides[0],
+        mirror=p.rates.taps - 1 if p.h.size < p.rates.taps else 2 * p.rates.taps,
         gain=p.gain,
         fill_real=p.fill.real,
         fill_imaginary=p.fill.imag,

@@ -40,7 +40,7 @@ def add_tap_gradient(plan: Plan, p: Problem) -> None:
 
 
 def _add_pairs(block: Block, outputs: range, sums: Array) -> None:
-    """Adds the share of some outputs to each tap's sum. Term t of an output is its t-th sample from the last."""
+    """Adds some outputs' share to each tap's sum. An output's terms count back from its last sample."""
     rates, length, skips_padding = block.p.rates, block.p.signals.length, block.p.mode == "zeros"
     (period_outputs, period_samples), terms = rates.period, range(rates.terms)
     first_end, last_end = rates.latest(outputs.start), rates.latest(outputs[-1])

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from halotile.ops.common.constants import add_constants
+from halotile.ops.common.indexing import ceil_div
 from halotile.ops.resample import gpu_depthwise, gpu_general, gpu_polyphase
 from halotile.ops.resample.problem import Problem
 from halotile.runtime.dtypes import BY_NAME
@@ -21,6 +22,9 @@ def add_steps(plan: Plan, p: Problem) -> None:
 
 def _with_taps_on_device(plan: Plan, p: Problem) -> Problem:
     values = p.ready_taps(p.values)
+    # Long taps take several launches to arrive. The depthwise kernels would need them all.
+    if min(p.rates.up, p.rates.down) > 1 and np.array_equal(values, values[::-1]):
+        values = values[: ceil_div(len(values), 2)]
     h = Spec(values.shape, BY_NAME[values.dtype.name]).dense(p.signals.y.device)
     at = p.at._replace(h=add_constants(plan, np.ascontiguousarray(values)))
     return replace(p, h=h, at=at, gain=1, conjugates=False, values=values)

@@ -24,8 +24,9 @@ _FOLDING = Struct(_GENERAL, "Folding", Mode=ctypes.c_int32)
 _THREADS = 128
 _BLOCK = _THREADS, 1, 1
 _LONGEST_RUN = 128  # Periods that a thread adds up before it turns to its total.
-# Fitted. A pass is one warp's load from one line of the cache.
-_PASSES_PER_MICROSECOND, _PASSES_A_TERM, _PASSES_AN_OUTPUT = 2.2e5, 3, 60
+# Fitted. A pass is an SM's cycle, in which a warp's load can reach a few lines of the cache.
+_LINES_A_PASS = 2.4
+_PASSES_PER_MICROSECOND, _PASSES_A_TERM, _PASSES_AN_OUTPUT = 2.2e5, 3.3, 110
 _WAITING, _WAITING_A_TERM = (
     2.5,
     0.06,
@@ -51,7 +52,13 @@ def _microseconds(p: Problem, lanes: int, skipped: range) -> float:
     else:
         apart = (1, 0.0) if p.signals.channels >= WARP else (step * down / up, up / WARP)
     lines = sum(min(own * p.sum.size / 4, WARP) for own in apart)
-    passes = share * y.size * lanes / WARP * (_PASSES_AN_OUTPUT + terms * max(lines, _PASSES_A_TERM))
+    passes = (
+        share
+        * y.size
+        * lanes
+        / WARP
+        * (_PASSES_AN_OUTPUT + terms * max(lines / _LINES_A_PASS, _PASSES_A_TERM))
+    )
     moving = share * (x.size * x.dtype.size + y.size * y.dtype.size) / BYTES_PER_MICROSECOND
     return _WAITING + _WAITING_A_TERM * terms + moving + passes / _PASSES_PER_MICROSECOND
 

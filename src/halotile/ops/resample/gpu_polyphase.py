@@ -23,8 +23,12 @@ _FILE = f"{FOLDER}/polyphase.cuh"
 _MOVING = Struct(_FILE, "Moving")
 _BANDS = Struct(_FILE, "Bands", Moving=_MOVING)
 # By the size of a sum: the lines of a lane, and the outputs of a group.
-_CORES = {4: ((1, 8), (2, 8), (4, 8), (2, 4), (4, 4)), 8: ((1, 8), (2, 8), (2, 4)), 16: ((1, 4), (2, 4))}
-_GROUPS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)  # In a range.
+_CORES = {
+    4: ((1, 4), (1, 8), (2, 8), (2, 4), (4, 4)),
+    8: ((1, 4), (1, 8), (2, 8), (2, 4)),
+    16: ((1, 4), (2, 4)),
+}
+_GROUPS = (1, 2, 4, 6, 8, 12, 16, 20, 24, 32, 40, 48)  # In a range.
 _MOST_WARPS, _BLOCKS_OF_MOST_WARPS = 8, 3  # These bound the registers.
 _LINE_BYTES, _BAND_BYTES = 64, 16
 _LINES_IN_VECTORS, _LINES_IN_ELEMENTS, _CHANNELS_TOGETHER = 4, 2, 8  # That a warp moves at once.

@@ -52,6 +52,8 @@ def _designed(rate: int, window: Any) -> NDArray[np.float64]:
         raise ArgumentValueError(
             f"window={window!r} must be an array of taps, or what scipy.signal.get_window takes: {error}"
         ) from error
+    if np.allclose(taps, taps[::-1], rtol=0, atol=1e-12 / rate):
+        taps = (taps + taps[::-1]) / 2  # Symmetric to the bit, so that half of it will do.
     taps.flags.writeable = False
     return taps
 

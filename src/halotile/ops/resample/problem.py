@@ -119,7 +119,7 @@ class Problem:
 
     signals: Signals
     rates: Rates
-    h: Form
+    h: Form  # On a GPU, it may be only the first half of a symmetric filter.
     at: Places
     mode: str = "zeros"
     fill: complex = 0

@@ -39,6 +39,7 @@ struct Walk {
 
 struct Resampling {
   i64 up, down, offset, taps, length, outputs, x_step, y_step, h_step;
+  i64 mirror;  // Of a symmetric filter only the first half may be stored. Tap k is then also tap `mirror - k`.
   double gain, fill_real, fill_imaginary;
   Mode mode;
   int conjugates;
@@ -63,7 +64,7 @@ struct Types {
   }
 
   static HT_INLINE Tap tap(const H* h, const Resampling& r, i64 k) {
-    return conjugate(convert<Tap>(h[k * r.h_step]), r.conjugates) * real_t<Y>(r.gain);
+    return conjugate(convert<Tap>(h[min(k, r.mirror - k) * r.h_step]), r.conjugates) * real_t<Y>(r.gain);
   }
 };
 
