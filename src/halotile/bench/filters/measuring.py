@@ -72,14 +72,14 @@ def measure_gpu(job: Job, libraries: Sequence[str]) -> Filtered:
 
     torch.backends.cudnn.benchmark = True
     ours, first = job.form(), random_operands(job, "cuda")
-    result = _checked(job, first, functools.partial(ours, *first))
+    y, result = _checked(job, first, functools.partial(ours, *first))
     count = timing.copies_to_defeat_l2(max(result.input_bytes, result.output_bytes))
     copies = [first, *(random_operands(job, "cuda", seed) for seed in range(1, count))]
     calls = [functools.partial(ours, *operands) for operands in copies]
     result.halotile, result.memory = _time_graph(calls), timing.extra_memory(calls[0])
     result.floor = result.copy = time_copy("gpu", result.input_bytes + result.output_bytes)
     with _freeing_cupy():
-        _time_peers(job, libraries, copies, result)
+        _time_peers(job, libraries, copies, y, result)
     return result
 
 
@@ -92,19 +92,19 @@ def measure_cpu(job: Job, libraries: Sequence[str]) -> Filtered:
         raise UnavailableError("OpenCV is not installed")
     operands = random_operands(job, "cpu")
     call = functools.partial(job.form(), *_converted(_LIBRARIES["SciPy"], operands))
-    result = _checked(job, operands, call)
+    y, result = _checked(job, operands, call)
     result.halotile = _time_wall([call])
     with fft.set_workers(ht.get_num_threads()):
-        _time_peers(job, libraries, [operands], result)
+        _time_peers(job, libraries, [operands], y, result)
     return result
 
 
-def _checked(job: Job, operands: Operands, call: timing.Call) -> Filtered:
-    """All but the times."""
+def _checked(job: Job, operands: Operands, call: timing.Call) -> tuple[Any, Filtered]:
+    """y, and all of the result but its times."""
     import torch
 
     y, explanation = torch.as_tensor(call()), ht.explain(call)
-    return Filtered(
+    return y, Filtered(
         halotile=0,
         error=reference.check(job, y, reference.expected(job, *operands)),
         kernels=[launch.kernel for launch in explanation.launches],
@@ -115,12 +115,14 @@ def _checked(job: Job, operands: Operands, call: timing.Call) -> Filtered:
     )
 
 
-def _time_peers(job: Job, libraries: Sequence[str], copies: Sequence[Operands], result: Filtered) -> None:
+def _time_peers(
+    job: Job, libraries: Sequence[str], copies: Sequence[Operands], y: Any, result: Filtered
+) -> None:
     """No peer can normalize, so theirs is the plain correlation."""
-    if not libraries:
-        return
-    plain, remark = job.without("normalize"), ", not normalised" if "normalize" in job.options else ""
-    expected = reference.expected(plain, *copies[0]).value
+    plain, remark = job.without("normalize"), ""
+    if libraries and plain != job:
+        y, remark = reference.expected(plain, *copies[0]).value, ", not normalised"
+    expected = y if y.is_floating_point() or y.is_complex() else y.double()  # Differences of bytes wrap.
     for title in libraries:
         with result.trying(title):
             library = _LIBRARIES[title]

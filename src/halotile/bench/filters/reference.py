@@ -146,20 +146,22 @@ def _image_pass(job: Job, given: Exact, h: Any) -> Exact:
     is_convolution = job.name.startswith("convolve")
     axes = [axis for axis, side in enumerate(h.shape) if side > 1]
     x, slack = given
+    has_slack = bool(slack.any())
     for axis in axes:
         reach = h.shape[axis] - 1
         before = reach // 2 - origin if is_convolution else reach - reach // 2 + origin
         x = extended(x, axis, before, reach - before, mode, job.options.get("cval", 0))
-        slack = extended(slack, axis, before, reach - before, mode)
+        if has_slack:
+            slack = extended(slack, axis, before, reach - before, mode)
     h = h.flip(axes) if is_convolution else h
-    sums, slack = sliding_sums(x, h, axes), sliding_sums(slack, h.abs(), axes)
+    sums = sliding_sums(x, h, axes)
+    if has_slack:
+        slack = sliding_sums(slack, h.abs(), axes)
     if job.is_integer and h.equal(h.round()):
         return Exact(sums.round(), slack)
-    slack += _rounding(job, x, sums, _norm(h, axes), h.numel())
+    slack = slack + _rounding(job, x, sums, _norm(h, axes), h.numel())
     if not job.is_integer:
         return Exact(sums, slack)
-    least, most = (
-        (sums - slack).trunc(),
-        (sums + slack).trunc(),
-    )  # Near an integer, a sum may fall either way.
+    # Near an integer, a sum may fall either way.
+    least, most = (sums - slack).trunc(), (sums + slack).trunc()
     return Exact((least + most) / 2, (most - least) / 2)
