@@ -156,6 +156,13 @@ def test_few_lags_of_two_large_arrays_go_in_partitions(gpu, dtype):
     check(gpu, "three-pass FFT 16384 in 2 partitions", a, b, [(-3, 4), (-2, 6)])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.sampled(2)
+def test_partitions_skip_the_outputs_that_they_do_not_reach(gpu, dtype):
+    check(gpu, "three-pass FFT 16384 in 3 partitions", random((130, 66), dtype), random((128, 63), dtype))
+    check(gpu, "three-pass FFT 16384 in 3 partitions", random((16_400,), dtype), random((16_000,), dtype))
+
+
 @pytest.mark.parametrize(
     ("size", "first", "second", "lags", "dtype"),
     [
@@ -219,11 +226,16 @@ def test_loud_audio_is_exact_with_no_direct_sum(gpu, name, taps):
         ("2048 x 2", (2, 9001), (1, 255), [1, 0]),
         ("1024 x 8", (11, 3000), (11, 301), [1, 0]),
         ("512 x 4 with its filter", (2, 3, 900), (3, 80), [0, 2, 1]),
+        ("pairs 128 x 4 with its filter", (7, 62), (7, 61), None),
+        ("pairs 1024 with its filter", (4, 700), (4, 320), None),
+        ("pairs 512 x 2 with its filter", (3, 250), (3, 250), [1, 0]),
+        ("pairs 8192 with its filter", (3, 4096), (3, 4090), None),
     ],
 )
 @pytest.mark.sampled(3)
 def test_rows_keep_each_window_s_accuracy(gpu, name, first, second, order):
-    name, placement = f"overlap_save {name}", {"order": order, "offset": 1}
+    name = f"correlate_{name}" if "pairs" in name else f"overlap_save {name}"
+    placement = {"order": order, "offset": 1}
     x, h = random(first, order=order), random(second, seed=1)
     rows, filters, taps = (
         [x[index] for index in np.ndindex(first[:-1])],

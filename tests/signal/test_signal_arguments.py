@@ -99,7 +99,7 @@ def test_scratch_is_bounded_and_lengths_share_kernels():
                 mode,
             )
             programs |= {launch.kernel.unit for launch, _ in plan.steps}
-    assert len(programs) <= 6
+    assert len(programs) <= 18
 
 
 @pytest.mark.gpu

@@ -7,7 +7,8 @@ from halotile.ops.signal import gpu_marks
 from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
 from halotile.ops.signal.problem import Problem, exact_limit
-from halotile.ops.signal.tiling import Tiling, tilings
+from halotile.ops.signal.teams import wasted_microseconds
+from halotile.ops.signal.tiling import Cut, Partitioning, Tiling, tilings
 from halotile.ops.signal.transforms import (
     POINTS,
     chunks,
@@ -20,10 +21,10 @@ from halotile.ops.signal.transforms import (
 from halotile.plan import grids
 from halotile.runtime.structs import Struct
 
-_SIZE_BITS = range(14, 24)
+_SIZE_BITS = range(14, 25)
 _COLUMN_TILE, _COLUMN_BLOCKS, _ROW_THREADS_PER_SM = 8192, 2, 512
 _POINTS_PER_MICROSECOND = 5.7e4
-_MOST_LISTED = 4
+_MOST_LISTED, _TALLEST = 4, 2048
 _ROUND = Struct(f"{FOLDER}/long.cuh", "Round")
 
 
@@ -32,6 +33,7 @@ class Long(NamedTuple):
 
     microseconds: float
     tiling: Tiling
+    row: int  # The points in a row of a transform's matrix.
     rows: int
     together: int
 
@@ -48,13 +50,9 @@ class Long(NamedTuple):
     def exact_limit(self) -> float:
         return exact_limit(self.size, self.tiling.taps)
 
-    @property
-    def row(self) -> int:
-        """The points in a row of a transform's matrix. A column has 16 or more."""
-        return 4096 if self.size >= POINTS * 4096 else 1024
-
     def unguarded_outputs(self, p: Problem) -> int:
-        return parts(p) * self.tiling.cuts[0].step
+        (cut,) = self.tiling.cuts
+        return p.y.length if cut.skips else parts(p) * cut.step
 
     def areas(self, job: Job) -> dict[str, int]:
         """The bytes for each part of the scratch memory."""
@@ -75,30 +73,29 @@ class Long(NamedTuple):
         p, tiling, height = job.problem, self.tiling, self.size // self.row
         row_bits, row_threads = self.row.bit_length() - 1, self.row // POINTS
         in_columns, in_rows = resident(p, _COLUMN_BLOCKS), resident(p, _ROW_THREADS_PER_SM // row_threads)
-        forward, multiply, restore = job.kernels(
+        forward, restore = job.kernels(
             "long",
-            ("transform_columns", row_bits, tiling.cuda_type, in_columns),
-            ("multiply_rows", row_bits, in_rows),
-            ("restore_columns", row_bits, tiling.cuda_type, tiling.partitions > 1, in_columns),
+            ("transform_columns", tiling.cuda_type, in_columns),
+            ("restore_columns", tiling.cuda_type, tiling.partitions > 1, in_columns),
         )
+        (multiply,) = job.kernels("long", ("multiply_rows", row_bits, in_rows))
         areas = {name: job.plan.reserve(size) for name, size in self.areas(job).items()}
         cuts, every_transform = tiling.struct, range(ceil_div(tiling.tiles, parts(p)))
-        row_shared = self.row * point_bytes(p) + exchange_bytes(self.row)
 
         def add_round(rows: range, partition: int, transforms: range) -> None:
             count, filters = len(rows) * len(transforms), 0 if transforms.start else filters_of(p, rows)
             # A block transforms the filter's row anew, so it takes as many segments as leave the GPU full.
             per_block = ceil_div(count, min(max(job.gpu.sms * in_rows // height, 1), count))
             this = _ROUND(
-                height_bits=height.bit_length() - 1, first_transform=transforms.start,
+                height_bits=height.bit_length() - 1, row_bits=row_bits, first_transform=transforms.start,
                 transforms=len(transforms), filters=filters, per_block=per_block,
-                partition=partition, is_last=partition == tiling.partitions - 1, **areas,
+                partition=partition, **areas,
             )  # fmt: skip
             threads, shared = _COLUMN_TILE // POINTS, exchange_bytes(_COLUMN_TILE)
             grid = grids.covering((count + filters) * self.size, _COLUMN_TILE)
             job.launch(forward, grid, threads, this, cuts, rows=rows, shared=shared)
             grid = grids.covering(ceil_div(count, per_block) * height)
-            job.launch(multiply, grid, row_threads, this, rows=rows, shared=row_shared)
+            job.launch(multiply, grid, row_threads, this, rows=rows, shared=_row_shared(p, self.row))
             grid = grids.covering(count * self.size, _COLUMN_TILE)
             job.launch(restore, grid, threads, this, cuts, rows=rows, shared=shared)
 
@@ -113,7 +110,9 @@ def candidates(job: Job) -> list[Long]:
     """The quickest few sizes that the scratch memory has room for."""
     p, found = job.problem, []
     for bits in _SIZE_BITS:
-        cut_up = tilings(job.shape, 1 << bits, may_partition=True)
+        if 1 << bits > _TALLEST * _row(job, 1 << bits):
+            break
+        cut_up = tilings(job.shape, 1 << bits, Partitioning(_cost_of_cut, may_skip=p.y.dtype.is_inexact))
         if best := min(cut_up, key=lambda tiling: _points(p, tiling), default=None):
             found.append(_estimate(job, best))
             if best.tiles == best.partitions == 1:
@@ -124,6 +123,23 @@ def candidates(job: Job) -> list[Long]:
     ]
 
 
+def _row_shared(p: Problem, row: int) -> int:
+    return row * point_bytes(p) + exchange_bytes(row)
+
+
+def _row(job: Job, size: int) -> int:
+    """A column has at least 16 points. Tall ones leave a block few columns, and so short runs of memory."""
+    p = job.problem
+    if size > 1024 * 4096 and point_bytes(p) == 8 and _row_shared(p, 8192) <= job.gpu.shared_per_block:
+        return 8192
+    return 4096 if size >= POINTS * 4096 else 1024
+
+
+def _cost_of_cut(cut: Cut) -> float:
+    """A partition's own transform counts as a tile's. An odd tile may be left without a partner."""
+    return cut.partitions * (cut.tiles + 1 + cut.tiles % 2 * 0.75)
+
+
 def _points(p: Problem, tiling: Tiling) -> float:
     """For one row. A filter's transform is half the work of a signal's, and carried sums are a sixth."""
     transforms = ceil_div(tiling.tiles, parts(p)) + 0.5
@@ -132,12 +148,12 @@ def _points(p: Problem, tiling: Tiling) -> float:
 
 def _estimate(job: Job, tiling: Tiling) -> Long:
     p, size, budget = job.problem, tiling.size, job.scratch_budget
-    transforms = ceil_div(tiling.tiles, parts(p))
-    least, whole = (Long(0, tiling, 1, together).scratch(job) for together in (1, transforms))
+    transforms, row = ceil_div(tiling.tiles, parts(p)), _row(job, size)
+    least, whole = (Long(0, tiling, row, 1, together).scratch(job) for together in (1, transforms))
     rows = min(max(budget // whole, 1), p.rows)
     together = min(max((budget - least) // (size * point_bytes(p)) + 1, 1), transforms)
     rounds = tiling.partitions * ceil_div(transforms, together)
-    # Tall transforms leave a block few columns, and so short runs of memory.
-    points = p.rows * _points(p, tiling) * point_bytes(p) / 8 * (1 + size / 2**25)
-    launches = ceil_div(p.rows, rows) * (gpu_marks.MICROSECONDS + 6 * LAUNCH_MICROSECONDS * rounds)
-    return Long(points / _POINTS_PER_MICROSECOND + launches, tiling, rows, together)
+    points = p.rows * _points(p, tiling) * point_bytes(p) / 8 * (1 + size / row / 8192)
+    launches = ceil_div(p.rows, rows) * (gpu_marks.MICROSECONDS + 5 * LAUNCH_MICROSECONDS * rounds)
+    time = points / _POINTS_PER_MICROSECOND + tiling.partitions * wasted_microseconds(job, 1)
+    return Long(time + launches, tiling, row, rows, together)

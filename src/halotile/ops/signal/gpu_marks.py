@@ -14,26 +14,27 @@ from halotile.plan import grids
 from halotile.runtime.gpus import WARP
 from halotile.runtime.structs import Struct
 
-MICROSECONDS = 4  # For their three launches, which do nothing with finite data.
+MICROSECONDS = 4  # For their launches, which do nothing with finite data.
 _AREA = Struct(f"{FOLDER}/nonfinite.cuh", "MarkArea")
 
 
 def scratch_bytes(job: Job, rows: int) -> int:
-    if not _has_floats(job):
-        return 0
-    x_words, h_words = _plane_words(job)
-    words = 2 * (rows * x_words + min(rows, job.problem.filters) * h_words)
-    return 4 * (2 + words + 3 * (words // 32 + 1))
+    return _marks_bytes(job, rows) + 4 * 2 * rows * sum(_merged_words(job)) if _has_floats(job) else 0
 
 
 @contextlib.contextmanager
 def marking(job: Job, rows: range, marks_at: int) -> Iterator[None]:
     """The transforms of these rows are added inside."""
     p, axes, (x_words, h_words) = job.problem, _axes(job), _plane_words(job)
-    area = _AREA(at=marks_at, x_words=x_words, h_words=h_words, filters=filters_of(p, rows))
+    x_merged, h_merged = _merged_words(job)
+    area = _AREA(
+        at=marks_at, x_words=x_words, h_words=h_words, filters=filters_of(p, rows),
+        merged_at=marks_at + _marks_bytes(job, len(rows)), x_merged=x_merged, h_merged=h_merged,
+    )  # fmt: skip
+    names = ["clear_marks", "find_marks", "apply_marks", *(["merge_sheets"] if len(axes) > 2 else [])]
 
     def launch(name: str, threads: int) -> None:
-        together = ("clear_marks", "find_marks", "apply_marks") if name != "clear_unreached" else (name,)
+        together = names if name in names else [name]
         kernel = job.kernels("nonfinite", *((own, len(axes)) for own in together))[together.index(name)]
         grid = grids.striding(job.gpu, threads, STRIDING_THREADS)
         job.launch(kernel, grid, STRIDING_THREADS, shape_struct(axes), area, rows=rows)
@@ -43,6 +44,8 @@ def marking(job: Job, rows: range, marks_at: int) -> Iterator[None]:
     yield
     if _has_floats(job):
         launch("find_marks", len(rows) * x_words * WARP // min(ceil_div(axes[0].length, 32), WARP))
+        if "merge_sheets" in names:
+            launch("merge_sheets", len(rows) * x_merged)
         launch("apply_marks", len(rows) * p.y.length // axes[0].count * ceil_div(axes[0].count, 1024) * WARP)
     if p.y.dtype.is_inexact and any(axis.has_unreached_outputs for axis in axes):
         launch("clear_unreached", len(rows) * p.y.length)
@@ -55,6 +58,22 @@ def _has_floats(job: Job) -> bool:
 def _axes(job: Job) -> tuple[SampleAxis, ...]:
     """Bitmaps have their lines along the fastest axis, unless that is too short to fill their words."""
     return tuple(sorted(job.shape, key=lambda axis: -min(axis.length, 128)))
+
+
+def _marks_bytes(job: Job, rows: int) -> int:
+    x_words, h_words = _plane_words(job)
+    words = 2 * (rows * x_words + min(rows, job.problem.filters) * h_words)
+    return 4 * (2 + words + 3 * (words // 32 + 1))
+
+
+def _merged_words(job: Job) -> tuple[int, int]:
+    if len(job.shape) < 3:
+        return 0, 0
+    along, across, *others = _axes(job)
+    sheets = math.prod(axis.count for axis in others)
+    return ceil_div(along.length, 32) * across.length * sheets, ceil_div(
+        along.taps, 32
+    ) * across.taps * sheets
 
 
 def _plane_words(job: Job) -> tuple[int, int]:

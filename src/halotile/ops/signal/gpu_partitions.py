@@ -8,7 +8,7 @@ from halotile.ops.signal.arguments import FOLDER, Job, shape_struct
 from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
 from halotile.ops.signal.problem import Problem, exact_limit
 from halotile.ops.signal.teams import Team
-from halotile.ops.signal.tiling import Tiling, tilings
+from halotile.ops.signal.tiling import Partitioning, Tiling, tilings
 from halotile.ops.signal.transforms import STRIDING_THREADS, chunks, parts, point_bytes, resident
 from halotile.plan import grids
 from halotile.runtime.gpus import WARP
@@ -66,7 +66,7 @@ def candidates(job: Job) -> list[Partitions]:
     p, found = job.problem, []
     for team in _TEAMS:
         if team.fits(job) and p.h.length > team.size // 4:
-            cut_up = tilings(job.shape, team.size, may_partition=True)
+            cut_up = tilings(job.shape, team.size, Partitioning(lambda cut: cut.tiles * cut.partitions))
             if best := min(cut_up, key=lambda tiling: _work(p, tiling), default=None):
                 found.append(_estimate(job, team, best))
     return [way for way in found if p.y.length * p.sum.size <= job.scratch_budget]

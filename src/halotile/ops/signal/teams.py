@@ -15,9 +15,13 @@ from halotile.runtime.structs import Struct
 
 _SIZE_BITS, _BLOCK_BITS = range(7, 14), range(9, 14)
 _SECTOR_BYTES, _STATIC_SHARED = 32, 8192
-# Transforms forth and back, in float32, by the bits of a block's points.
+# By the bits of a block's points, in float32: transforms forth and back, and what a launch takes at least.
 _POINTS_PER_MICROSECOND = {9: 2.7e5, 10: 2.7e5, 11: 2.7e5, 12: 2.7e5, 13: 1.7e5}
-_PREPARING_MICROSECONDS, _LEAST_MICROSECONDS = 5, 7.5
+_LEAST_MICROSECONDS = {9: 4.5, 10: 4.5, 11: 4.5, 12: 5.5, 13: 9}
+_PREPARING_MICROSECONDS, _BYTES_PER_MICROSECOND, _SECTORS_PER_MICROSECOND = 2.5, 7e6, 4e4
+_COST_OF_COLUMNS = 1.15
+# So that everyday calls share a few kernels, the others must save this much.
+_UNCOMMON_MICROSECONDS = 3
 _SCHEDULE = Struct(f"{FOLDER}/team.cuh", "Schedule", Divisor=DIVISORS[32])
 
 
@@ -57,8 +61,8 @@ class Team(NamedTuple):
         return f"{self.size}{columns}" + (" with its filter" if self.own_filter else "")
 
     def filter_bytes(self, p: Problem) -> int:
-        """A spectrum, and room for what else a kernel keeps with it."""
-        return (self.size + POINTS) * point_bytes(p)
+        """A spectrum, and room for gaps in it or for what else a kernel keeps with it."""
+        return (self.size + max(self.size // 16, POINTS)) * point_bytes(p)
 
     def shared(self, p: Problem) -> int:
         filters = self.columns * self.filter_bytes(p) if self.own_filter else 0
@@ -121,11 +125,23 @@ class Team(NamedTuple):
         p = job.problem
         filters = p.rows * transforms if self.own_filter else p.filters
         points: float = (p.rows * transforms * weight + filters / 2) * self.size * (point_bytes(p) / 8) ** 1.5
-        # A block uses only its columns' part of each sector.
-        interleaved = min(channels_of(job).extent, _SECTOR_BYTES // p.x.dtype.size)
-        points *= 1 + 0.25 * max(interleaved / self.columns - 1, 0)
-        fixed = _LEAST_MICROSECONDS + (0 if self.own_filter else _PREPARING_MICROSECONDS)
-        return points / _POINTS_PER_MICROSECOND[self.bits + self.low] + fixed * launches
+        points *= _COST_OF_COLUMNS if self.columns > 1 and self.bits >= _BLOCK_BITS[0] else 1
+        bits, moved = self.bits + self.low, p.rows * p.y.length * (p.x.dtype.size + p.y.dtype.size)
+        time = points / _POINTS_PER_MICROSECOND[bits] + moved / _BYTES_PER_MICROSECOND
+        fixed = _LEAST_MICROSECONDS[bits] + (0 if self.own_filter else _PREPARING_MICROSECONDS)
+        rarity = 0 if self in _COMMON else _UNCOMMON_MICROSECONDS
+        return math.hypot(time, wasted_microseconds(job, self.columns)) + fixed * launches + rarity
+
+
+_COMMON = Team(11, 0, False), Team(12, 0, False), Team(13, 0, False), Team(12, 0, True)
+
+
+def wasted_microseconds(job: Job, columns: int) -> float:
+    """Of interleaved rows, a block uses only its columns' part of each sector that it reads or writes."""
+    p = job.problem
+    in_sector = _SECTOR_BYTES // p.x.dtype.size
+    times = min(channels_of(job).extent, in_sector) / columns
+    return p.rows * p.y.length / in_sector * times / _SECTORS_PER_MICROSECOND if times > 1 else 0
 
 
 def channels_of(job: Job) -> Channels:

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor
@@ -23,6 +23,7 @@ class Cut(NamedTuple):
     tiles: int
     taps: int
     partitions: int
+    skips: bool = False  # Whether each partition has tiles only for the outputs that it reaches.
 
 
 class Tiling(NamedTuple):
@@ -59,7 +60,7 @@ class Tiling(NamedTuple):
         cuts = (
             _CUT(
                 side=divisor(cut.side), tiles=divisor(cut.tiles), partitions=divisor(cut.partitions),
-                step=cut.step, taps=cut.taps,
+                step=cut.step, taps=cut.taps, skips=cut.skips,
             )
             for cut in self.cuts
         )  # fmt: skip
@@ -71,21 +72,32 @@ class Tiling(NamedTuple):
         return (1 + _COST_OF_AN_AXIS * len(self.axes)) * (1 + _SAMPLES_LOST_A_LINE / self.cuts[0].side)
 
 
-def tilings(axes: tuple[SampleAxis, ...], size: int, may_partition: bool) -> Iterator[Tiling]:
+class Partitioning(NamedTuple):
+    """How a kernel takes a filter in partitions."""
+
+    cost: Callable[[Cut], float]  # Ranks the cuts of one axis.
+    may_skip: bool = False
+
+
+def tilings(
+    axes: tuple[SampleAxis, ...], size: int, partitioning: Partitioning | None = None
+) -> Iterator[Tiling]:
     """A few good ones. A tile keeps the most outputs when its sides are in proportion to their overlaps."""
-    overlaps = [max((min(axis.taps, axis.count) if may_partition else axis.taps) - 1, 0.5) for axis in axes]
+    overlaps = [max((min(axis.taps, axis.count) if partitioning else axis.taps) - 1, 0.5) for axis in axes]
     # Those that a tile may well span come first, since they leave room for the others.
     order = sorted(range(len(axes)), key=lambda a: _whole_side(axes[a]) / overlaps[a])
 
     def cut_up(rest: Sequence[int], room: int) -> Iterator[dict[int, Cut]]:
         a, *others = rest
-        most = room if may_partition else room // math.prod(axes[other].taps for other in others)
+        most = room if partitioning else room // math.prod(axes[other].taps for other in others)
         sides = {most}
         if others:
             ideal = overlaps[a] * (room / math.prod(overlaps[own] for own in rest)) ** (1 / len(rest))
             sides = {max(round(ideal * factor), 1) for factor in (_SIDES_TRIED if len(rest) <= 3 else (1,))}
             sides |= {_whole_side(axes[a])} if len(rest) <= 3 else set()
-        for cut in sorted({cut for side in sides for cut in _cuts(axes[a], min(side, most), may_partition)}):
+        own = partitioning if a == len(axes) - 1 else partitioning and partitioning._replace(may_skip=False)
+        cuts = {cut for side in sides for cut in _cuts(axes[a], min(side, most), own)}
+        for cut in sorted(cuts):
             for later in cut_up(others, room // cut.side) if others else [{}]:
                 yield {a: cut, **later}
 
@@ -102,20 +114,22 @@ def _whole_side(axis: SampleAxis) -> int:
     return max(reach - shared_zeros, axis.count, axis.taps)
 
 
-def _cuts(axis: SampleAxis, side: int, may_partition: bool) -> list[Cut]:
+def _cuts(axis: SampleAxis, side: int, partitioning: Partitioning | None) -> list[Cut]:
     """The best with at most this side, if there is any."""
     if (whole := _whole_side(axis)) <= side:
         return [Cut(whole, axis.count, 1, axis.taps, 1)]
-    counts = {1}
-    if may_partition:
+    counts, may_skip = {1}, bool(partitioning and partitioning.may_skip)
+    if partitioning:
         # Partitions that leave room for some of the side's worth of outputs, for half of all, and for all.
         steps = side // 4, side // 2, ceil_div(axis.count, 2), axis.count
         counts |= {ceil_div(axis.taps, side - step + 1) for step in steps if 1 <= step <= side}
-        counts.add(ceil_div(axis.taps, side))
+        counts |= {count + 1 for count in counts} | {ceil_div(axis.taps, side)}
     found = []
-    for taps in {ceil_div(axis.taps, count) for count in counts}:
+    for taps in sorted({ceil_div(axis.taps, count) for count in counts}, reverse=True):
         if taps <= side:
-            tiles = ceil_div(axis.count, side - taps + 1)
-            step = ceil_div(axis.count, tiles)
-            found.append(Cut(step + taps - 1, step, tiles, taps, ceil_div(axis.taps, taps)))
-    return sorted(found, key=lambda cut: (cut.partitions * (cut.tiles + 1), cut))[:1]
+            skips = may_skip and taps < axis.taps and axis.length + taps - 1 < axis.count
+            outputs = axis.length + taps - 1 if skips else axis.count
+            tiles = ceil_div(outputs, side - taps + 1)
+            step = ceil_div(outputs, tiles)
+            found.append(Cut(step + taps - 1, step, tiles, taps, ceil_div(axis.taps, taps), skips))
+    return [min(found, key=partitioning.cost)] if partitioning else found

@@ -14,6 +14,7 @@ namespace halotile {
 struct Cut {
   Divisor side, tiles, partitions;
   int step, taps;
+  int skips;  // Whether a partition's tiles start at the first output that it reaches. Only the slowest axis may.
 };
 
 // The part of a tile that an array has elements for.
@@ -35,7 +36,7 @@ struct Tiling {
     Box<RANK> box{start};
 #pragma unroll
     for (int a = 0; a < RANK; a++) {
-      const i64 j = pop_first_output(tile, a), n = pop_first_tap(partition, a), lag = axis[a].first + j + n;
+      const i64 n = pop_first_tap(partition, a), j = pop_first_output(tile, n, a), lag = axis[a].first + j + n;
       const int outputs = clamp_to(axis[a].count - j, 0, cut[a].step),
                 taps = clamp_to(axis[a].taps - n, 0, cut[a].taps);
       const int needed = outputs && taps ? min(outputs + taps - 1, int(cut[a].side.value)) : 0;
@@ -46,14 +47,20 @@ struct Tiling {
     return box;
   }
 
-  // In an array of y's shape, with a step of `step_of(a)` along axis a.
+  // In an array of y's shape, with a step of `step_of(a)` along axis a. With `written`, only those that earlier
+  // partitions have reached.
   template <typename StepOf>
-  HT_INLINE Box<RANK> outputs(unsigned tile, i64 start, StepOf step_of) const {
+  HT_INLINE Box<RANK> outputs(unsigned tile, unsigned partition, i64 start, StepOf step_of,
+                              bool written = false) const {
     Box<RANK> box{start};
+    unsigned previous = max(partition, 1u) - 1;
 #pragma unroll
     for (int a = 0; a < RANK; a++) {
-      const i64 j = pop_first_output(tile, a);
-      box.corner += j * step_of(a), box.extent[a] = clamp_to(axis[a].count - j, 0, cut[a].step);
+      const i64 j = pop_first_output(tile, pop_first_tap(partition, a), a);
+      const int outputs = clamp_to(axis[a].count - j, 0, cut[a].step);
+      box.corner += j * step_of(a);
+      box.from[a] = written ? clamp_to(origin(pop_first_tap(previous, a), a) - j, 0, outputs) : 0;
+      box.extent[a] = outputs - box.from[a];
     }
     return box;
   }
@@ -116,8 +123,12 @@ struct Tiling {
   }
 
  private:
-  HT_INLINE i64 pop_first_output(unsigned& tile, int a) const {
-    return i64(a + 1 < RANK ? cut[a].tiles.pop(tile) : tile) * cut[a].step;
+  HT_INLINE i64 origin(i64 first_tap, int a) const {
+    return a == RANK - 1 && cut[a].skips ? max(1 - axis[a].first - first_tap - cut[a].taps, 0ll) : 0;
+  }
+
+  HT_INLINE i64 pop_first_output(unsigned& tile, i64 first_tap, int a) const {
+    return origin(first_tap, a) + i64(a + 1 < RANK ? cut[a].tiles.pop(tile) : tile) * cut[a].step;
   }
 
   HT_INLINE i64 pop_first_tap(unsigned& partition, int a) const {
@@ -153,13 +164,21 @@ struct TileAccess {
 
   // With `adds`, integers are added to what y holds.
   HT_INLINE void store(Points<Real>& v, typename C::Y* y, const Own* boxes, bool adds = false) const {
-    each_output(v, y, boxes, tiling.template y_steps<C>(),
-                [&](Sum sum, typename C::Y& out) { digits.put(out, sum, adds); });
+    const auto put = [&](Sum sum, typename C::Y& out) { digits.put(out, sum, adds); };
+    tiling.template each_inside<Sum, PARTS<Sum>, true>(v, first, spacing, y, boxes, tiling.template y_steps<C>(), put);
   }
 
-  template <int BOXES = PARTS<Sum>, typename E, typename StepOf, typename Visit>
-  HT_INLINE void each_output(Points<Real>& v, E* array, const Own* boxes, StepOf step_of, Visit visit) const {
-    tiling.template each_inside<Sum, BOXES, true>(v, first, spacing, array, boxes, step_of, visit);
+  template <typename StepOf>
+  HT_INLINE void add_earlier(Points<Real>& v, const Sum* sums, const Own* boxes, StepOf step_of) const {
+    const auto add = [](Sum& sum, const Sum& earlier) { sum += earlier; };
+    tiling.template each_inside<Sum, PARTS<Sum>, false>(v, first, spacing, sums, boxes, step_of, add);
+  }
+
+  // Leaves the sums, not yet rounded, in a gapless array.
+  template <int BOXES = PARTS<Sum>>
+  HT_INLINE void keep(Points<Real>& v, Sum* sums, const Own* boxes) const {
+    const auto put = [](Sum sum, Sum& kept) { kept = sum; };
+    tiling.template each_inside<Sum, BOXES, true>(v, first, spacing, sums, boxes, tiling.gapless_steps(), put);
   }
 
  private:

@@ -113,6 +113,9 @@ HT_INLINE void twiddle(Points<R>& v, Complex<R> step, Complex<R> first) {
   }
 }
 
+// One gap in 16 keeps every pass free of bank conflicts.
+HT_INLINE unsigned with_gaps(unsigned index) { return index + index / 16; }
+
 // Its shared memory is 8.5 bytes a point. Sizes that are constants fold away.
 template <typename R>
 struct Tile {
@@ -121,16 +124,17 @@ struct Tile {
 
   // The point that this thread holds as v[k], when it holds the four bits from `shift` up.
   static HT_INLINE int point(int shift, int k) {
-    const int t = threadIdx.x;
-    return (t >> shift << (shift + 4)) + (k << shift) + t % (1 << shift);
+    const unsigned t = threadIdx.x;
+    return (t >> shift << (shift + 4)) + (k << shift) + (t & (1 << shift) - 1);
   }
 
   HT_INLINE int last_bits() const { return (top - low - 1) % 4 + 1; }
 
   // After `forward`, v[k] is this frequency of column point(low, 0) % 2^low.
   HT_INLINE int frequency(int k) const {
-    const int position = point(low, k) >> low, whole = top - low - last_bits();
-    return (position % (1 << last_bits()) << whole) + reversed_digits(position >> last_bits(), whole);
+    const int bits = last_bits(), whole = top - low - bits;
+    const int first = reversed_digits(point(low, 0) >> (low + bits), whole);
+    return first + over_bits(k, [&](int bit) { return 1 << (bit < bits ? whole + bit : whole - 4 + bit - bits); });
   }
 
   // Takes point(top - 4, k) in v[k]. A pass's twiddles follow from the digits of the frequency that are known by then.
@@ -174,6 +178,13 @@ struct Tile {
   }
 
  private:
+  // The sum of the weights of a constant's bits. With sizes that are not constants, all 16 sums then cost one addition
+  // each.
+  template <typename Weight>
+  static HT_INLINE int over_bits(int k, Weight weight) {
+    return (k & 8 ? weight(3) : 0) + (k & 4 ? weight(2) : 0) + (k & 2 ? weight(1) : 0) + (k & 1 ? weight(0) : 0);
+  }
+
   // Of a number with up to three hexadecimal digits, and so many bits.
   static HT_INLINE int reversed_digits(unsigned value, int bits) {
     return bits <= 4   ? value
@@ -202,9 +213,8 @@ struct Tile {
     for (int first = 0; first < POINTS; first += 1 << BITS) butterflies<BITS, true, false>(v, first);
   }
 
-  // One gap in 16 keeps every pass free of bank conflicts.
   static HT_INLINE int place(int shift, int k) {
-    return point(shift, 0) + point(shift, 0) / 16 + (k << shift) + (k << shift) / 16;
+    return with_gaps(point(shift, 0)) + over_bits(k, [&](int bit) { return with_gaps(1 << (shift + bit)); });
   }
 
   // A thread writes only where it read last, so no barrier is needed before the writes. A warp holds the same

@@ -5,6 +5,7 @@
 // within a small factor of that. Ordinary data passes a cheap test: each run of samples that a team loads together
 // holds such a one, and each window holds a whole run. The few windows that an end of x cuts too short for that are
 // looked at one by one. A block that fails the test works in rounds; see rounds.cuh. Integers need none of this.
+#pragma once
 #include "ops/signal/kernels/rounds.cuh"
 
 namespace halotile {
@@ -21,8 +22,11 @@ __global__ void __launch_bounds__(Crew::THREADS) prepare_filter(HT_FUSED_PARAMET
   reinterpret_cast<Filter<C, Crew>*>(scratch + schedule.filters_at)[filter].prepare(row.h, {scratch, g}, shared);
 }
 
-template <typename Crew>
-constexpr int HOLDS_A_RUN = 2 * Crew::RUN - 1;  // So many consecutive samples do, wherever they start.
+// Whether a transform neither overflows nor goes subnormal. A NaN fails.
+template <typename Real>
+HT_INLINE bool is_moderate(Real energy) {
+  return energy > 1e-28f && energy < 1e30f;
+}
 
 // Whether every window of this thread's run that lies inside x holds a sample above `threshold`, which it sets.
 template <typename C, typename Crew>
@@ -49,22 +53,7 @@ HT_INLINE bool is_even(const Segments<C, Crew>& own, Points<typename C::Real>& v
     }
   }
   loud = Crew::union_of_run(loud, runs);
-  return !own.outputs || (!(tested & ~loud) && energy > 1e-28f && energy < 1e30f);  // A NaN fails.
-}
-
-// Sums directly the outputs near the ends of x whose windows miss its loud samples, or the filter's loud taps.
-template <typename C, typename Crew>
-HT_INLINE void mend_ends(const Segments<C, Crew>& own, const Filter<C, Crew>& filter, typename C::Real threshold) {
-  const int from = own.from(), to = own.to(), first_loud = filter.first_loud, last_loud = filter.last_loud;
-  const int head = min(max(from - min(own.taps - HOLDS_A_RUN<Crew>, last_loud), 0), own.outputs);
-  const int tail = max(to - max(HOLDS_A_RUN<Crew> - 1, first_loud), head);
-#pragma unroll 1
-  for (int i = Crew::member(); i < head + max(own.outputs - tail, 0); i += Crew::MEMBERS) {
-    const int j = i < head ? i : i - head + tail, end = min(j + own.taps, to);
-    int n = from - j > last_loud || to - j <= first_loud ? end : max(j, from);
-    while (n < end && !(magnitude(own.row.x.at(own.lag + n)) > threshold)) n++;
-    if (n >= end) own.row.put(own.first_out + j, own.row.plain(own.lag + j, 0, own.taps));
-  }
+  return !own.outputs || (!(tested & ~loud) && is_moderate(energy));
 }
 
 // With OWN_FILTER each team transforms its filter too, which pays where few transforms share one.
@@ -92,7 +81,7 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM) overlap_save(HT_
     own.store(v, own.output_mask(), [&](auto& out, Sum sum) { digits.put(out, sum); });
   } else {
     const Sum level = own.guess_offset();
-    const bool can_pass = own.taps >= HOLDS_A_RUN<Crew> && filter.last_bad < 0;
+    const bool can_pass = own.taps >= Own::HOLDS_A_RUN && filter.last_bad < 0;
     Real threshold;
     if (!__syncthreads_and(is_even(own, v, is_whole, level, threshold) && can_pass)) {
       return in_rounds<C, Crew, OWN_FILTER>(x, h, y, scratch, g, schedule);
@@ -109,7 +98,7 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM) overlap_save(HT_
     own.store(v, own.output_mask(), [&](auto& out, Sum sum) { digits.put(out, sum + restored); });
     if (Crew::COLUMNS == 1 && is_whole) return;
     __syncthreads();  // Another thread has stored the output that this one mends.
-    if (!is_whole) mend_ends(own, filter, threshold);
+    if (!is_whole) own.mend_ends(threshold, filter.first_loud, filter.last_loud);
   }
 }
 

@@ -9,7 +9,8 @@ constexpr int TILE_BITS = 13, COLUMN_THREADS = (1 << TILE_BITS) / POINTS;
 
 // One round: for each of the launch's rows, `transforms` of its transforms, with one partition of the filter.
 struct Round {
-  i64 height_bits, first_transform, transforms, filters, partition, is_last;
+  int height_bits, row_bits;
+  i64 first_transform, transforms, filters, partition;
   i64 per_block;                                     // The transforms that one block of multiply_rows takes.
   i64 signals_at, filters_at, carried_at, marks_at;  // Offsets in the scratch memory.
 
@@ -23,53 +24,57 @@ struct Round {
 #define HT_ROUND_PARAMETERS HT_CORRELATION_PARAMETERS, const __grid_constant__ Round round
 
 // A block's columns of one transform.
-template <typename C, int ROW_BITS>
+template <typename C>
 struct Columns {
-  static constexpr int ROW = 1 << ROW_BITS;
+  using Point = Complex<typename C::Real>;
+  const Round& round;
   Tile<typename C::Real> tile;
-  i64 transform;
-  int first;
+  unsigned transform, column;
 
-  HT_INLINE Columns(char* shared, int height_bits) : tile{shared, TILE_BITS, TILE_BITS - height_bits} {
-    const int block_bits = ROW_BITS - tile.low;
-    transform = blockIdx.x >> block_bits, first = blockIdx.x % (1 << block_bits) << tile.low;
+  HT_INLINE Columns(char* shared, const Round& round)
+      : round(round), tile{shared, TILE_BITS, TILE_BITS - round.height_bits} {
+    __builtin_assume(round.height_bits >= 4 && round.height_bits <= 11);
+    const int block_bits = round.row_bits - tile.low;
+    transform = blockIdx.x >> block_bits;
+    column = ((blockIdx.x & (1 << block_bits) - 1) << tile.low) + (threadIdx.x & (1 << tile.low) - 1);
   }
 
-  HT_INLINE int column() const { return first + threadIdx.x % (1 << tile.low); }
+  // Calls visit(k, row, point) for the place of each transformed v[k], in a matrix of which `rows` rows are kept.
+  template <typename Visit>
+  HT_INLINE void each_point(char* matrices, i64 matrix, int rows, Visit visit) const {
+    Point* const top = settled(reinterpret_cast<Point*>(matrices) + (matrix * rows << round.row_bits) + column);
+#pragma unroll
+    for (int k = 0; k < POINTS; k++) visit(k, tile.frequency(k), top[unsigned(tile.frequency(k)) << round.row_bits]);
+  }
 
   template <typename T>
-  HT_INLINE TileAccess<C, T> access(const T& tiling, char* scratch, const Lags& g, const Round& round) const {
+  HT_INLINE TileAccess<C, T> access(const T& tiling, char* scratch, const Lags& g) const {
     auto* const any_mark = reinterpret_cast<unsigned*>(scratch + round.marks_at);
-    return {tiling,
-            g,
-            {scratch, g},
-            any_mark,
-            int(threadIdx.x >> tile.low) * ROW + column(),
-            ROW << (TILE_BITS - tile.low - 4)};
+    const int first = (threadIdx.x >> tile.low << round.row_bits) + column;
+    return {tiling, g, {scratch, g}, any_mark, first, 1 << (round.row_bits + round.height_bits - 4)};
   }
 
   // The tile in one part of the transform. `row` gets the row, counted from the launch's first.
-  HT_INLINE unsigned find_tile(const Round& round, int part, i64& row) const {
+  HT_INLINE unsigned find_tile(int part, i64& row) const {
     row = transform;
     return (round.first_transform + pop(row, round.transforms)) * PARTS<typename C::Sum> + part;
   }
 };
 
 // The signals' transforms come first, and then the filters'.
-template <typename C, int ROW_BITS, typename T, int BLOCKS_PER_SM>
+template <typename C, typename T, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
     transform_columns(HT_ROUND_PARAMETERS, const __grid_constant__ T tiling) {
   using Sum = typename C::Sum;
   using Real = typename C::Real;
-  constexpr int ROW = 1 << ROW_BITS;
   extern __shared__ __align__(16) char shared[];
   __shared__ Box<T::RANK> boxes[PARTS<Sum>];
   if (is_ruled_out<C>(scratch, g)) return;
-  const Columns<C, ROW_BITS> columns(shared, round.height_bits);
-  const i64 filter = columns.transform - g.rows * round.transforms;
+  const Columns<C> columns(shared, round);
+  const i64 filter = i64(columns.transform) - g.rows * round.transforms;
   if (threadIdx.x < PARTS<Sum>) {
     i64 index;
-    const unsigned tile = columns.find_tile(round, threadIdx.x, index);
+    const unsigned tile = columns.find_tile(threadIdx.x, index);
     const Row<C> row(x, h, y, g, filter < 0 ? g.first_row + index : row_with_filter(filter, g));
     boxes[threadIdx.x] = filter < 0 ? tiling.samples(tile, round.partition, row.x.start - x)
                                     : tiling.taps(round.partition, row.h.start - h);
@@ -77,16 +82,15 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
   __syncthreads();
 
   Points<Real> v;
-  const auto access = columns.access(tiling, scratch, g, round);
+  const auto access = columns.access(tiling, scratch, g);
   filter < 0 ? access.load_samples(v, x, boxes) : access.load_taps(v, h, boxes);
   columns.tile.forward(v);
   const int kept = filter < 0 ? 1 << round.height_bits : round.filter_rows<Sum>();
-  auto* matrix = reinterpret_cast<Complex<Real>*>(scratch + (filter < 0 ? round.signals_at : round.filters_at));
-  matrix += (filter < 0 ? columns.transform : filter) * kept * ROW + columns.column();
-#pragma unroll
-  for (int k = 0; k < POINTS; k++) {
-    if (const int r = columns.tile.frequency(k); r < kept) matrix[r * ROW] = v[k];
-  }
+  char* const matrices = scratch + (filter < 0 ? round.signals_at : round.filters_at);
+  columns.each_point(matrices, filter < 0 ? columns.transform : filter, kept,
+                     [&](int k, int row, Complex<Real>& point) {
+                       if (row < kept) point = v[k];
+                     });
 }
 
 template <typename C, int ROW_BITS, int BLOCKS_PER_SM>
@@ -137,44 +141,44 @@ __global__ void __launch_bounds__((1 << ROW_BITS) / POINTS, BLOCKS_PER_SM) multi
 }
 
 // Sums go from partition to partition at full precision: in y if it can hold them, or else in a gapless array.
-template <typename C, int ROW_BITS, typename T, bool PARTITIONED, int BLOCKS_PER_SM>
+template <typename C, typename T, bool PARTITIONED, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
     restore_columns(HT_ROUND_PARAMETERS, const __grid_constant__ T tiling) {
   using Sum = typename C::Sum;
   using Real = typename C::Real;
-  constexpr int ROW = 1 << ROW_BITS;
   constexpr bool ADDS_TO_Y = PARTITIONED && is_same<typename C::Y, Sum>;
   constexpr bool CARRIES = PARTITIONED && !ADDS_TO_Y && !is_integer<typename C::Y>;
   extern __shared__ __align__(16) char shared[];
-  __shared__ Box<T::RANK> outputs[PARTS<Sum>], carried[PARTS<Sum>];
+  __shared__ Box<T::RANK> outputs[PARTS<Sum>], earlier[PARTS<Sum>], carried[PARTS<Sum>];
   if (is_ruled_out<C>(scratch, g)) return;
-  const Columns<C, ROW_BITS> columns(shared, round.height_bits);
-  const auto* matrix = reinterpret_cast<const Complex<Real>*>(scratch + round.signals_at);
-  matrix += (columns.transform << round.height_bits) * ROW + columns.column();
+  const Columns<C> columns(shared, round);
   Points<Real> v;
-#pragma unroll
-  for (int k = 0; k < POINTS; k++) v[k] = matrix[columns.tile.frequency(k) * ROW];
+  columns.each_point(scratch + round.signals_at, columns.transform, 1 << round.height_bits,
+                     [&](int k, int, const Complex<Real>& point) { v[k] = point; });
 
   const auto y_steps = tiling.template y_steps<C>();
   const auto gapless_steps = tiling.gapless_steps();
-  if (threadIdx.x < PARTS<Sum>) {
+  if (const int part = threadIdx.x; part < PARTS<Sum>) {
     i64 index;
-    const unsigned tile = columns.find_tile(round, threadIdx.x, index);
-    outputs[threadIdx.x] = tiling.outputs(tile, Row<C>(x, h, y, g, g.first_row + index).y - y, y_steps);
-    if constexpr (CARRIES) carried[threadIdx.x] = tiling.outputs(tile, index * g.count, gapless_steps);
+    const unsigned tile = columns.find_tile(part, index), partition = PARTITIONED ? round.partition : 0;
+    const i64 start = Row<C>(x, h, y, g, g.first_row + index).y - y;
+    outputs[part] = tiling.outputs(tile, partition, start, y_steps);
+    if constexpr (ADDS_TO_Y) earlier[part] = tiling.outputs(tile, partition, start, y_steps, true);
+    if constexpr (CARRIES) {
+      carried[part] = tiling.outputs(tile, partition, index * g.count, gapless_steps);
+      earlier[part] = tiling.outputs(tile, partition, index * g.count, gapless_steps, true);
+    }
   }
   __syncthreads();
   columns.tile.inverse(v);
 
-  const auto access = columns.access(tiling, scratch, g, round);
-  const auto add = [](Sum& sum, const Sum& earlier) { sum += earlier; };
+  const auto access = columns.access(tiling, scratch, g);
   if constexpr (CARRIES) {
     Sum* const sums = reinterpret_cast<Sum*>(scratch + round.carried_at);
-    if (round.partition > 0) access.each_output(v, sums, carried, gapless_steps, add);
-    const auto keep = [](Sum sum, Sum& kept) { kept = sum; };
-    if (!round.is_last) return access.each_output(v, sums, carried, gapless_steps, keep);
+    if (round.partition > 0) access.add_earlier(v, sums, earlier, gapless_steps);
+    access.keep(v, sums, carried);
   } else if constexpr (ADDS_TO_Y) {
-    if (round.partition > 0) access.each_output(v, y, outputs, y_steps, add);
+    if (round.partition > 0) access.add_earlier(v, y, earlier, y_steps);
   }
   access.store(v, y, outputs, round.partition > 0);
 }

@@ -14,11 +14,17 @@ struct MarkArea {
   i64 at;                // The offset in the scratch memory of the flag, the planes in use, and the marks.
   i64 x_words, h_words;  // Of a plane, for one row or filter.
   i64 filters;
+  i64 merged_at, x_merged, h_merged;  // For merge_sheets: its offset, and the words of a plane for one row.
 
   HT_INLINE unsigned* any_mark(char* scratch) const { return reinterpret_cast<unsigned*>(scratch + at); }
   HT_INLINE unsigned* planes_in_use(char* scratch) const { return any_mark(scratch) + 1; }
   HT_INLINE i64 words_of_a_kind(const Lags& g) const { return g.rows * x_words + filters * h_words; }
   HT_INLINE Marks marks(char* scratch, const Lags& g) const { return {any_mark(scratch) + 2, 2 * words_of_a_kind(g)}; }
+
+  HT_INLINE unsigned* merged(char* scratch, int plane, i64 row) const {
+    return reinterpret_cast<unsigned*>(scratch + merged_at) + (2 * row + plane / 2) * (x_merged + h_merged) +
+           plane % 2 * x_merged;
+  }
 
   // `owner` is the row or the filter.
   HT_INLINE i64 first_word(int plane, i64 owner, const Lags& g) const {
@@ -55,15 +61,18 @@ __global__ void find_marks(HT_MARK_PARAMETERS) {
       const i64 offset = shape.pop_input(owner, of_h, 1);
       const Row<C> row(x, h, y, g, of_h ? row_with_filter(owner, g) : g.first_row + owner);
       const int words = min(line_words - start / 32, i64(WARP));
+      const int elements = min(length - start, i64(PIECE));
+      const i64 step = of_h ? shape.axis[0].h_step : shape.axis[0].x_step;
+      i64 at = offset + (start + lane) * step;
       unsigned nans = 0, infinities = 0;  // Each lane keeps one word.
-#pragma unroll 4
+#pragma unroll 8
       for (int word = 0; word < words; word++) {
-        const i64 n = min(start + word * 32 + lane, length - 1);
-        const Sum value = of_h ? convert<Sum>(row.h.start[offset + n * shape.axis[0].h_step])
-                               : convert<Sum>(row.x.start[offset + n * shape.axis[0].x_step]);
-        const bool exists = start + word * 32 + lane < length;
-        const unsigned unordered = __ballot_sync(ALL_LANES, exists && has_nan(value));
-        const unsigned bad = __ballot_sync(ALL_LANES, exists && !is_finite(value));
+        const bool exists = word * 32 + lane < elements;
+        Sum value{};
+        if (exists) value = of_h ? convert<Sum>(row.h.start[at]) : convert<Sum>(row.x.start[at]);
+        at += 32 * step;
+        const unsigned unordered = __ballot_sync(ALL_LANES, has_nan(value));
+        const unsigned bad = __ballot_sync(ALL_LANES, !is_finite(value));
         if (lane == word) nans = unordered, infinities = bad & ~unordered;
       }
       if (lane >= words) continue;
@@ -77,7 +86,7 @@ __global__ void find_marks(HT_MARK_PARAMETERS) {
   if (planes && lane == 0) atomicOr(area.planes_in_use(scratch), planes);
 }
 
-// One row's part of a plane.
+// One row's part of a plane. A sheet is its lines along axis 1.
 template <int RANK>
 struct Plane {
   const Shape<RANK>& shape;
@@ -94,14 +103,14 @@ struct Plane {
 
   // Bit i says whether the window of output j[0] + 32 i + lane holds a mark. The outputs of a piece have their windows
   // on the same lines, so the warp first merges those lines, 32 words at a time.
-  HT_INLINE unsigned reached(const i64 (&j)[RANK], int outputs) const {
+  HT_INLINE unsigned reached(const unsigned* sheet, const i64 (&j)[RANK], int outputs) const {
     const SampleAxis& along = shape.axis[0];
     const Span head = along.window(j[0], of_h), tail = along.window(j[0] + outputs - 1, of_h);
     const i64 lag = along.first + j[0], end = max(head.to, tail.to);
     const int lane = threadIdx.x % WARP, direction = of_h ? -1 : 1;
     unsigned found = 0;
     for (i64 start = min(head.from, tail.from) / 32 * 32; start < end; start += PIECE) {
-      const unsigned merged = start + 32 * lane < end ? merged_lines(j, start / 32 + lane) : 0;
+      const unsigned merged = start + 32 * lane < end ? merged_along(1, sheet + start / 32 + lane, j[1]) : 0;
       if (!__any_sync(ALL_LANES, merged)) continue;
       const int own = __popc(merged);
       int before = own;
@@ -120,6 +129,7 @@ struct Plane {
       const int to = clamp_to(direction * lag + along.extent(!of_h) - start, -2 * PIECE, 2 * PIECE);
 #pragma unroll 1
       for (int i = 0; 32 * i < outputs; i++) {
+        if (from + direction * 32 * i - 32 >= PIECE || to + direction * 32 * i + 32 <= 0) continue;
         const int moved = direction * (32 * i + lane);
         found |= unsigned(marks_before(to + moved) > marks_before(from + moved)) << i;
       }
@@ -154,28 +164,62 @@ struct Plane {
     }
   }
 
- private:
-  HT_INLINE unsigned merged_lines(const i64 (&j)[RANK], i64 word) const {
-    const Span inner = shape.axis[1].window(j[1], of_h);
-    const i64 line_words = pitch(1) / 32;
-    i64 sheets = 1;
+  // One word of the union of the sheets in the windows of the outputs at j[2], j[3] and so on.
+  HT_INLINE unsigned merged_sheets(const i64 (&j)[RANK], i64 word) const {
+    i64 stacks = 1;
 #pragma unroll
-    for (int a = 2; a < RANK; a++) sheets *= shape.axis[a].window(j[a], of_h).size();
+    for (int a = 3; a < RANK; a++) stacks *= shape.axis[a].window(j[a], of_h).size();
     unsigned merged = 0;
-    for (i64 sheet = 0; sheet < sheets; sheet++) {
-      const unsigned* line = marks.bits + first_word + word + inner.from * line_words;
-      i64 rest = sheet;
+    for (i64 stack = 0; stack < stacks; stack++) {
+      const unsigned* first = marks.bits + first_word + word;
+      i64 rest = stack;
 #pragma unroll
-      for (int a = 2; a < RANK; a++) {
+      for (int a = 3; a < RANK; a++) {
         const Span window = shape.axis[a].window(j[a], of_h);
-        line += (window.from + pop(rest, window.size())) * (pitch(a) / 32);
+        first += (window.from + pop(rest, window.size())) * (pitch(a) / 32);
       }
-#pragma unroll 4
-      for (i64 n = inner.from; n < inner.to; n++, line += line_words) merged |= *line;
+      merged |= merged_along(2, first, j[2]);
     }
     return merged;
   }
+
+ private:
+  HT_INLINE unsigned merged_along(int a, const unsigned* word, i64 j) const {
+    const Span window = shape.axis[a].window(j, of_h);
+    const i64 step = pitch(a) / 32;
+    word += window.from * step;
+    unsigned merged = 0;
+#pragma unroll 8
+    for (i64 n = 0; n < window.size(); n++, word += step) merged |= *word;
+    return merged;
+  }
 };
+
+template <int RANK>
+HT_INLINE Plane<RANK> plane_of(int plane, i64 row, char* scratch, const Lags& g, const Shape<RANK>& shape,
+                               const MarkArea& area) {
+  return {shape, area.marks(scratch, g), area.first_word(plane, plane % 2 ? filter_of(row, g) : row, g),
+          plane % 2 == 1};
+}
+
+// From three axes on, all the outputs in a sheet of y have their windows on the same sheets, which are merged once.
+template <typename C, int RANK>
+__global__ void merge_sheets(HT_MARK_PARAMETERS) {
+#pragma unroll 1
+  for (int p = 0; p < PLANES; p++) {
+    if (!(*area.planes_in_use(scratch) >> p & 1)) continue;
+    const i64 words = p % 2 ? area.h_merged : area.x_merged;
+    for (i64 i = thread_in_grid(); i < g.rows * words; i += threads_in_grid()) {
+      i64 row = i, j[RANK];
+      const i64 own = pop(row, words);
+      const Plane<RANK> plane = plane_of(p, row, scratch, g, shape, area);
+      i64 sheet = own;
+      const i64 word = pop(sheet, plane.pitch(2) / 32);
+      shape.pop_output(sheet, j, 2);
+      area.merged(scratch, p, row)[own] = plane.merged_sheets(j, word);
+    }
+  }
+}
 
 template <typename C, int RANK>
 __global__ void apply_marks(HT_MARK_PARAMETERS) {
@@ -189,31 +233,40 @@ __global__ void apply_marks(HT_MARK_PARAMETERS) {
     const i64 start = j[0] = pop(index, pieces) * PIECE, offset = shape.pop_output(index, j, 1);
     const int outputs = min(along.count - start, i64(PIECE));
     const Row<C> row(x, h, y, g, g.first_row + index);
-    const i64 filter = filter_of(index, g);
-    const auto plane = [&](int p) {
-      return Plane<RANK>{shape, area.marks(scratch, g), area.first_word(p, p % 2 ? filter : index, g), p % 2 == 1};
-    };
+    const auto plane = [&](int p) { return plane_of(p, index, scratch, g, shape, area); };
 
     // Along one axis the search for terms is quick enough by itself.
     unsigned with_nan = 0, to_search = RANK == 1 ? ~0u : 0;
     if constexpr (RANK > 1) {
 #pragma unroll 1
       for (int p = 0; p < PLANES; p++) {
-        const unsigned found = planes >> p & 1 ? plane(p).reached(j, outputs) : 0;
-        with_nan |= p < 2 ? found : 0, to_search |= found;
+        if (!(planes >> p & 1)) continue;
+        const Plane<RANK> own = plane(p);
+        const unsigned* sheet = own.marks.bits + own.first_word;
+        if constexpr (RANK > 2) {
+          const i64 sheets = g.count / along.count / shape.axis[1].count;
+          sheet = area.merged(scratch, p, index) + piece / pieces / shape.axis[1].count % sheets * (own.pitch(2) / 32);
+        }
+        (p < 2 ? with_nan : to_search) |= own.reached(sheet, j, outputs);
       }
+    }
+    const int lane = threadIdx.x % WARP;
+    auto* const first = row.y + offset + (start + lane) * along.y_step;
+    const unsigned exists = (1ull << (outputs - lane + 31) / 32) - 1;
+    to_search &= exists & ~with_nan;
+    for (with_nan &= exists; with_nan; with_nan &= with_nan - 1) {
+      first[32 * (__ffs(with_nan) - 1) * along.y_step] = convert<typename C::Y>(not_a_number<Sum>());
     }
 #pragma unroll 1
     for (; to_search; to_search &= to_search - 1) {
       const int i = __ffs(to_search) - 1;
-      j[0] = start + 32 * i + threadIdx.x % WARP;
-      if (j[0] >= along.count) break;
-      MarkedSum<Sum> sum{with_nan >> i & 1 ? not_a_number<Sum>() : Sum{}};
+      j[0] = start + 32 * i + lane;
+      MarkedSum<Sum> sum{};
 #pragma unroll 1
       for (int p = RANK == 1 ? 0 : 2; p < PLANES && !sum.is_settled(); p++) {
         if (planes >> p & 1) plane(p).add_terms(sum, row, j);
       }
-      if (!is_finite(sum.value)) row.y[offset + j[0] * along.y_step] = convert<typename C::Y>(sum.value);
+      if (!is_finite(sum.value)) first[32 * i * along.y_step] = convert<typename C::Y>(sum.value);
     }
   }
 }

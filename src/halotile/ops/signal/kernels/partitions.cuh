@@ -55,9 +55,8 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM)
   }
 
   transform.inverse(total);
-  const auto outputs = tiling.outputs(tile, (index * split.shares + share) * g.count, tiling.gapless_steps());
-  Sum* const sums = reinterpret_cast<Sum*>(scratch + split.sums_at);
-  access.template each_output<1>(total, sums, &outputs, tiling.gapless_steps(), [](Sum sum, Sum& kept) { kept = sum; });
+  const auto outputs = tiling.outputs(tile, 0, (index * split.shares + share) * g.count, tiling.gapless_steps());
+  access.template keep<1>(total, reinterpret_cast<Sum*>(scratch + split.sums_at), &outputs);
 }
 
 // In a fixed order. `lanes` threads, 1 or 32, share an output.

@@ -11,6 +11,7 @@ struct Segments {
   using Sum = typename C::Sum;
   using Real = typename C::Real;
   static constexpr int SEGMENTS = PARTS<Sum>, OWNED = SEGMENTS * POINTS;
+  static constexpr int HOLDS_A_RUN = 2 * Crew::RUN - 1;  // So many consecutive samples do, wherever they start.
   static constexpr unsigned ALL = ~0u >> (32 - OWNED);
 
   Row<C> row;
@@ -80,6 +81,22 @@ struct Segments {
     const Sum a = row.x.padded(lag + taps - 1), b = row.x.padded(lag + (outputs + taps - 1) / 2);
     const Sum c = row.x.padded(lag + outputs - 1);
     return magnitude(a - b) + magnitude(b - c) < magnitude(b) / 8 && is_finite(a + c) ? b : Sum{};
+  }
+
+  // Sums directly the outputs near the ends of x whose windows miss its samples above `threshold`, or the filter's loud
+  // taps.
+  HT_INLINE void mend_ends(Real threshold, int first_loud, int last_loud) const {
+    const int start = from(), stop = to();
+    const int head = min(max(start - min(taps - HOLDS_A_RUN, last_loud), 0), outputs);
+    const int tail = max(stop - max(HOLDS_A_RUN - 1, first_loud), head);
+#pragma unroll 1
+    for (int i = Crew::member(); i < head + max(outputs - tail, 0); i += Crew::MEMBERS) {
+      const int j = i < head ? i : i - head + tail, end = min(j + taps, stop);
+      int n = start - j > last_loud || stop - j <= first_loud ? end : max(j, start);
+#pragma unroll 1
+      while (n < end && !(magnitude(row.x.at(lag + n)) > threshold)) n++;
+      if (n >= end) row.put(first_out + j, row.plain(lag + j, 0, taps));
+    }
   }
 
  private:

@@ -33,14 +33,8 @@ struct alignas(16) Filter {
     using Wide = select_t<is_complex<Sum>, Complex<double>, double>;
     __shared__ typename Crew::template Cells<Real> peaks;
     __shared__ typename Crew::template Cells<Wide> totals;
-    __shared__ typename Crew::template Cells<int> ends[4];
+    __shared__ typename Crew::template Cells<int> bad_ends[2], loud_ends[2];
     const bool is_writer = Crew::member() == 0;
-    // A first index goes in negated, so that both are maxima.
-    const auto find_ends = [&](unsigned mask, int& first, int& last, int cells) {
-      const int negated = Crew::largest(mask ? -Crew::position(__ffs(mask) - 1) : -Crew::SIZE, ends[cells]);
-      const int largest = Crew::largest(mask ? Crew::position(31 - __clz(mask)) : -1, ends[cells + 1]);
-      if (is_writer) first = -negated, last = largest;
-    };
 
     if (is_writer) first_bad = Crew::SIZE, last_bad = -1;
     if (__syncthreads_or(!all_finite(v))) {
@@ -49,7 +43,8 @@ struct alignas(16) Filter {
       for (int k = 0; k < POINTS; k++) {
         if (!is_finite(v[k])) v[k] = {}, bad |= 1 << k;
       }
-      find_ends(bad, first_bad, last_bad, 0);
+      const int2 ends = Crew::ends(bad, bad_ends);
+      if (is_writer) first_bad = ends.x, last_bad = ends.y;
     }
 
     Real peak = 0;
@@ -66,7 +61,8 @@ struct alignas(16) Filter {
     for (int k = 0; k < POINTS; k++) {
       if (magnitude(part_of<Sum>(v[k], 0)) >= peak * LOUD_TAP) loud |= 1 << k;
     }
-    find_ends(loud, first_loud, last_loud, 2);
+    const int2 ends = Crew::ends(loud, loud_ends);
+    if (is_writer) first_loud = ends.x, last_loud = ends.y;
   }
 };
 

@@ -79,6 +79,12 @@ struct Team {
     }
   }
 
+  // The first and the last position in any member's mask, or SIZE and -1.
+  static HT_INLINE int2 ends(unsigned mask, Cells<int> (&cells)[2]) {
+    const int negated_first = largest(mask ? -position(__ffs(mask) - 1) : -SIZE, cells[0]);
+    return {-negated_first, largest(mask ? position(31 - __clz(mask)) : -1, cells[1])};
+  }
+
   // The union of the masks of each RUN consecutive members.
   static constexpr int RUN = min_of(MEMBERS, WARP);
   static HT_INLINE unsigned union_of_run(unsigned mask, Cells<unsigned>& cells) {

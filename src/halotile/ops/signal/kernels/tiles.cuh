@@ -40,7 +40,7 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM) correlate_tiles(
     const Row<C> row(x, h, y, g, g.first_row + turn.row);
     const unsigned tile = turn.transform * TILES + part;
     samples[column][part] = tiling.samples(tile, 0, row.x.start - x);
-    outputs[column][part] = tiling.outputs(tile, row.y - y, tiling.template y_steps<C>());
+    outputs[column][part] = tiling.outputs(tile, 0, row.y - y, tiling.template y_steps<C>());
     if (part == 0) filters[column] = OWN_FILTER ? row.h.start - h : filter_of(turn.row, g) * Crew::SIZE;
   }
   __syncthreads();

@@ -68,8 +68,7 @@ def _in_tiles(job: Job) -> list[Tiles]:
 
     able = [team for team in teams(job) if team.size >= max(p.h.length, 512)]
     best = {
-        size: min(tilings(job.shape, size, may_partition=False), key=work, default=None)
-        for size in {team.size for team in able}
+        size: min(tilings(job.shape, size), key=work, default=None) for size in {team.size for team in able}
     }
     for team in able:
         if tiling := best[team.size]:
