@@ -204,3 +204,24 @@ def test_any_tiling_is_right(gpu, kernel, monkeypatch):
         x = noise((planes, 23, 92), "float32")
         actual = forced(gpu, kernel, ht.ndimage.correlate, x, h)
         assert_close(actual, ndimage.correlate(wide(x), wide(h)), 45)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "shape", "taps"),
+    [
+        ("channels_window", "float32", (90, 24), (4, 24)),
+        ("tile_mma", "float16", (200, 8), (33, 1)),
+        ("walk_convolve", "float32", (14, 17, 16), (3, 3, 16)),
+    ],
+)
+def test_depthwise_kernels_with_their_edges_mended(gpu, kernel, dtype, shape, taps):
+    x, h = noise(shape, dtype), noise(taps, dtype, 1)
+    h[(0,) * h.ndim] = np.inf if dtype == "float32" else 3  # It must meet no padding.
+    axes = tuple(range(x.ndim - 1))
+    actual = forced(gpu, kernel, ht.signal.convolve, x, h, method="direct", axes=axes)
+    expected = np.zeros(actual.shape)
+    for corner in np.ndindex(taps[:-1]):
+        expected[tuple(slice(n, n + length) for n, length in zip(corner, shape, strict=False))] += (
+            wide(h[corner]) * x
+        )
+    assert_close(actual, expected, 33)

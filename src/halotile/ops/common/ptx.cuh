@@ -4,6 +4,9 @@
 
 namespace halotile {
 
+// As the only launch bound, this gives a thread at most so many registers.
+__host__ __device__ constexpr int threads_with(int registers) { return 65536 / registers / 128 * 128; }
+
 // The shuffle shows the compiler that all lanes agree, so that it needs no second path for a divided warp.
 HT_INLINE int warp_number() { return __shfl_sync(ALL_LANES, threadIdx.x / WARP, 0); }
 

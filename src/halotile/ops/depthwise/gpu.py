@@ -15,8 +15,12 @@ _UNNOTICED = 0.5  # Microseconds.
 
 def add_convolve(plan: Plan, p: Problem) -> None:
     general = Candidate("general", gpu_scalar.microseconds(p), lambda: gpu_scalar.add_convolve(plan, p))
+    plan.choose([*tuned_candidates(plan, p), general])
+
+
+def tuned_candidates(plan: Plan, p: Problem) -> list[Candidate]:
     plain = plain_candidates(plan, p)
-    plan.choose([*plain, *(_tiled_candidates(plan, p) if leave_room(p, plain) else []), general])
+    return [*plain, *(_tiled_candidates(plan, p) if leave_room(p, plain) else [])]
 
 
 def leave_room(p: Problem, found: list[Candidate]) -> bool:

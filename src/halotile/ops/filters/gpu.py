@@ -7,9 +7,12 @@ from functools import partial
 import numpy as np
 
 from halotile.ops.filters import gpu_general, gpu_tiles
-from halotile.ops.filters.gpu_arguments import job_of
+from halotile.ops.filters.gpu_arguments import Job, job_of
 from halotile.ops.filters.problem import Filter, Problem
-from halotile.runtime.plans import Candidate, Plan
+from halotile.runtime import shelter
+from halotile.runtime.plans import PREFERRED, Candidate, Plan
+
+_TAPS_OF_A_COPY = 8  # With no more, multiply-adds keep up with memory.
 
 Groups = list[tuple[Filter, ...]]  # The filters of each pass.
 
@@ -29,7 +32,17 @@ def candidates(plan: Plan, p: Problem) -> list[Candidate]:
     """For one pass."""
     job = job_of(p)
     general = gpu_general.candidates(plan, job) if len(p.filters) == 1 else []
-    return [*gpu_tiles.candidates(plan, job), *general]
+    return [*tuned_candidates(plan, job), *general]
+
+
+def tuned_candidates(plan: Plan, job: Job) -> list[Candidate]:
+    """Depthwise convolution's kernels compile their taps in, so they are tried only where they gain."""
+    found, p = gpu_tiles.candidates(plan, job), job.problem
+    has_channel_filters = job.axes[0].filter != 0
+    may_use_tensor_cores = p.x.dtype.is_half and job.taps > _TAPS_OF_A_COPY
+    if has_channel_filters or may_use_tensor_cores or PREFERRED.get():
+        found += shelter.load("halotile.ops.filters.gpu_depthwise").candidates(plan, job)
+    return found
 
 
 def _commute(p: Problem) -> bool:

@@ -15,7 +15,7 @@ _SECTOR_BYTES, _SCHEDULERS = 32, 4
 
 class Rates(NamedTuple):
     # A warp's instructions: to start and end, for each slab, and for each run that it loads or stores.
-    a_warp: float = 200
+    a_warp: float = 170
     a_slab: float = 150
     run_load: float = 10
     sample_load: float = 7

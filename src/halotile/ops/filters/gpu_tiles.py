@@ -21,7 +21,6 @@ from halotile.runtime.sources import asserting, packaged_kernel
 
 _THREADS, _PLANES = (64, 128, 192, 256, 384), (1, 2, 4, 8)
 _SLABS_TRIED = 3
-_REGISTERS_AN_SM = 65536
 
 
 class Option(NamedTuple):
@@ -69,14 +68,12 @@ def _extents(core: Core) -> Iterator[Triple]:
 def add(plan: Plan, option: Option) -> None:
     _, core, tiling = option
     job = core.layout.job
-    resident = _REGISTERS_AN_SM // (core.most_threads * core.registers(tiling))
     kernel = packaged_kernel(
         f"{FOLDER}/{core.name}.cuh",
         f"filter_{core.name}",
         job.types,
         *core.template_arguments(tiling),
-        core.most_threads,
-        resident,
+        core.registers(tiling),
     )
     kernel = asserting(kernel, {"halotile::WIDE_RUNS": WIDE_RUNS, "halotile::TALL_ROWS": TALL_ROWS})
     pointers, filtering = job.arguments(plan, _host_taps(job))

@@ -19,8 +19,11 @@ _MOST_LAUNCHES = 16
 
 def add_convolve(plan: Plan, p: Problem, outer: tuple[Form, Pointer] | None = None) -> None:
     """With ``outer``, y is that gradient taken back through the activation."""
-    tuned = _tuned(plan, p, convolving, Arrays(p.at.x, p.at.y, outer))
-    plan.choose([*tuned, gpu_general.convolve(plan, p, outer)])
+    plan.choose([*tuned_candidates(plan, p, outer), gpu_general.convolve(plan, p, outer)])
+
+
+def tuned_candidates(plan: Plan, p: Problem, outer: tuple[Form, Pointer] | None = None) -> list[Candidate]:
+    return _tuned(plan, p, convolving, Arrays(p.at.x, p.at.y, outer))
 
 
 def add_transpose(plan: Plan, p: Problem) -> None:

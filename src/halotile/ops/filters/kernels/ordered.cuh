@@ -81,8 +81,8 @@ struct OrderedItem {
   }
 };
 
-template <typename F, int THREADS, int BLOCKS>
-__global__ void __launch_bounds__(THREADS, BLOCKS)
+template <typename F, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     filter_ordered(HT_TILE_PARAMETERS, const __grid_constant__ Order order) {
   static_assert(F::TRUNCATES && is_same<typename F::Sum, double>);
   const Tile<F> tile(g, tiles);

@@ -35,8 +35,8 @@ HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
   }
 }
 
-template <typename F, bool ALONG, int THREADS, int BLOCKS>
-__global__ void __launch_bounds__(THREADS, BLOCKS)
+template <typename F, bool ALONG, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     filter_separable(HT_TILE_PARAMETERS, const __grid_constant__ Along along) {
   using Sum = typename F::Sum;
   using Tap = typename F::Tap;

@@ -45,8 +45,8 @@ HT_INLINE void add_chunk(Run<Sum> (&sums)[TALL_ROWS], const Run<Sum>* samples, i
   }
 }
 
-template <typename F, typename S, bool IN_SLABS, int THREADS, int BLOCKS>
-__global__ void __launch_bounds__(THREADS, BLOCKS) filter_stencil(HT_TILE_PARAMETERS) {
+template <typename F, typename S, bool IN_SLABS, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_stencil(HT_TILE_PARAMETERS) {
   using Sum = typename F::Sum;
   using Tap = typename F::Tap;
   constexpr int TAP_PITCH = round_up(S::TAPS, VECTOR<Sum>);

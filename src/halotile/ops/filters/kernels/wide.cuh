@@ -5,8 +5,8 @@
 
 namespace halotile {
 
-template <typename F, bool IN_SLABS, int THREADS, int BLOCKS>
-__global__ void __launch_bounds__(THREADS, BLOCKS) filter_wide(HT_TILE_PARAMETERS) {
+template <typename F, bool IN_SLABS, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TILE_PARAMETERS) {
   using Sum = typename F::Sum;
   using Tap = typename F::Tap;
   constexpr int V = VECTOR<Sum>;

@@ -12,9 +12,6 @@ namespace halotile {
 
 constexpr int PLANES = 0, ROWS = 1, COLUMNS = 2;
 
-// As the only launch bound, this gives a thread at most so many registers.
-__host__ __device__ constexpr int threads_with(int registers) { return 65536 / registers / 128 * 128; }
-
 // Along one axis, tap k of result i meets the source at (i * STRIDE + k * DILATION + OFFSET) / UPSAMPLING,
 // where that is whole. For columns, OFFSET puts the source's start on a vector.
 template <int TAPS_, int STRIDE_, int DILATION_, int UPSAMPLING_, int OFFSET_, bool HAS_PHASES_>
