@@ -27,7 +27,6 @@ from halotile.runtime.device import Runner
 from halotile.runtime.plans import Candidate, HostWork, Plan
 
 _TAPS_PER_PIECE = 1 << 18  # Of a direct sum: a task for a thread.
-_FILTER_SHARE = 0.75  # Brings the filters' estimates to the scale of those here.
 _BRIEF_NANOSECONDS = 2e7  # Ctrl-C can wait so long, so the caller's thread may do the work.
 
 Largest = tuple[int, int]  # The greatest magnitudes of integer samples and taps.
@@ -43,7 +42,7 @@ def add_steps(plan: Plan, p: Problem, method: str, normalize: bool) -> None:
 
 def _candidates(plan: Plan, p: Problem, blocks: Blocks, method: str, normalize: bool) -> Iterator[Candidate]:
     shape, ways = blocks.shape, _Ways(p, blocks.room, is_guarded=not normalize)
-    moving = blocks.moving_nanoseconds(p.sum)
+    copying = blocks.copying_nanoseconds(p.sum)
 
     def candidate(name: str, nanoseconds: float, make_runner: Callable[[], Runner]) -> Candidate:
         def add() -> None:
@@ -53,7 +52,7 @@ def _candidates(plan: Plan, p: Problem, blocks: Blocks, method: str, normalize: 
         return Candidate(name, nanoseconds / 1e3, add)
 
     def in_blocks(name: str, way: Method) -> Candidate:
-        return candidate(name, way.nanoseconds + moving, lambda: functools.partial(_run, blocks, way))
+        return candidate(name, way.nanoseconds + copying, lambda: functools.partial(_run, blocks, way))
 
     # A guard can't cut between windows this short, and their direct sum is always the quicker.
     has_fft = method != "direct" and (len(shape.taps) > 1 or shape.taps[0] >= cpu_guard.MIN_TAPS)
@@ -70,14 +69,14 @@ def _candidates(plan: Plan, p: Problem, blocks: Blocks, method: str, normalize: 
         else:
             likely = way_for(shape, (_likely_largest(p.x.dtype), _likely_largest(p.filter.h.dtype)))
             yield candidate(
-                name, likely.nanoseconds + moving, functools.partial(_exact_runner, blocks, way_for)
+                name, likely.nanoseconds + copying, functools.partial(_exact_runner, blocks, way_for)
             )
     if has_direct and normalize:
         yield in_blocks("windows", cpu_pearson.by_windows(shape, p.sum.name))
     elif has_direct:
         yield Candidate(
             "filter",
-            (cpu_sliding.CALL_NANOSECONDS + _FILTER_SHARE * filters.nanoseconds(p)) / 1e3,
+            (cpu_sliding.CALL_NANOSECONDS + filters.nanoseconds(p)) / 1e3,
             lambda: filters.add_steps(plan, p),
         )
         if estimate := cpu_tiny.kernel_nanoseconds(blocks, p.sum):

@@ -28,10 +28,11 @@ from halotile.runtime.view import Form, merge_axes
 
 # Samples a block: enough to outweigh its Python, which holds the GIL, and few enough for an outer cache.
 _LEAST_SAMPLES, _MOST_SAMPLES, _BLOCKS = 1 << 16, 1 << 18, 16
-_BLOCK_NANOSECONDS = 5e6  # A block that would take longer is made smaller.
+_BLOCK_NANOSECONDS = 5e5, 5e6  # Quicker blocks may be larger than that, and slower ones are smaller.
 # Rows that share their samples, or lines of the cache, go together as far as memory allows.
 _SHARING_ROWS, _MOST_SHARED_SAMPLES = 32, 1 << 20
-_MEMORY, _COPY = 0.12, 0.8  # Nanoseconds for each byte of the sums, and for each element that is copied.
+_COPY_NANOSECONDS = 0.8  # For each element.
+_PASSES_FOR_PARTS = 4  # To split integers or complex numbers, and to add up their sums.
 _LEAST_ROOM = 1 << 23
 
 
@@ -104,11 +105,11 @@ class Blocks:
         )
         self._batch_rank = len(batch)
 
-    def moving_nanoseconds(self, total: DType) -> float:
-        """To fetch the samples and store the sums, with any copies that bring them to the kernels."""
-        forms = self.x.form, self.y.form
-        copies = sum(own.dtype is not total or own.step(-1, 1) != 1 for own in forms)
-        return self.y.form.size * (_MEMORY * total.size + _COPY * copies)
+    def copying_nanoseconds(self, total: DType) -> float:
+        """For the samples and sums that the kernels can't take as they are."""
+        copies = sum(own.dtype is not total or own.step(-1, 1) != 1 for own in (self.x.form, self.y.form))
+        copies += 0 if total in dtypes.FLOATS else _PASSES_FOR_PARTS
+        return self.y.form.size * copies * _COPY_NANOSECONDS
 
     def run(self, method: Method, addresses: Sequence[int]) -> None:
         x, h, y = (own.at(address) for own, address in zip((self.x, self.h, self.y), addresses, strict=True))
@@ -141,14 +142,15 @@ class Blocks:
 
     def _cut(self, method: Method) -> list[Box]:
         form, rows = self.y.form, self._batch_rank - 1
-        size = min(max(form.size // _BLOCKS, _LEAST_SAMPLES), _MOST_SAMPLES)
-        size = min(size, math.ceil(form.size * _BLOCK_NANOSECONDS / method.nanoseconds))
+        shortest, longest = (math.ceil(form.size * own / method.nanoseconds) for own in _BLOCK_NANOSECONDS)
+        most = max(_MOST_SAMPLES, shortest)
+        size = min(max(form.size // _BLOCKS, _LEAST_SAMPLES), most, longest)
         height = 1
         if any(abs(own.strides[rows]) < abs(own.strides[-1]) for own in (self.x.form, form)):
             least = math.prod(spans_of(method.steps, self.shape.taps))
             height = max(min(_SHARING_ROWS, form.shape[rows], _MOST_SHARED_SAMPLES // least), 1)
         extents = grown(method.steps, self.shape.outputs, size / height)
-        fit = min(size // math.prod(extents), _MOST_SAMPLES // math.prod(spans_of(extents, self.shape.taps)))
+        fit = min(size // math.prod(extents), most // math.prod(spans_of(extents, self.shape.taps)))
         return list(boxes(form.shape, (*[1] * rows, max(height, fit), *extents)))
 
 

@@ -15,8 +15,9 @@ from halotile.runtime.native.values import SIZES, Value
 _VECTOR_BYTES = 128  # Four registers of sums, to hide the latency of a multiply-add.
 _TAPS_PER_SUM = 64  # Sums go in blocks, so that their error grows slowly.
 # Nanoseconds for a vector of outputs: itself, a block of taps, a tap, and a tap beside an end.
-_VECTOR, _BLOCK, _TAP, _EDGE_TAP = 4, 4, 1.4, 4.5
-_LINE = 35  # Its last vector is stored through a mask.
+_VECTOR, _BLOCK, _TAP, _EDGE_TAP = 4, 2, 1.25, 4.5
+_LINE = 35  # Of outputs, whose last vector is stored through a mask.
+_FURTHER_LINE = 10  # Of taps, for each vector.
 CALL_NANOSECONDS = 6e4
 
 
@@ -29,6 +30,7 @@ def method(shape: Shape, dtype: str) -> Method:
     ends = (shape.first[-1] < 0) + (shape.first[-1] + vectors * width + taps - 1 > shape.lengths[-1])
     line = vectors * (_BLOCK * -(-met // _TAPS_PER_SUM) + _TAP * met)
     line += min(ends * (taps / width + 1), vectors) * min(met, _TAPS_PER_SUM + width) * (_EDGE_TAP - _TAP)
+    line += vectors * _FURTHER_LINE * (len(shape.taps) > 1)
     lines = shape.rows * math.prod(shape.outputs[:-1])
     nanoseconds = CALL_NANOSECONDS + lines * (_LINE + vectors * _VECTOR + math.prod(shape.taps[:-1]) * line)
     return Method(functools.partial(_prepare, dtype), nanoseconds, (*(1 for _ in shape.taps[1:]), width))

@@ -15,6 +15,7 @@ from halotile.ops.signal.cpu_transform import sides
 _LEVEL, _LOAD_AND_STORE = 0.023, 0.13
 _LINE, _TILE, _PIECE, _CALL = 10, 200, 1e5, 1e5
 _CACHE_BYTES, _PER_DOUBLING = 1 << 17, 0.08  # Each doubling of a tile past this makes it so much slower.
+_MEMORY = 0.12  # For each byte of the result. Fetching a tile overlaps no arithmetic.
 _MOST_TILE_BYTES = 1 << 29  # One stage over it takes as long as Ctrl-C can wait.
 _SWEEPS = 3
 
@@ -90,4 +91,5 @@ def _nanoseconds(shape: Shape, itemsize: int, room: int, cuts: Sequence[_Cut]) -
     else:  # A piece's spectrum is not kept, and its sums are added to the rest.
         total = pieces * (2 * shape.rows * tiles * each + _PIECE)
     excess = max(2 * tile_bytes / room, tile_bytes / _MOST_TILE_BYTES)
-    return _CALL + total * (1 if excess <= 1 else 4 * excess**2)
+    memory = _MEMORY * itemsize * shape.rows * math.prod(shape.outputs)
+    return _CALL + memory + total * (1 if excess <= 1 else 4 * excess**2)
