@@ -1,6 +1,7 @@
 """The CPU's filters, forced through compiled tiles of every shape, and through NumPy."""
 
 import itertools
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -40,8 +41,10 @@ def any_tiles(monkeypatch):
     def random_tiling(p, method):
         usual = cpu_tiles.best_tiling(p, method)
         order = usual.order if rng.random() < 0.7 else tuple(rng.permutation(usual.order).tolist())
-        shape = tuple(-(-extent // int(rng.choice([1, 1, 2, 4]))) for extent in p.y.shape)
-        return usual._replace(order=order, shape=shape, nanoseconds=1e6)
+        shape = list(p.y.shape)
+        for axis in cpu_tiles.cuttable_axes(p):
+            shape[axis] = -(-shape[axis] // int(rng.choice([1, 1, 2, 4])))
+        return usual._replace(order=order, shape=tuple(shape), nanoseconds=1e6)
 
     monkeypatch.setattr(cpu_scripts, "best_tiling", random_tiling)
     cpu_scripts.tiles_for.cache_clear()
@@ -178,7 +181,7 @@ def test_chains_with_boxes_and_a_fill_that_filters_change(way, dtype):
             x[tuple(rng.integers(0, shape))] = np.inf if case % 4 == 0 else 3
         expected, fill = x, 2 * (case % 2) * (dtype == "float32")
         for axis in rng.permutation(rank)[: rng.integers(2, rank + 1)]:
-            taps, is_box = int(rng.integers(1, 60 if rank == 2 else 30)), rng.random() < 0.4
+            taps, is_box = int(rng.integers(1, 200 if rank == 2 else 30)), rng.random() < 0.4
             window = Window(taps, left=int(rng.integers(taps)), boundary=str(rng.choice(list(PAD_MODES))))
             windows = tuple(window if other == axis else None for other in range(rank))
             h = (np.ones(taps) if is_box else rng.random(taps) / taps).reshape(
@@ -190,6 +193,7 @@ def test_chains_with_boxes_and_a_fill_that_filters_change(way, dtype):
         assert_written(y, expected, 4)
 
 
+@pytest.mark.usefixtures("any_tiles")
 def test_every_way_to_cut_a_chain_into_passes(monkeypatch):
     rng, counts = np.random.default_rng(2), set()
 
@@ -293,6 +297,27 @@ def test_few_outputs_of_many_taps(dtype):
     padded = np.pad(np.pad(x, [(0, 0), (1, 1), (0, 0)]), [(0, 0), (0, 0), (2, 1)], "symmetric")
     windowed = np.lib.stride_tricks.sliding_window_view(padded.astype(complex), h.shape)
     assert_written(y, np.einsum("...ijk,ijk", windowed, h.astype(complex)), 2000)
+
+
+def test_a_wide_box_keeps_a_nan_and_a_loud_sample_local():
+    x = np.random.default_rng(8).random(40_000, np.float32)
+    x[[100, 20_000]] = np.nan, 1e30
+    expected = np.convolve(np.pad(x.astype(float), 1500, "wrap"), np.ones(3001), "valid") / 3001
+    arrays.assert_within(ht.ndimage.uniform_filter(x, 3001, mode="wrap"), expected, 1e-6 * expected)
+
+
+@pytest.mark.parametrize(("shape", "sigma"), [((1500, 1400), 1), ((1500, 1400), 16), ((130, 120, 140), 4)])
+def test_scratch_memory_is_less_than_the_result(shape, sigma):
+    x = np.ones(shape, np.float32)
+    y = ht.ndimage.gaussian_filter(x, sigma)
+    tracemalloc.start()
+    try:
+        ht.ndimage.gaussian_filter(x, sigma, output=y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < y.nbytes * max(ht.get_num_threads() / 8, 1)
+    np.testing.assert_allclose(y, 1, rtol=2e-6)
 
 
 def test_new_sizes_and_sigmas_compile_nothing():

@@ -127,12 +127,20 @@ class Script:
         start = self._words.ctypes.data
         self.limits = start, start + self._words.nbytes
 
+    def call(self, addresses: int) -> Call:
+        """For another script, whose runs are given so many addresses. This one must outlive it."""
+        bases = ((base, 0) for base in range(_FIRST_GIVEN_BASE + addresses))
+        return Call(_runner(), (*map(number, self.limits), *bases))
+
 
 class Batch:
     """Runs of scripts, each with its own bases."""
 
     def __init__(self, scripts: Sequence[Script], chosen: NDArray[np.intp], moves: NDArray[np.int64]) -> None:
-        """For each run: the number of its script, and how many bytes to add to each address."""
+        """For each run: the number of its script, and how many bytes to add to each address.
+
+        ``scripts`` also has any that those call.
+        """
         runs, bases = len(chosen), _FIRST_GIVEN_BASE + moves.shape[1]
         calls = np.zeros((runs, 3 + bases, 2), np.int64)
         calls[:, 0] = _address_of(_runner()), 2 + bases

@@ -1,59 +1,53 @@
 """Filters on the CPU: in compiled tiles, or in NumPy for tiny and odd problems.
 
-A chain of filters is cut into passes. Each pass reads and writes the arrays once, and takes as many filters
-through a tile as is worth their halos.
+A tile's samples are copied into a buffer that stays in the cache, and padded and filtered there. A chain of
+filters is cut into passes over the arrays, and each takes as many filters as are worth their halos.
+
+    cpu_tiled     one pass, on all threads
+    cpu_methods   the type and the order of the sums, which the taps decide
+    cpu_tiles     a tile's shape, by a model of its cost
+    cpu_scripts   a tile's steps, with cpu_edges for its padding and cpu_sums for its windows
+    cpu_programs  the te programs that those steps call
 """
 
 import functools
 import math
 from dataclasses import replace
-from typing import NamedTuple
 
 from halotile.ops.filters import cpu_numpy
 from halotile.ops.filters.cpu_tiled import Tiled
 from halotile.ops.filters.problem import Problem
-from halotile.runtime import cores
-from halotile.runtime.device import Runner
 from halotile.runtime.plans import Candidate, HostWork, Plan
-from halotile.runtime.view import CPU, Form
+from halotile.runtime.view import CPU
 
 IN_TILES, IN_NUMPY = "filter in tiles", "filter in NumPy"
 _PRODUCTS_WORTH_A_COMPILE = 1 << 10
 _NANOSECONDS_WORTH_A_SEARCH = 1e6
-_NEW_BYTE_NANOSECONDS = 0.15  # For the system to supply the pages of a spare array.
-
-
-class _Pass(NamedTuple):
-    filters: int  # How many it takes.
-    nanoseconds: float  # On one thread.
-    wall: float  # On all the cores.
-    is_tiled: bool
+_NUMPY_THREADS = 2  # The GIL lets few more be of use.
 
 
 def nanoseconds(p: Problem) -> float:
     """An estimate, for one thread."""
     if not p.y.size:
         return 0
-    in_tiles = math.inf if _is_tiny(p) else sum(own.nanoseconds for own in _best_passes(p))
-    return min(in_tiles, cpu_numpy.nanoseconds(p))
+    passes = [] if _is_tiny(p) else _best_passes(p)
+    return min(sum(own.tiling.nanoseconds for own in passes) or math.inf, cpu_numpy.nanoseconds(p))
 
 
 def add_steps(plan: Plan, p: Problem) -> None:
     if not p.y.size:
         return
     p = _in_best_order(p)
-    in_numpy = [_in_numpy(p.with_filters(own)) for own in p.filters]
-    best = [] if _is_tiny(p) else _best_passes(p)
+    in_numpy = cpu_numpy.nanoseconds(p) / _NUMPY_THREADS
+    passes = [] if _is_tiny(p) else _best_passes(p)
     plan.choose(
         [
-            Candidate(IN_NUMPY, _microseconds(in_numpy), lambda: _add_passes(plan, p, in_numpy)),
-            Candidate(IN_TILES, _microseconds(best), lambda: _add_passes(plan, p, best or _best_passes(p))),
+            Candidate(IN_NUMPY, in_numpy / 1e3, lambda: _add_in_numpy(plan, p)),
+            Candidate(
+                IN_TILES, _wall(passes) / 1e3, lambda: _add_in_tiles(plan, p, passes or _best_passes(p))
+            ),
         ]
     )
-
-
-def _microseconds(passes: list[_Pass]) -> float:
-    return sum(own.wall for own in passes) / 1e3 if passes else math.inf
 
 
 def _is_tiny(p: Problem) -> bool:
@@ -68,51 +62,46 @@ def _in_best_order(p: Problem) -> Problem:
     return p.with_filters(*sorted(p.filters, key=lambda own: order.index(own.axes[0])))
 
 
-def _spare(p: Problem) -> Form:
-    return p.y.spec.dense(CPU, p.y.memory_order)
+def _wall(passes: list[Tiled]) -> float:
+    return sum(own.tiling.wall for own in passes) or math.inf
 
 
-def _part(p: Problem, first: int, stop: int, x: Form, y: Form) -> Problem:
-    return replace(p, x=x, y=y, filters=p.filters[first:stop], conjugates_x=p.conjugates_x and not first)
-
-
-def _in_numpy(p: Problem) -> _Pass:
-    alone = cpu_numpy.nanoseconds(p)
-    return _Pass(1, alone, alone / min(cores.usable(), 2), is_tiled=False)  # The GIL allows little more.
-
-
-def _best_passes(p: Problem) -> list[_Pass]:
-    """NumPy takes only the filters that tiles can't."""
-    count, spare = len(p.filters), _spare(p)
-    supply = spare.size * spare.dtype.size * _NEW_BYTE_NANOSECONDS / cores.usable()
+def _best_passes(p: Problem) -> list[Tiled]:
+    """There are none if tiles can't take the problem. Those after the first work on y in place."""
+    count, in_place = len(p.filters), replace(p, x=p.y, x_at=p.y_at, conjugates_x=False)
 
     @functools.cache
-    def from_filter(first: int) -> list[_Pass]:
+    def from_filter(first: int) -> list[Tiled]:
         ways = []
         for stop in range(count, first, -1):
-            part = _part(p, first, stop, spare if first else p.x, p.y if stop == count else spare)
-            if tiled := Tiled.of(part):
-                own = _Pass(stop - first, tiled.tiling.nanoseconds, tiled.tiling.wall, is_tiled=True)
-                if stop == count and own.nanoseconds < _NANOSECONDS_WORTH_A_SEARCH:
-                    return [own]
-                ways.append([own, *from_filter(stop)])
-            elif stop == first + 1:
-                ways.append([_in_numpy(part), *from_filter(stop)])
-        return min(ways, key=lambda way: sum(own.wall + supply for own in way), default=[])
+            tiled = Tiled.of((in_place if first else p).with_filters(*p.filters[first:stop]))
+            if tiled and stop == count:
+                ways.append([tiled])
+                if tiled.tiling.nanoseconds < _NANOSECONDS_WORTH_A_SEARCH:
+                    break
+            elif tiled and (rest := from_filter(stop)):
+                ways.append([tiled, *rest])
+        return min(ways, key=_wall, default=[])
 
     return from_filter(0)
 
 
-def _add_passes(plan: Plan, p: Problem, passes: list[_Pass]) -> None:
-    """They write y and one spare array in turn, and the last of them writes y."""
+def _add_in_tiles(plan: Plan, p: Problem, passes: list[Tiled]) -> None:
+    if not passes:
+        _add_in_numpy(plan, p)
+    for own in passes:
+        plan.add(HostWork(IN_TILES, own.runner), own.given.x_at, p.y_at, own.given.filters[0].at)
+
+
+def _add_in_numpy(plan: Plan, p: Problem) -> None:
+    """The filters write y and one spare array in turn, and the last of them writes y."""
     targets = [(p.y, p.y_at)]
-    if len(passes) > 1:
-        targets.append((_spare(p), plan.room_for(_spare(p))))
-    x, x_at, first = p.x, p.x_at, 0
-    for index, own in enumerate(passes):
-        y, y_at = targets[(len(passes) - 1 - index) % 2]
-        part = _part(p, first, first + own.filters, x, y)
-        tiled = Tiled.of(part) if own.is_tiled else None
-        run: Runner = tiled or functools.partial(cpu_numpy.run, part)
-        plan.add(HostWork(IN_TILES if tiled else IN_NUMPY, run), x_at, y_at, part.filters[0].at)
-        x, x_at, first = y, y_at, first + own.filters
+    if len(p.filters) > 1:
+        spare = p.y.spec.dense(CPU, p.y.memory_order)
+        targets.append((spare, plan.room_for(spare)))
+    x, x_at = p.x, p.x_at
+    for index, own in enumerate(p.filters):
+        y, y_at = targets[(len(p.filters) - 1 - index) % 2]
+        step = replace(p, x=x, y=y, filters=(own,), conjugates_x=p.conjugates_x and not index)
+        plan.add(HostWork(IN_NUMPY, functools.partial(cpu_numpy.run, step)), x_at, y_at, own.at)
+        x, x_at = y, y_at

@@ -13,8 +13,8 @@ from halotile.runtime.view import Form
 
 
 def as_real(p: Problem) -> Problem | None:
-    """None if the fill is not 0, or for a chain that mixes the parts."""
-    if p.fill or not p.y.dtype.is_complex or (_mixes_parts(p) and len(p.filters) > 1):
+    """None if the fill is not 0, or in a chain that mixes the parts."""
+    if p.fill or not p.y.dtype.is_complex or (_mixes_parts(p) and (len(p.filters) > 1 or p.x_at == p.y_at)):
         return None
     parts = 2 if p.x.dtype.is_complex else 1
     x = _in_parts(p.x, (1, parts) if _mixes_parts(p) else (2, 1))

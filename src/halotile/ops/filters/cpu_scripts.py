@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from halotile.ops.filters.cpu_tiles import (
     LINE_BYTES,
     TAP_AXES,
     best_tiling,
-    box_run,
+    box_lengths,
     has_own_filters,
     windows_of,
 )
@@ -26,7 +26,8 @@ from halotile.runtime.dtypes import DType
 from halotile.runtime.scripts import Batch, Call, Piece, Script
 from halotile.runtime.view import dense_strides, merge_axes
 
-X, Y, TAPS, CONSTANTS, ROOM = range(5)  # The addresses that a run takes.
+_ADDRESSES = 5
+X, Y, TAPS, CONSTANTS, ROOM = range(_ADDRESSES)  # Those that a run takes.
 _LEAST_SPREAD_LINES = 4
 _LEAST_ROW = 8  # Shorter rows are copied down their columns.
 
@@ -43,7 +44,7 @@ def tiles_for(p: Problem, method: Method) -> Tiles:
     """They hold no taps, so a filter of the same size finds them again."""
     writer = _Writer(p, method)
     kinds: list[dict[Edges, int]] = []
-    chosen, moves = np.zeros(1, np.intp), np.zeros((1, ROOM + 1), np.int64)
+    chosen, moves = np.zeros(1, np.intp), np.zeros((1, _ADDRESSES), np.int64)
     for axis in (order := writer.tiling.order):
         outputs, step, window = p.y.shape[axis], writer.tiling.shape[axis], writer.windows[axis]
         firsts, known = range(0, outputs, step), dict[Edges, int]()
@@ -53,11 +54,16 @@ def tiles_for(p: Problem, method: Method) -> Tiles:
         chosen = np.add.outer(chosen * len(known), numbers).reshape(-1)
         strides = [own.strides[axis] * own.dtype.size for own in (writer.x, writer.y)]
         strides += [writer.taps[0].strides[axis] * method.dtype.size * (not window), 0, 0]
-        moves = (moves[:, None] + np.multiply.outer(firsts, strides)).reshape(-1, ROOM + 1)
+        moves = (moves[:, None] + np.multiply.outer(firsts, strides)).reshape(-1, _ADDRESSES)
     scripts = [writer.script(dict(zip(order, edges, strict=True))) for edges in itertools.product(*kinds)]
     room = max(writer.summer.reach, writer.buffers * writer.buffer_size) * method.dtype.size
     constants = np.array(writer.constants).astype(method.dtype.storage)
-    return Tiles(Batch(scripts, chosen, moves), constants, room, writer.tiling.nanoseconds)
+    return Tiles(
+        Batch([*scripts, *writer.filterings.values()], chosen, moves),
+        constants,
+        room,
+        writer.tiling.nanoseconds,
+    )
 
 
 class _Writer:
@@ -81,6 +87,8 @@ class _Writer:
         )
         self.summer = Summer(method.dtype.name, method.keeps_order, finishes)
         self._calls: list[Call] = []
+        # A long filter takes many calls, and most kinds of tile can share those.
+        self.filterings: dict[tuple[int, Piece, Piece], Script] = {}
 
     def _packed_taps(self) -> list[Piece]:
         """Each filter's, in row-major order, one filter after another."""
@@ -127,9 +135,10 @@ class _Writer:
 
     def script(self, edges: dict[int, Edges]) -> Script:
         p, axes, self._calls = self.p, range(len(edges)), []
-        # The first filter reads what was loaded, so that is what starts on a cache line.
+        # What is loaded starts on a cache line, if the first filter's taps would all find it there.
         first = sum(edges[axis].loaded.start * self.strides[axis] for axis in axes)
-        self._shift = -first % (LINE_BYTES // self.method.dtype.size)
+        line = LINE_BYTES // self.method.dtype.size
+        self._shift = 0 if any(self.strides[axis] % line for axis in p.filters[0].axes) else -first % line
         for stretches in itertools.product(*(edges[axis].loads for axis in axes)):
             source = self.x
             for axis, own in enumerate(stretches):
@@ -149,7 +158,9 @@ class _Writer:
             source = self._buffer(held, box)
             result = self.y.viewed(source.shape, self.y.strides)
             target = result if is_last and is_direct else self._buffer(1 - held, box)
-            self._filter(index, source, target)
+            if (key := (index, source, target)) not in self.filterings:
+                self.filterings[key] = Script(list(self._filter(*key)))
+            self._calls.append(self.filterings[key].call(_ADDRESSES))
             if is_last and not is_direct:
                 self._copy(target, result)
             elif not is_last and p.truncates:
@@ -172,7 +183,7 @@ class _Writer:
             fill = self._constant(self.p.fill.real if window.boundary == "constant" else 0)
             self._copy(fill, whole.part(axis, own.at, own.length))
 
-    def _filter(self, index: int, x: Piece, y: Piece) -> None:
+    def _filter(self, index: int, x: Piece, y: Piece) -> Iterator[Call]:
         own, order, h = self.p.filters[index], self.method.orders[index], self.taps[index]
         if not math.prod(y.shape):
             return
@@ -182,7 +193,7 @@ class _Writer:
         if order in SIGNS:
             sums = sums._replace(signs=self._constant(0, SIGNS[order]))
         for part in self._box(sums, own.axes[0]) if order is Order.BOX else [sums]:
-            self._calls += self.summer.calls(part, order)
+            yield from self.summer.calls(part, order)
 
     def _outputs(self, windowed: Sequence[int], x: Piece, h: Piece, y: Piece) -> list[Axis]:
         return [
@@ -190,19 +201,26 @@ class _Writer:
             for axis in self.tiling.order
         ]
 
-    def _box(self, s: Sums, axis: int) -> list[Sums]:
-        """A window is some runs of samples and a rest, and each run's sum serves several windows.
+    def _box(self, s: Sums, axis: int) -> Iterator[Sums]:
+        """A box is some shorter boxes and a few samples, and each shorter box serves several.
 
         A running sum would take fewer terms still, but would carry a NaN, or a loud sample's error, along.
         """
-        (taps,) = s.taps
-        if (run := box_run(taps.extent)) == 1:
-            return [s]
-        runs, rest = divmod(taps.extent, run)
-        spare = self._buffer(2, list(map(range, s.y.shape))).part(axis, 0, s.y.shape[axis] + (runs - 1) * run)
-        of_runs = Sums(s.x, s.h, spare, self._outputs([axis], s.x, s.h, spare), [taps._replace(extent=run)])
-        s = s.moved([taps], [runs * run])._replace(taps=[taps._replace(extent=rest)])
-        return [of_runs, s._replace(runs=Axis(runs, run * taps.x), to_runs=spare.offset - s.x.offset)]
+        (taps,), outputs = s.taps, s.y.shape[axis]
+        lengths, shorter = box_lengths(taps.extent), None
+        for level, length in enumerate(lengths):
+            own = s._replace(taps=[taps._replace(extent=length)])
+            if length < taps.extent:
+                y = self._buffer(2 + level % 2, list(map(range, s.y.shape))).part(
+                    axis, 0, outputs + taps.extent - length
+                )
+                own = own._replace(y=y, outputs=self._outputs([axis], s.x, s.h, y), divisor=None)
+            if shorter:
+                runs, rest = divmod(length, run := lengths[level - 1])
+                own = own.moved([taps], [runs * run])._replace(taps=[taps._replace(extent=rest)])
+                own = own._replace(runs=Axis(runs, run * taps.x), to_runs=shorter.offset - own.x.offset)
+            shorter = own.y
+            yield own
 
     def _copy(self, source: Piece, target: Piece, through: DType | None = None) -> None:
         if not math.prod(target.shape):

@@ -116,7 +116,9 @@ class Summer:
         y = s.y.viewed((planes.extent, rows.extent, columns), (planes.y, rows.y, 1))
         held = Axis(round_up(rows.extent, ROWS), rows.x), Axis(round_up(columns, self._width), 1)
         tile = s.x.offset + sum((axis.extent - 1) * axis.x for axis in (planes, *held))
-        window = max(sum((axis.extent - 1) * axis.x for axis in s.taps), s.to_runs + s.runs.extent * s.runs.x)
+        window = max(
+            sum((axis.extent - 1) * axis.x for axis in s.taps), s.to_runs + (s.runs.extent - 1) * s.runs.x
+        )
         self.reach = max(self.reach, tile + window + 1)
 
         def samples(x: Piece, taps: Sequence[Axis]) -> Piece:

@@ -13,30 +13,30 @@ from halotile.ops.filters import cpu_complex, cpu_numpy
 from halotile.ops.filters.cpu_methods import Array, Method, method_for, usual_method
 from halotile.ops.filters.cpu_tiles import (
     LINE_BYTES,
+    LONGEST_TILE,
     TAP_AXES,
     WAKING_NANOSECONDS,
     Tiling,
     best_tiling,
+    tile_count,
     windows_of,
 )
 from halotile.ops.filters.problem import Filter, Problem
 from halotile.runtime import dtypes, shelter, threads
+from halotile.runtime.device import Runner
 from halotile.runtime.view import ArrayView, Form
 
 if TYPE_CHECKING:
     from halotile.ops.filters.cpu_scripts import Tiles
 
 _TASKS_PER_THREAD = 4
-_LONGEST_TASK = 3e7  # Nanoseconds. The main thread hears Ctrl-C between two tasks.
 _MOST_TAPS = 1 << 16  # For few outputs. With more, a tile's buffer would be a copy of most of x.
 _MOST_REMEMBERED_BYTES = 4096
 
 
 class Tiled:
-    """A runner, whose addresses are x's, y's and the taps'."""
-
     def __init__(self, given: Problem, real: Problem) -> None:
-        self._given, self._p = given, _without_idle_windows(real)
+        self.given, self._p = given, _without_idle_windows(real)
         self._tiles: dict[Method, Tiles] = {}
         self._has_zeros = any(window and window.boundary == "zeros" for window in windows_of(self._p))
         is_known = all(own.values is not None for own in given.filters)
@@ -66,12 +66,18 @@ class Tiled:
         return tiled if tiled._is_able else None
 
     @property
+    def runner(self) -> Runner:
+        """Its addresses are x's, y's and the taps'."""
+        is_brief = self.tiling.nanoseconds <= LONGEST_TILE * tile_count(self._p, self.tiling.shape)
+        return self._run if is_brief else threads.stoppable(self._run)
+
+    @functools.cached_property
     def tiling(self) -> Tiling:
         return best_tiling(self._p, self._known[0] if self._known else usual_method(self._p))
 
     def _prepared(self, address: int) -> tuple[Method, Array] | None:
         """With all the taps in one array. None if one that is not finite might meet "zeros"."""
-        taps = [self._read(own, address) for own in self._given.filters]
+        taps = [self._read(own, address) for own in self.given.filters]
         method = method_for(self._p, taps)
         with np.errstate(all="ignore"):
             packed = np.concatenate(taps, axis=None, dtype=method.dtype.storage, casting="unsafe")
@@ -89,17 +95,17 @@ class Tiled:
 
     @functools.cached_property
     def _reach(self) -> tuple[int, int]:
-        return ArrayView(0, self._given.filter.h).byte_range
+        return ArrayView(0, self.given.filter.h).byte_range
 
     def _read(self, own: Filter, address: int) -> Array:
         taps = own.values
         if taps is None:
             taps = dtypes.decode(ArrayView(address, _distinct(own)).numpy(), own.h.dtype)
-        return cpu_complex.real_taps(self._given, taps) if self._given.sum.is_complex else taps
+        return cpu_complex.real_taps(self.given, taps) if self.given.sum.is_complex else taps
 
-    def __call__(self, addresses: Sequence[int], stream: int) -> None:
+    def _run(self, addresses: Sequence[int], stream: int) -> None:
         if not (prepared := self._known or self._remembered(addresses[2])):
-            return cpu_numpy.run(self._given, addresses, stream)
+            return cpu_numpy.run(self.given, addresses, stream)
         method, taps = prepared
         if method not in self._tiles:
             self._tiles[method] = shelter.load("halotile.ops.filters.cpu_scripts").tiles_for(self._p, method)
@@ -107,7 +113,7 @@ class Tiled:
         if tiles.nanoseconds < 2 * WAKING_NANOSECONDS:
             return _run_task(tiles, taps, addresses, [], 1, 0)
         wanted = min(threads.get_num_threads() * _TASKS_PER_THREAD, tiles.nanoseconds / WAKING_NANOSECONDS)
-        tasks = min(int(max(wanted, tiles.nanoseconds / _LONGEST_TASK)), len(tiles.batch))
+        tasks = min(int(max(wanted, tiles.nanoseconds / LONGEST_TILE)), len(tiles.batch))
         return threads.parallel_for(tasks, functools.partial(_run_task, tiles, taps, addresses, [], tasks))
 
 

@@ -1,6 +1,7 @@
 """The shape of a tile of outputs, and the layout of its buffer, by a model of their cost."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -11,43 +12,57 @@ from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.common.window import Window
 from halotile.ops.filters.cpu_methods import Method, Order
 from halotile.ops.filters.problem import Filter, Problem
-from halotile.runtime import cores, jit
+from halotile.runtime import jit
 from halotile.runtime.view import Form
 
 ROWS, VECTORS = 5, 2  # Of sums in registers: enough to hide a multiply-add's latency, with 16 registers.
 SLIDE = 3  # So many rows of taps share each load. With more, the samples would not fit beside the sums.
 TAP_AXES = 3  # Of one call of the program.
 LINE_BYTES = 64
+LONGEST_TILE = 3e7  # Nanoseconds, for a task too. The main thread hears Ctrl-C between two tasks.
 WAKING_NANOSECONDS = 6e4  # What it costs to hand work to other threads.
 
 # Nanoseconds, measured with AVX2. A term's are for a vector.
 _TERM, _SLIDING_TERM, _INT64_TERM = 0.25, 0.16, 1.0
-_PASS_TERMS = 4  # A pass over a tile takes as long as so many more.
+_PASS_TERMS, _BOX_PASS_TERMS = 4, 6  # A pass over a tile takes as long as so many more terms.
+_MOST_RUNS = 12
+_CORES = 16  # A tile's shape can change how sums round, so it must not depend on the threads at hand.
 _BYTE_IN_CACHE, _BYTE_IN_MEMORY = 0.015, 0.04
 _STRIDED_ELEMENT, _RUN_IN_MEMORY, _TILE = 0.5, 60, 1000
 _L2_BYTES, _L3_BYTES = 384 << 10, 3 << 20  # A thread's buffers that stay in each, on most CPUs.
-_LONGEST_TILE = 3e7  # Ctrl-C may have to wait for one.
 
 
 class Tiling(NamedTuple):
     order: tuple[int, ...]  # The buffer's axes, slowest first.
     shape: tuple[int, ...]  # A tile's outputs.
     nanoseconds: float  # For all the tiles, on one thread.
-    wall: float  # And on all the cores.
+    wall: float  # And on many cores.
 
 
 def lanes_of(dtype: str) -> int:
     return jit.vector_bytes() // np.dtype(dtype).itemsize
 
 
-@functools.lru_cache(maxsize=256)
-def box_run(taps: int) -> int:
-    """How many samples a box best adds up in a first pass. 1 if it should make none."""
-    return min(range(1, 2 * math.isqrt(taps)), key=lambda run: _box_terms(taps, run))
+def tile_count(p: Problem, shape: Sequence[int]) -> int:
+    return math.prod(map(ceil_div, p.y.shape, shape))
 
 
-def _box_terms(taps: int, run: int) -> int:
-    return taps if run == 1 else run + _PASS_TERMS + taps // run + taps % run
+def cuttable_axes(p: Problem) -> list[int]:
+    """In place, no tile may need another's samples."""
+    return [axis for axis, window in enumerate(windows_of(p)) if not window or p.x_at != p.y_at]
+
+
+@functools.lru_cache(maxsize=4096)
+def box_lengths(taps: int) -> tuple[int, ...]:
+    """The boxes that add up to this one with least work, shortest first. Each is a few of the one before."""
+    ways = [(*box_lengths(taps // runs), taps) for runs in range(3, min(taps // 3, _MOST_RUNS) + 1)]
+    return min([(taps,), *ways], key=_box_terms)
+
+
+def _box_terms(lengths: Sequence[int]) -> int:
+    return lengths[0] + sum(
+        _BOX_PASS_TERMS + sum(divmod(taps, run)) for run, taps in itertools.pairwise(lengths)
+    )
 
 
 def windows_of(p: Problem) -> list[Window | None]:
@@ -76,33 +91,32 @@ class _Model:
     def __init__(self, p: Problem, method: Method, order: tuple[int, ...]) -> None:
         self.p, self.method, self.order, self.windows = p, method, order, windows_of(p)
         self.halos = [window.taps - 1 if window else 0 for window in self.windows]
-        self.lanes, self.cores = lanes_of(method.dtype.name), cores.usable()
+        self.lanes = lanes_of(method.dtype.name)
         pairs = zip(p.filters, method.orders, strict=True)
-        has_runs = any(order is Order.BOX and box_run(own.taps) > 1 for own, order in pairs)
-        self.buffers = 1 + (len(p.filters) > 1 or p.y.dtype is not method.dtype) + has_runs
+        boxes = max(len(box_lengths(own.taps)) if order is Order.BOX else 1 for own, order in pairs)
+        self.buffers = min(boxes, 3) + (len(p.filters) > 1 or p.y.dtype is not method.dtype)
         # Together, the threads' buffers should be no larger than the result.
-        self.most_room = min(max(p.y.size * p.y.dtype.size / self.cores, _L2_BYTES), _L3_BYTES)
+        self.most_room = min(max(p.y.size * p.y.dtype.size / _CORES, _L2_BYTES), _L3_BYTES)
         self.x_order, self.y_order = p.x.memory_order, p.y.memory_order
 
     def best(self) -> Tiling:
         """Halves the tile again and again, each time along the axis where that costs least."""
-        met = [self._tiling(self.p.y.shape)]
+        met, cuttable = [self._tiling(self.p.y.shape)], cuttable_axes(self.p)
         while self._may_gain(last := met[-1]):
-            halved = [
-                self._tiling(self._halved(last.shape, axis)) for axis in self.order if last.shape[axis] > 1
-            ]
-            met.append(min(halved, key=lambda t: t.wall))
-        brief = [t for t in met if t.nanoseconds <= _LONGEST_TILE * self._count(t.shape)]
+            axes = [axis for axis in self.order if last.shape[axis] > 1 and axis in cuttable]
+            if not axes:
+                break
+            met.append(
+                min((self._tiling(self._halved(last.shape, axis)) for axis in axes), key=lambda t: t.wall)
+            )
+        brief = [t for t in met if t.nanoseconds <= LONGEST_TILE * tile_count(self.p, t.shape)]
         return min(brief or met[-1:], key=lambda t: t.wall)
 
     def _may_gain(self, t: Tiling) -> bool:
-        each, outputs = t.nanoseconds / self._count(t.shape), math.prod(t.shape)
+        each, outputs = t.nanoseconds / tile_count(self.p, t.shape), math.prod(t.shape)
         if outputs <= ROWS * VECTORS * self.lanes:
             return False
         return each > WAKING_NANOSECONDS or outputs * self.method.dtype.size > _L2_BYTES / 8
-
-    def _count(self, shape: Sequence[int]) -> int:
-        return math.prod(map(ceil_div, self.p.y.shape, shape))
 
     def _halved(self, shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
         """Into whole tiles of registers, where it can be."""
@@ -137,15 +151,16 @@ class _Model:
             each += vectors * self._vector_nanoseconds(own, order, fast, shape)
             moved += math.prod(extents)
         each += moved * size * _BYTE_IN_CACHE * (1 if room <= _L2_BYTES else 2)
-        total = each * self._count(shape)
-        wall = min(total, WAKING_NANOSECONDS + each * ceil_div(self._count(shape), self.cores))
+        total = each * tile_count(self.p, shape)
+        wall = min(total, WAKING_NANOSECONDS + each * ceil_div(tile_count(self.p, shape), _CORES))
         return Tiling(self.order, shape, total, wall * math.sqrt(max(room / self.most_room, 1)))
 
     def _vector_nanoseconds(self, own: Filter, order: Order, fast: int, shape: Sequence[int]) -> float:
         """For one vector of a filter's outputs."""
         terms: float = own.taps
-        if order is Order.BOX and (run := box_run(own.taps)) > 1:  # The first pass covers the halo too.
-            terms = _box_terms(own.taps, run) + (run + _PASS_TERMS) * own.taps / shape[own.axes[0]]
+        if order is Order.BOX:  # The shorter boxes cover some of the halo too.
+            lengths = box_lengths(own.taps)
+            terms = _box_terms(lengths) * (1 + (own.taps / shape[own.axes[0]] if len(lengths) > 1 else 0) / 2)
         slides = order is Order.ANY and any(
             self.halos[axis] >= SLIDE - 1 and axis != fast for axis in own.axes
         )
