@@ -1,7 +1,9 @@
 """The CPU's filters, forced through compiled tiles of every shape, and through NumPy."""
 
+import gc
 import itertools
 import tracemalloc
+import weakref
 
 import numpy as np
 import pytest
@@ -11,8 +13,9 @@ from support import arrays
 import halotile as ht
 from halotile.ops.common.window import Window
 from halotile.ops.filters import cpu, cpu_programs, cpu_scripts, cpu_tiled, cpu_tiles
+from halotile.ops.filters.cpu_methods import Order
 from halotile.ops.filters.problem import Filter, Problem
-from halotile.runtime import dtypes
+from halotile.runtime import dtypes, scripts
 from halotile.runtime.plans import Plan, Pointer, one_by_one, preferring
 from halotile.runtime.view import CPU, Form
 
@@ -339,3 +342,17 @@ def test_new_sizes_and_sigmas_compile_nothing():
             ht.ndimage.gaussian_filter(x, sigma), ndimage.gaussian_filter(x.astype(float), sigma), 1e-6
         )
     assert programs() == before
+
+
+def test_a_plan_keeps_its_programs_alive():
+    """Of two threads that make a first call at once, one builds programs that no cache keeps."""
+    x = np.random.default_rng(9).random((47, 53), np.float32)
+    expected = ht.ndimage.uniform_filter(x, 5)
+    programs = cpu_programs.window_sums("float32", Order.BOX, True), cpu_programs.copy(*["float32"] * 3, True)
+    functions = [*(weakref.ref(own._function) for own in programs), weakref.ref(scripts._runner())]
+    del programs
+    for cached in (cpu_programs.window_sums, cpu_programs.copy, scripts._runner):
+        cached.cache_clear()
+    gc.collect()
+    assert all(function() for function in functions)
+    np.testing.assert_array_equal(ht.ndimage.uniform_filter(x, 5), expected)

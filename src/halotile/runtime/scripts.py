@@ -104,8 +104,9 @@ class Piece(NamedTuple):
 
 
 class Call(NamedTuple):
-    function: jit.Function  # It must outlive the script, and allocate nothing.
+    function: jit.Function  # It must allocate nothing, since a failure goes unseen.
     words: tuple[Word, ...]
+    held: object = None  # What the words point into.
 
 
 @functools.cache
@@ -123,27 +124,26 @@ class Script:
         for call in calls:
             assert 0 < len(call.words) <= _MOST_WORDS
             words += [(_address_of(call.function), len(call.words)), *call.words]
+        self._held = [(call.function, call.held) for call in calls]  # The words have only their addresses.
         self._words = np.array(words, np.int64)
         start = self._words.ctypes.data
         self.limits = start, start + self._words.nbytes
 
     def call(self, addresses: int) -> Call:
-        """For another script, whose runs are given so many addresses. This one must outlive it."""
+        """For another script, whose runs are given so many addresses."""
         bases = ((base, 0) for base in range(_FIRST_GIVEN_BASE + addresses))
-        return Call(_runner(), (*map(number, self.limits), *bases))
+        return Call(_runner(), (*map(number, self.limits), *bases), self)
 
 
 class Batch:
     """Runs of scripts, each with its own bases."""
 
     def __init__(self, scripts: Sequence[Script], chosen: NDArray[np.intp], moves: NDArray[np.int64]) -> None:
-        """For each run: the number of its script, and how many bytes to add to each address.
-
-        ``scripts`` also has any that those call.
-        """
+        """For each run: the number of its script, and how many bytes to add to each address."""
         runs, bases = len(chosen), _FIRST_GIVEN_BASE + moves.shape[1]
         calls = np.zeros((runs, 3 + bases, 2), np.int64)
-        calls[:, 0] = _address_of(_runner()), 2 + bases
+        self._runner = _runner()
+        calls[:, 0] = _address_of(self._runner), 2 + bases
         calls[:, 1:3, 1] = np.array([script.limits for script in scripts])[chosen]
         calls[:, 3:, 0] = range(bases)
         calls[:, 3 + _FIRST_GIVEN_BASE :, 1] = moves
@@ -157,4 +157,4 @@ class Batch:
     def run(self, first: int, stop: int, addresses: Sequence[int]) -> None:
         """Those runs, without the GIL."""
         limits = self._start + first * self._step, self._start + stop * self._step
-        _runner()(self._table(*limits, 0, threads.stop_flag(), *addresses))
+        self._runner(self._table(*limits, 0, threads.stop_flag(), *addresses))

@@ -198,5 +198,5 @@ class _Block:
             if skips:
                 products = self._products(samples[met], self.taps[taps])
             else:
-                products = np.vecdot(conjugated[taps], samples[met], axis=longest, keepdims=True)
+                products = np.vecdot(conjugated[taps], samples[met], axis=longest, keepdims=True)  # type: ignore[call-overload]
             total[self._one(place)] += products.sum(axis=tuple(self.axes), keepdims=True)

@@ -58,12 +58,7 @@ def tiles_for(p: Problem, method: Method) -> Tiles:
     scripts = [writer.script(dict(zip(order, edges, strict=True))) for edges in itertools.product(*kinds)]
     room = max(writer.summer.reach, writer.buffers * writer.buffer_size) * method.dtype.size
     constants = np.array(writer.constants).astype(method.dtype.storage)
-    return Tiles(
-        Batch([*scripts, *writer.filterings.values()], chosen, moves),
-        constants,
-        room,
-        writer.tiling.nanoseconds,
-    )
+    return Tiles(Batch(scripts, chosen, moves), constants, room, writer.tiling.nanoseconds)
 
 
 class _Writer:
@@ -88,7 +83,7 @@ class _Writer:
         self.summer = Summer(method.dtype.name, method.keeps_order, finishes)
         self._calls: list[Call] = []
         # A long filter takes many calls, and most kinds of tile can share those.
-        self.filterings: dict[tuple[int, Piece, Piece], Script] = {}
+        self._filterings: dict[tuple[int, Piece, Piece], Script] = {}
 
     def _packed_taps(self) -> list[Piece]:
         """Each filter's, in row-major order, one filter after another."""
@@ -113,7 +108,7 @@ class _Writer:
             step *= self.tiling.shape[axis] + (window.taps - 1 if window else 0)
             if step >= _LEAST_SPREAD_LINES * line and (window or not step % (2 * line)):
                 step = round_up(step + line, 2 * line) - line
-        return tuple(strides), round_up(step, line) + 3 * line
+        return tuple(strides), round_up(step, line) + 3 * line  # With room for a shift.
 
     def _buffer(self, number: int, box: Sequence[range]) -> Piece:
         self.buffers = max(self.buffers, number + 1)
@@ -135,16 +130,7 @@ class _Writer:
 
     def script(self, edges: dict[int, Edges]) -> Script:
         p, axes, self._calls = self.p, range(len(edges)), []
-        # What is loaded starts on a cache line, if the first filter's taps would all find it there.
-        first = sum(edges[axis].loaded.start * self.strides[axis] for axis in axes)
-        line = LINE_BYTES // self.method.dtype.size
-        self._shift = 0 if any(self.strides[axis] % line for axis in p.filters[0].axes) else -first % line
-        for stretches in itertools.product(*(edges[axis].loads for axis in axes)):
-            source = self.x
-            for axis, own in enumerate(stretches):
-                source = source.part(axis, own.source, own.length, own.step)
-            self._copy(source, self._buffer(0, [range(own.at, own.at + own.length) for own in stretches]))
-
+        self._load([edges[axis] for axis in axes])
         box, held = [edges[axis].loaded for axis in axes], 0  # What is in a buffer, and in which.
         is_direct = (
             p.y.dtype is self.method.dtype and not p.truncates and p.y.step(self.tiling.order[-1], 1) == 1
@@ -158,9 +144,9 @@ class _Writer:
             source = self._buffer(held, box)
             result = self.y.viewed(source.shape, self.y.strides)
             target = result if is_last and is_direct else self._buffer(1 - held, box)
-            if (key := (index, source, target)) not in self.filterings:
-                self.filterings[key] = Script(list(self._filter(*key)))
-            self._calls.append(self.filterings[key].call(_ADDRESSES))
+            if (key := (index, source, target)) not in self._filterings:
+                self._filterings[key] = Script(list(self._filter(*key)))
+            self._calls.append(self._filterings[key].call(_ADDRESSES))
             if is_last and not is_direct:
                 self._copy(target, result)
             elif not is_last and p.truncates:
@@ -168,6 +154,19 @@ class _Writer:
             else:
                 held = 1 - held
         return Script(self._calls)
+
+    def _load(self, edges: list[Edges]) -> None:
+        # What is loaded starts on a cache line, if the first filter's taps would all find it there.
+        first = sum(own.loaded.start * stride for own, stride in zip(edges, self.strides, strict=True))
+        line = LINE_BYTES // self.method.dtype.size
+        self._shift = (
+            0 if any(self.strides[axis] % line for axis in self.p.filters[0].axes) else -first % line
+        )
+        for stretches in itertools.product(*(own.loads for own in edges)):
+            source = self.x
+            for axis, own in enumerate(stretches):
+                source = source.part(axis, own.source, own.length, own.step)
+            self._copy(source, self._buffer(0, [range(own.at, own.at + own.length) for own in stretches]))
 
     def _pad(self, held: int, box: list[range], axis: int, edges: Edges) -> None:
         """The box grows by the padding."""
@@ -211,9 +210,8 @@ class _Writer:
         for level, length in enumerate(lengths):
             own = s._replace(taps=[taps._replace(extent=length)])
             if length < taps.extent:
-                y = self._buffer(2 + level % 2, list(map(range, s.y.shape))).part(
-                    axis, 0, outputs + taps.extent - length
-                )
+                spare = self._buffer(2 + level % 2, list(map(range, s.y.shape)))
+                y = spare.part(axis, 0, outputs + taps.extent - length)
                 own = own._replace(y=y, outputs=self._outputs([axis], s.x, s.h, y), divisor=None)
             if shorter:
                 runs, rest = divmod(length, run := lengths[level - 1])

@@ -13,6 +13,7 @@ from halotile.runtime.scripts import Call, Piece
 from halotile.runtime.view import merge_axes
 
 TAPS_PER_SUM = 256  # Longer sums go in blocks, so that their error grows slowly.
+_SLIDING_GAIN, _LEAST_FOLDING_GAIN = 1.6, 1.2
 
 
 class Axis(NamedTuple):
@@ -66,12 +67,12 @@ class Summer:
         def worth(rows: Axis) -> float:
             """The share of its tiles that is used, and more if it can slide."""
             slides = order is Order.ANY and _sliding_axis(s.taps, rows) is not None
-            return rows.extent / round_up(rows.extent, ROWS) * (1.6 if slides else 1)
+            return rows.extent / round_up(rows.extent, ROWS) * (_SLIDING_GAIN if slides else 1)
 
         rows = max((axis for axis in reversed(outputs) if not axis.h), key=worth, default=_ABSENT)
         # A long row can be folded into rows of one tile.
         folded = Axis(columns.extent // self._width, self._width, 0, self._width)
-        if folded.extent >= ROWS and worth(folded) > 1.2 * worth(rows):
+        if folded.extent >= ROWS and worth(folded) > _LEAST_FOLDING_GAIN * worth(rows):
             yield from self._in_planes(s, order, outputs, folded, self._width)
             s, columns = s.moved([folded], [folded.extent]), Axis(columns.extent % self._width)
         if columns.extent:
@@ -122,13 +123,15 @@ class Summer:
         self.reach = max(self.reach, tile + window + 1)
 
         def samples(x: Piece, taps: Sequence[Axis]) -> Piece:
-            return x.viewed(*zip(*(axis[:2] for axis in (planes, *taps, *held)), strict=True))
+            axes = planes, *taps, *held
+            return x.viewed([axis.extent for axis in axes], [axis.x for axis in axes])
 
         def terms(s: Sums, taps: Sequence[Axis], down: Axis = _ABSENT) -> list[Piece]:
             # The outermost loop ends an empty sum soonest.
             is_empty = not all(axis.extent for axis in taps)
             taps = [Axis(0)] * TAP_AXES if is_empty else [*[_ABSENT] * (TAP_AXES - len(taps)), *taps]
-            h = s.h.viewed(*zip(*((axis.extent, axis.h) for axis in (planes, *taps, down)), strict=True))
+            axes = planes, *taps, down
+            h = s.h.viewed([axis.extent for axis in axes], [axis.h for axis in axes])
             return [samples(s.x, taps), h]
 
         scalars = []
@@ -141,14 +144,14 @@ class Summer:
             arrays, scalars = [samples(s.x, [axis, Axis(2, s.to_runs), s.runs])], [axis.extent, s.runs.extent]
         elif order is not Order.ANY:
             arrays = terms(s, s.taps)
-        elif (axis := _sliding_axis(s.taps, rows)) is None:
+        elif (along := _sliding_axis(s.taps, rows)) is None:
             arrays = [*terms(s, s.taps), *terms(s, [Axis(0)])]
-        else:
-            apart, others = rows.x // axis.x, [own for own in s.taps if own is not axis]
-            groups, rest = divmod(axis.extent, unit := SLIDE * apart)
-            slid = [Axis(groups, unit * axis.x, unit * axis.h), *others, axis._replace(extent=apart)]
-            arrays = terms(s, [own for own in slid if own.extent > 1], Axis(SLIDE, h=apart * axis.h))
-            arrays[:0] = terms(s.moved([axis], [groups * unit]), [axis._replace(extent=rest), *others])
+        else:  # As many taps as can slide do so, and those that are left over go singly.
+            apart, others = rows.x // along.x, [axis for axis in s.taps if axis is not along]
+            groups, rest = divmod(along.extent, unit := SLIDE * apart)
+            slid = [Axis(groups, unit * along.x, unit * along.h), *others, along._replace(extent=apart)]
+            arrays = terms(s.moved([along], [groups * unit]), [along._replace(extent=rest), *others])
+            arrays += terms(s, [axis for axis in slid if axis.extent > 1], Axis(SLIDE, h=apart * along.h))
         finishes = self._finishes or order is Order.BOX
         if finishes:
             arrays.append(s.divisor or s.h)
