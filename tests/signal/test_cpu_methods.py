@@ -98,7 +98,7 @@ def test_the_transform_has_every_radix(dtype, shape):
 
 # The shapes of x and h, and the lags: all of them, where there is only a rank.
 SHAPES = {
-    "signal": ((3001,), (77,), 1),
+    "signal": ((5001,), (77,), 1),
     "rows": ((5, 3, 301), (5, 1, 45), 1),
     "pairs": ((7, 200), (7, 200), 1),
     "a few lags": ((2900,), (2777,), ((-4, 6),)),

@@ -37,7 +37,7 @@ def _is_plain(blocks: Blocks, total: DType) -> bool:
 def by_kernel(blocks: Blocks, total: DType) -> Runner:
     x, h, y, is_plain = blocks.x, blocks.h, blocks.y, _is_plain(blocks, total)
     forms = (own.form if is_plain else Spec(own.form.shape, total).dense(CPU) for own in (x, h, y))
-    kernel = cpu_sliding.kernel(total.name, len(blocks.shape.taps))
+    kernel = cpu_sliding.kernel(total.name, len(blocks.shape.taps), cpu_sliding.vector_bytes(blocks.shape))
     run = kernel.runner(
         dict(zip(("samples", "filters", "sums"), forms, strict=True)), first=blocks.shape.first
     )
