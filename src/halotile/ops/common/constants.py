@@ -4,6 +4,7 @@ They travel in launches' arguments. So nothing waits for a copy, and a captured 
 """
 
 import ctypes
+import functools
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,16 @@ _THREADS = 64
 
 def add_constants(plan: Plan, values: NDArray[Any]) -> Pointer:
     """Where they will be in scratch memory, in row-major order. Their type has 4 bytes or more."""
-    words = np.ascontiguousarray(values).reshape(-1).view(np.uint32)
-    target = SCRATCH.moved(plan.reserve(words.nbytes))
+    target = SCRATCH.moved(plan.reserve(values.nbytes))
+    for offset, launch in _launches(values.tobytes()):
+        plan.add(launch, target.moved(offset))
+    return target
+
+
+@functools.lru_cache(maxsize=32)
+def _launches(data: bytes) -> list[tuple[int, Launch]]:
+    """Each with where it writes. Plans for many shapes share them, and so one copy of the values."""
+    words, launches = np.frombuffer(data, np.uint32), []
     capacity = next((size for size in _CAPACITIES if len(words) <= size), _CAPACITIES[-1])
     kernel = packaged_kernel(_FILE, "write_constants", capacity)
     for first in range(0, len(words), capacity):
@@ -31,5 +40,5 @@ def add_constants(plan: Plan, values: NDArray[Any]) -> Pointer:
         constants = Struct(_FILE, "Constants", WORDS=capacity).type(count=len(part))
         ctypes.memmove(constants.words, part.ctypes.data, part.nbytes)
         launch = Launch(kernel, grids.covering(len(part), _THREADS), (_THREADS, 1, 1), 1, (constants,))
-        plan.add(launch, target.moved(4 * first))
-    return target
+        launches.append((4 * first, launch))
+    return launches

@@ -179,7 +179,13 @@ def _with_filter(options: Options, x: Any, h: Any, name: str) -> tuple[Any, Opti
         return view.owner, options
     if len(view.form.shape) != 1:
         raise ArgumentValueError(f"{name} has shape {view.form.shape}; it must be 1-D, with at least one tap")
-    return None, options._replace(stored=(view.form.dtype.name, view.numpy().tobytes()))
+    return None, options._replace(stored=(view.form.dtype.name, _interned(view.numpy().tobytes())))
+
+
+@functools.lru_cache(maxsize=32)
+def _interned(data: bytes) -> bytes:
+    """So that the plans for many lengths hold one copy."""
+    return data
 
 
 def _with_methods(x: Any) -> Any:

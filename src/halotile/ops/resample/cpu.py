@@ -19,6 +19,7 @@ from halotile.runtime.view import CPU, Form, Spec
 
 _CHANNELS_TOGETHER = 256
 _MOST_ENTRIES = 1 << 22  # Of the bands' matrices, unless the result is larger.
+_MOST_TAPS_HELD = 1 << 12  # By a plan, of which each length has its own.
 _MOST_AT_ONCE = 1 << 17  # Terms, for a call that has no blocks and no threads.
 # Microseconds.
 _A_TERM, _AN_OUTPUT, _A_PRODUCT, _AN_ENTRY, _BLOCKS, _BANDS = 8e-4, 3e-3, 4e-5, 2e-3, 50, 60
@@ -40,7 +41,7 @@ def add_steps(plan: Plan, p: Problem) -> None:
 def _needs_no_blocks(p: Problem, dtype: DType) -> bool:
     """te has no complex numbers, and no bytes."""
     x, y, background, _ = p.signals
-    has_ready_taps = p.values is not None or (p.h.dtype.size > 1 and p.gain == 1)
+    has_ready_taps = p.h.dtype.size > 1 and p.gain == 1 if p.values is None else p.h.size <= _MOST_TAPS_HELD
     is_plain = (
         x.dtype.size > 1 and y.dtype is dtype and p.mode == "zeros" and not background and has_ready_taps
     )
@@ -58,15 +59,16 @@ def _add_at_once(plan: Plan, p: Problem) -> None:
     h = p.h if taps is None else Spec(taps.shape, p.sum).dense(CPU)
     forms = with_two_batch_axes(p.signals.x), h, with_two_batch_axes(p.signals.y)
     sizes = cpu_programs.sizes_of(p.rates, p.signals.length)
-    cpu_programs.terms_for_a_plan(*(form.dtype for form in forms)).add_to(
-        plan, forms, sizes, (p.at.x, p.at.h, p.at.y)
-    )
-    if taps is not None:
-        program, pointers = plan.steps.pop()
-        assert isinstance(program, HostWork)
-        plan.add(
-            program._replace(run=lambda at, _: program.run((at[0], taps.ctypes.data, at[2]), 0)), *pointers
-        )
+    alone = Plan(None)
+    cpu_programs.terms_for_a_plan(*(form.dtype for form in forms)).add_to(alone, forms, sizes, ())
+    program = alone.steps[0].work
+    assert isinstance(program, HostWork)
+
+    def run(addresses: Sequence[int], stream: int) -> None:
+        x, h, y = addresses
+        program.run((x, h if taps is None else taps.ctypes.data, y), stream)
+
+    plan.add(HostWork(program.name, run), p.at.x, p.at.h, p.at.y)
 
 
 def _add_blocks(plan: Plan, p: Problem, dtype: DType, bands: Bands | None) -> None:
@@ -74,27 +76,23 @@ def _add_blocks(plan: Plan, p: Problem, dtype: DType, bands: Bands | None) -> No
     width, height = _block_size(p, bands)
     boxes, across = list(row_blocks(p.signals.y.shape[:-1] or (1,), height)), ceil_div(outputs, width)
 
-    def prepared(address: int) -> tuple[list[Array], list[Any]]:
-        parts = _parts(taps_of(p, address))
-        return parts, [bands.matrices(part) for part in parts] if bands else []
-
-    on_host = None if p.values is None else prepared(0)
-
     def run(addresses: Sequence[int]) -> None:
-        taps, matrices = on_host or prepared(addresses[1])
+        taps = _parts(taps_of(p, addresses[1]))
+        matrices = [bands.matrices(part) for part in taps] if bands else []
+
+        def sums_of(block: Block, own: range) -> Array:
+            if not bands:
+                return _by_terms(block, dtype, taps, own)
+            samples = block.samples(*bands.reach(own))
+            sums = _multiplied(functools.partial(bands.sums, outputs=own), samples, matrices)
+            is_finite = np.isfinite(sums)
+            return sums if is_finite.all() else np.where(is_finite, sums, _by_terms(block, dtype, taps, own))
 
         def task(index: int) -> None:
             block, start = Block(p, addresses, boxes[index // across]), index % across * width
-            own = range(start, min(start + width, outputs))
-            if bands:
-                sums = _multiplied(
-                    functools.partial(bands.sums, outputs=own), block.samples(*bands.reach(own)), matrices
-                )
-                if not (is_finite := np.isfinite(sums)).all():
-                    sums = np.where(is_finite, sums, _by_terms(block, dtype, taps, own))
-            else:
-                sums = _by_terms(block, dtype, taps, own)
-            block.write(slice(own.start, own.stop), sums)
+            block.write(
+                slice(start, start + width), sums_of(block, range(start, min(start + width, outputs)))
+            )
 
         threads.parallel_for(len(boxes) * across, task)
 

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import as_strided
 from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.resample import cpu_programs
 from halotile.ops.resample.cpu_blocks import Array
-from halotile.ops.resample.problem import Problem
+from halotile.ops.resample.problem import Problem, Rates
 from halotile.runtime.dtypes import DType
 
 _FEW_GROUPS = 4  # A period with fewer is repeated until its groups are all full.
@@ -27,6 +27,24 @@ class _Run(NamedTuple):
     groups: slice
     first: int  # Sample.
     taps: Array  # Indices, by group, sample and output. The zero after the last tap fills the corners.
+
+
+@functools.lru_cache(maxsize=16)
+def _runs_of(rates: Rates, group: int, groups: int, advance: int) -> list[_Run]:
+    """``advance`` is the samples between two groups' windows. Plans for many lengths share these."""
+    drift = abs(group * rates.down / rates.up - advance)
+    most = int(_DRIFT * rates.span(group) / drift) + 1 if drift else groups
+    runs = []
+    for start in range(0, groups, most):
+        own = np.arange(min(most, groups - start))
+        outputs, even = (start + own)[:, None] * group + np.arange(group), own * advance
+        first = int((rates.earliest(outputs[:, 0]) - even).min())
+        depth = max(int((rates.latest(outputs[:, -1]) - even).max()) + 1 - first, 1)
+        samples = first + even[:, None] + np.arange(depth)
+        taps = outputs[:, None] * rates.down + rates.offset - samples[..., None] * rates.up
+        taps[(taps < 0) | (taps >= rates.taps)] = rates.taps
+        runs.append(_Run(slice(start, start + len(own)), first, taps.astype(np.int32)))
+    return runs
 
 
 class Bands:
@@ -49,22 +67,9 @@ class Bands:
         """Of all the matrices, roughly."""
         return round_up(self.period, self._group) * self._rates.span(self._group)
 
-    @functools.cached_property
+    @property
     def _runs(self) -> list[_Run]:
-        rates, group = self._rates, self._group
-        drift = abs(group * rates.down / rates.up - self._advance)
-        most = int(_DRIFT * rates.span(group) / drift) + 1 if drift else self._groups
-        runs = []
-        for start in range(0, self._groups, most):
-            own = np.arange(min(most, self._groups - start))
-            outputs, even = (start + own)[:, None] * group + np.arange(group), own * self._advance
-            first = int((rates.earliest(outputs[:, 0]) - even).min())
-            depth = max(int((rates.latest(outputs[:, -1]) - even).max()) + 1 - first, 1)
-            samples = first + even[:, None] + np.arange(depth)
-            taps = outputs[:, None] * rates.down + rates.offset - samples[..., None] * rates.up
-            taps[(taps < 0) | (taps >= rates.taps)] = rates.taps
-            runs.append(_Run(slice(start, start + len(own)), first, taps.astype(np.int32)))
-        return runs
+        return _runs_of(self._rates, self._group, self._groups, self._advance)
 
     def matrices(self, taps: Array) -> list[Array]:
         padded = np.append(taps, taps.dtype.type(0))

@@ -73,6 +73,6 @@ def add_fold(plan: Plan, signals: Signals, left: int, mode: str) -> None:
         y[...] = x[..., left : left + length]
         for positions, weights in shares(outside, length, mode):
             own = weights != 0
-            np.add.at(y, (..., positions[own]), x[..., left + outside[own]] * weights[own])
+            np.add.at(y.T, positions[own], (x[..., left + outside[own]] * weights[own]).T)
 
     plan.add(host_work("NumPy: fold the margins", run, signals.x.size), Pointer(0), Pointer(1))

@@ -39,7 +39,8 @@ def _products(dtype: DType, multiple: int) -> te.Function:
         (*batch, rows, columns), lambda p, q, g, m, n: te.sum(a[p, q, g, m, j] * b[p, q, g, j, n], j), "c"
     )
     s = te.create_schedule(c.op)
-    row_tile, column_tile, row, column = s[c].tile(*c.op.axis[-2:], TILE_ROWS, tile_columns(dtype))
+    *_, row, column = c.op.axis
+    row_tile, column_tile, row, column = s[c].tile(row, column, TILE_ROWS, tile_columns(dtype))
     vector, lane = s[c].split(column, tile_columns(dtype) // _TILE_VECTORS)
     s[c].reorder(row_tile, column_tile, j, row, vector, lane)
     s[c].unroll(row)

@@ -26,5 +26,5 @@ def _with_taps_on_device(plan: Plan, p: Problem) -> Problem:
     if min(p.rates.up, p.rates.down) > 1 and np.array_equal(values, values[::-1]):
         values = values[: ceil_div(len(values), 2)]
     h = Spec(values.shape, BY_NAME[values.dtype.name]).dense(p.signals.y.device)
-    at = p.at._replace(h=add_constants(plan, np.ascontiguousarray(values)))
+    at = p.at._replace(h=add_constants(plan, values))
     return replace(p, h=h, at=at, gain=1, conjugates=False, values=values)

@@ -48,9 +48,9 @@ def _microseconds(p: Problem, lanes: int, skipped: range) -> float:
     # How many elements apart the samples and the taps of neighbouring lanes lie.
     step = abs(x.strides[-1])
     if lanes > 1:
-        apart = step, float(up)
+        apart: tuple[float, float] = step, up
     else:
-        apart = (1, 0.0) if p.signals.channels >= WARP else (step * down / up, up / WARP)
+        apart = (1, 0) if p.signals.channels >= WARP else (step * down / up, up / WARP)
     lines = sum(min(own * p.sum.size / 4, WARP) for own in apart)
     passes = (
         share

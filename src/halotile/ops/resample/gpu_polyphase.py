@@ -20,8 +20,8 @@ from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES, Form
 
 _FILE = f"{FOLDER}/polyphase.cuh"
-_MOVING = Struct(_FILE, "Moving")
-_BANDS = Struct(_FILE, "Bands", Moving=_MOVING)
+_MOVING = Struct(f"{FOLDER}/lines.cuh", "Moving")
+_BANDS = Struct(f"{FOLDER}/lines.cuh", "Bands", Moving=_MOVING)
 # By the size of a sum: the lines of a lane, and the outputs of a group.
 _CORES = {
     4: ((1, 4), (1, 8), (2, 8), (2, 4), (4, 4)),
@@ -187,7 +187,7 @@ def tilings(gpu: Gpu, p: Problem) -> Iterator[Tiling]:
 def candidate(plan: Plan, p: Problem) -> Candidate | None:
     assert plan.gpu
     best = min(tilings(plan.gpu, p), key=lambda tiling: tiling.microseconds, default=None)
-    return best and Candidate("polyphase", best.microseconds, partial(_add, plan, best))
+    return Candidate("polyphase", best.microseconds, partial(_add, plan, best)) if best else None
 
 
 def _add(plan: Plan, t: Tiling) -> None:
@@ -204,10 +204,13 @@ def _add(plan: Plan, t: Tiling) -> None:
         storing=_MOVING(**t.storing._asdict()),
     )
     core = types_of(p), t.lines, t.group
-    block = f"halotile::resample::Polyphase<{', '.join(map(str, core))}>"
+    sizes = {
+        f"sizeof(halotile::resample::Lines<{core[0]}, {t.lines * WARP}>::Line)": _LINE_BYTES,
+        f"sizeof(halotile::resample::BandedTaps<{core[0]}, {t.group}>::Band)": _BAND_BYTES,
+    }
     kernel = asserting(
         packaged_kernel(_FILE, "resample::polyphase", *core, _MOST_WARPS * WARP, _BLOCKS_OF_MOST_WARPS),
-        {f"{block}::LINE_BYTES": _LINE_BYTES, f"{block}::BAND_BYTES": _BAND_BYTES},
+        sizes,
     )
     constants = resampling(p), walk(p.signals, t.periods), bands
     grid = grids.covering(t.ranges * t.walkers)

@@ -63,7 +63,7 @@ class Resample(Primitive[Options]):
 
     def jvp(self, xp: Arrays, options: Options, inputs: Values, tangents: Values) -> Values:
         (x, h, background), (dx, dh, shift) = inputs, tangents
-        options, terms = _settled(xp, options, inputs), []
+        options, terms = _settled(xp, options, inputs), list[Any]()
         if dx is not None or shift is not None:
             terms += self.call(_linear(options), (xp.zeros_like(x) if dx is None else dx, h, shift))
         if dh is not None:
