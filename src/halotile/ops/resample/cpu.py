@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 
 from halotile.ops.common.indexing import ceil_div, evenly
-from halotile.ops.resample import cpu_programs
+from halotile.ops.resample import cpu_programs, cpu_small
 from halotile.ops.resample.cpu_bands import Bands
 from halotile.ops.resample.cpu_blocks import BLOCK_ELEMENTS, Array, Block, host_work, row_blocks, taps_of
 from halotile.ops.resample.problem import Problem
 from halotile.runtime import dtypes, threads
 from halotile.runtime.dtypes import DType
-from halotile.runtime.plans import Candidate, HostWork, Plan
-from halotile.runtime.view import CPU, Form, Spec
+from halotile.runtime.plans import Candidate, Plan
 
 _CHANNELS_TOGETHER = 256
 _MOST_ENTRIES = 1 << 22  # Of the bands' matrices, unless the result is larger.
-_MOST_TAPS_HELD = 1 << 12  # By a plan, of which each length has its own.
-_MOST_AT_ONCE = 1 << 17  # Terms, for a call that has no blocks and no threads.
 # Microseconds.
 _A_TERM, _AN_OUTPUT, _A_PRODUCT, _AN_ENTRY, _BLOCKS, _BANDS = 8e-4, 3e-3, 4e-5, 2e-3, 50, 60
 
@@ -33,42 +30,9 @@ def add_steps(plan: Plan, p: Problem) -> None:
     candidates = [Candidate("terms", _BLOCKS + by_terms, lambda: _add_blocks(plan, p, dtype, None))]
     if bands.entries <= max(_MOST_ENTRIES, p.signals.y.size // 2):
         candidates.append(Candidate("bands", _BLOCKS + by_bands, lambda: _add_blocks(plan, p, dtype, bands)))
-    if _needs_no_blocks(p, dtype):
-        candidates.append(Candidate("terms_at_once", by_terms, lambda: _add_at_once(plan, p)))
+    if cpu_small.suits(p):
+        candidates.append(Candidate("terms_at_once", by_terms, lambda: cpu_small.add_steps(plan, p)))
     plan.choose(candidates)
-
-
-def _needs_no_blocks(p: Problem, dtype: DType) -> bool:
-    """te has no complex numbers, and no bytes."""
-    x, y, background, _ = p.signals
-    has_ready_taps = p.h.dtype.size > 1 and p.gain == 1 if p.values is None else p.h.size <= _MOST_TAPS_HELD
-    is_plain = (
-        x.dtype.size > 1 and y.dtype is dtype and p.mode == "zeros" and not background and has_ready_taps
-    )
-    return is_plain and len(y.shape) <= 3 and x.size > 0 and p.products <= _MOST_AT_ONCE
-
-
-def _add_at_once(plan: Plan, p: Problem) -> None:
-    """The program on the call's own arrays, with as little Python as can be."""
-
-    def with_two_batch_axes(form: Form) -> Form:
-        missing = 3 - len(form.shape)
-        return form._replace(shape=(1,) * missing + form.shape, strides=(0,) * missing + form.strides)
-
-    taps = None if p.values is None else np.ascontiguousarray(p.ready_taps(p.values))
-    h = p.h if taps is None else Spec(taps.shape, p.sum).dense(CPU)
-    forms = with_two_batch_axes(p.signals.x), h, with_two_batch_axes(p.signals.y)
-    sizes = cpu_programs.sizes_of(p.rates, p.signals.length)
-    alone = Plan(None)
-    cpu_programs.terms_for_a_plan(*(form.dtype for form in forms)).add_to(alone, forms, sizes, ())
-    program = alone.steps[0].work
-    assert isinstance(program, HostWork)
-
-    def run(addresses: Sequence[int], stream: int) -> None:
-        x, h, y = addresses
-        program.run((x, h if taps is None else taps.ctypes.data, y), stream)
-
-    plan.add(HostWork(program.name, run), p.at.x, p.at.h, p.at.y)
 
 
 def _add_blocks(plan: Plan, p: Problem, dtype: DType, bands: Bands | None) -> None:
@@ -83,7 +47,7 @@ def _add_blocks(plan: Plan, p: Problem, dtype: DType, bands: Bands | None) -> No
         def sums_of(block: Block, own: range) -> Array:
             if not bands:
                 return _by_terms(block, dtype, taps, own)
-            samples = block.samples(*bands.reach(own))
+            samples = block.samples(bands.reach(own))
             sums = _multiplied(functools.partial(bands.sums, outputs=own), samples, matrices)
             is_finite = np.isfinite(sums)
             return sums if is_finite.all() else np.where(is_finite, sums, _by_terms(block, dtype, taps, own))
@@ -129,7 +93,7 @@ def _by_terms(block: Block, dtype: DType, taps: list[Array], outputs: range) -> 
         cpu_programs.terms(dtype)(samples, taps, sums, *sizes)
         return sums
 
-    return _multiplied(real_sums, block.samples(first, stop), taps)
+    return _multiplied(real_sums, block.samples(range(first, stop)), taps)
 
 
 def _parts(array: Array) -> list[Array]:

@@ -75,11 +75,11 @@ class Bands:
         padded = np.append(taps, taps.dtype.type(0))
         return [padded.take(run.taps) for run in self._runs]
 
-    def reach(self, outputs: range) -> tuple[int, int]:
+    def reach(self, outputs: range) -> range:
         """The samples that the products read, for outputs that start with a period."""
         ends = (run.first + (len(run.taps) - 1) * self._advance + run.taps.shape[1] for run in self._runs)
         start, last = (end // self.period * self._period_samples for end in (outputs.start, outputs[-1]))
-        return start + min(run.first for run in self._runs), last + max(ends)
+        return range(start + min(run.first for run in self._runs), last + max(ends))
 
     def sums(self, samples: Array, matrices: list[Array], outputs: range) -> Array:
         """``samples`` are those in the outputs' reach."""

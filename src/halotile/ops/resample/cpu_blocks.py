@@ -1,5 +1,6 @@
 """A batch of signals on the CPU, a block at a time."""
 
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halotile.ops.common.indexing import ceil_div
-from halotile.ops.resample.extension import shares
+from halotile.ops.resample.extension import WITHOUT_SAMPLES, Share, shares
 from halotile.ops.resample.problem import Problem
 from halotile.runtime import threads
 from halotile.runtime.dtypes import decode
@@ -36,41 +37,57 @@ def row_blocks(shape: Sequence[int], most: int) -> Iterator[tuple[Any, ...]]:
             yield from ((*index, *rows, slice(left, left + width)) for left in range(0, fast, width))
 
 
+def samples_of(p: Problem, x: Array, background: Array | None, reach: range) -> Array:
+    """At any positions, widened and less the background. It may be a view, so it must not be written."""
+    start, stop, length, dtype = reach.start, reach.stop, p.signals.length, p.sum.storage
+
+    def widened(stored: Array) -> Array:
+        values = decode(stored, p.signals.x.dtype).astype(dtype, copy=False)
+        return values if background is None else values - background
+
+    low, high = min(max(0, start), stop), min(max(length, start), stop)
+    if (low, high) == (start, stop):
+        return widened(x[..., start:stop])
+    found = np.empty_like(x, dtype, shape=(*x.shape[:-1], len(reach)))
+    if low < high:
+        found[..., low - start : high - start] = widened(x[..., low:high])
+    outside: Any = p.fill if p.sum.is_complex else p.fill.real
+    if p.mode in WITHOUT_SAMPLES:
+        found[..., : low - start] = found[..., high - start :] = outside
+        return found
+    places, own = _margins(range(start, low), range(high, stop), length, p.mode)
+    for positions, weights in own:
+        share = widened(x[..., positions]) * weights
+        outside = share if len(own) == 1 else outside + np.where(weights, share, 0)
+    found[..., places] = outside
+    return found
+
+
+@functools.lru_cache(maxsize=16)
+def _margins(before: range, after: range, length: int, mode: str) -> tuple[Array, list[Share]]:
+    """Their places, counted from the first, and what they are made of."""
+    at = np.r_[before.start : before.stop, after.start : after.stop]
+    return at - before.start, shares(at, length, mode)
+
+
 class Block:
     """Some of the signals. Its arrays have two batch axes, and then time."""
 
     def __init__(self, p: Problem, addresses: Sequence[int], rows: tuple[Any, ...]) -> None:
         (x, y, background, _), self.p, self.dtype = p.signals, p, p.sum.storage
         self.x, self.y = array_at(addresses[0], x)[rows], array_at(addresses[3], y)[rows]
-        self.background = background and decode(array_at(addresses[2], background)[rows], background.dtype)
+        self.background = None
+        if background:
+            self.background = decode(array_at(addresses[2], background)[rows], background.dtype).astype(
+                self.dtype
+            )
 
-    def samples(self, start: int, stop: int) -> Array:
-        """At any positions, widened and less the background. It may be a view, so it must not be written."""
-        length = self.p.signals.length
-        low, high = (min(max(end, start), stop) for end in (0, length))
-        if (low, high) == (start, stop):
-            return self._widened(self.x[..., start:stop])
-        found = np.zeros_like(self.x, self.dtype, shape=(*self.x.shape[:2], stop - start))
-        if low < high:
-            found[..., low - start : high - start] = self._widened(self.x[..., low:high])
-        if self.p.mode != "zeros":
-            outside = np.r_[start:low, high:stop]
-            found[..., outside - start] = self._outside(outside)
-        return found
-
-    def _widened(self, stored: Array) -> Array:
-        values = decode(stored, self.p.signals.x.dtype).astype(self.dtype, copy=False)
-        return values if self.background is None else values - self.background.astype(self.dtype)
-
-    def _outside(self, at: Array) -> Any:
-        values: Any = self.p.fill if self.p.sum.is_complex else self.p.fill.real
-        for positions, weights in shares(at, self.p.signals.length, self.p.mode):
-            values = values + np.where(weights, self._widened(self.x[..., positions]) * weights, 0)
-        return values
+    def samples(self, reach: range) -> Array:
+        return samples_of(self.p, self.x, self.background, reach)
 
     def write(self, outputs: slice, sums: Array) -> None:
         threads.stop_if_asked()
-        sums = sums if self.background is None else sums + self.background.astype(self.dtype)
+        sums = sums if self.background is None else sums + self.background
         # NumPy's inner loop would go across the channels, however few.
         for channel in range(sums.shape[1]) if sums.shape[1] <= _FEW_CHANNELS else [slice(None)]:
             self.y[:, channel, outputs] = sums[:, channel]

@@ -47,7 +47,7 @@ def _add_pairs(block: Block, outputs: range, sums: Array) -> None:
     if skips_padding and not (terms := terms[max(first_end - length + 1, 0) : max(last_end + 1, 0)]):
         return
     dy = block.y[..., outputs.start : outputs.stop]
-    samples = block.samples(first_end - terms[-1], last_end - terms.start + 1).conj()
+    samples = block.samples(range(first_end - terms[-1], last_end - terms.start + 1)).conj()
     windows = sliding_window_view(samples, len(terms), axis=-1)
     needs_a_mask = skips_padding and not np.isfinite(dy).all()
     for phase, output in enumerate(outputs[:period_outputs]):
