@@ -90,6 +90,12 @@ def test_rounding_in_place_of_a_cast_is_found():
         reference.check(job, rounded, reference.expected(job, x, None))
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int16"])
+def test_a_wide_blur_of_integers_leaves_something_to_check(dtype):
+    job = BLUR._replace(dtype=dtype, options={"sigma": 12})
+    assert reference.expected(job, *random_operands(job, "cpu")).value.min() > 100
+
+
 def test_the_reference_for_normalize_is_pearsons_coefficient():
     job = Job("signal.correlate", (20, 31), (9, 8), {"mode": "valid", "normalize": True})
     x, h = random_operands(job, "cpu")

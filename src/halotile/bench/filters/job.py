@@ -10,6 +10,7 @@ Order = Literal["C", "F", "cropped"]  # Cropped is row-major, with a margin arou
 Form = Callable[[Any, Any], Any]  # From x and the filter, if there is one, to y.
 
 _INTEGER_RANGES = {"uint8": (0, 256), "int16": (-100, 101)}  # No sum that CuPy keeps in int16 wraps.
+_IMAGE_RANGES = _INTEGER_RANGES | {"int16": (-400, 1600)}  # With no offset, a wide blur is all zeros.
 
 
 class Job(NamedTuple):
@@ -77,11 +78,12 @@ def random_operands(job: Job, device: str, seed: int = 0) -> tuple[Any, Any]:
     import torch
 
     generator = torch.Generator(device).manual_seed(seed)
+    ranges = _IMAGE_RANGES if job.module == "ndimage" else _INTEGER_RANGES
 
     def random(shape: Shape, dtype: str) -> Any:
         array = torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-        if dtype in _INTEGER_RANGES:
-            return array.random_(*_INTEGER_RANGES[dtype], generator=generator)
+        if dtype in ranges:
+            return array.random_(*ranges[dtype], generator=generator)
         return array.uniform_(-1, 1, generator=generator)
 
     if job.order == "F":
