@@ -16,7 +16,7 @@ _RESAMPLING = Struct(f"{FOLDER}/signals.cuh", "Resampling", Mode=ctypes.c_int32)
 def types_of(p: Problem) -> str:
     x, y, background, _ = p.signals
     names = x.dtype.cuda, p.h.dtype.cuda, background.dtype.cuda if background else "void", y.dtype.cuda
-    return f"halotile::resample::Types<{', '.join(names)}>"
+    return f"halotile::resample::Types<{', '.join(names)}, {str(p.h.size < p.rates.taps).lower()}>"
 
 
 def resampling(p: Problem) -> ctypes.Structure:
@@ -27,7 +27,6 @@ def resampling(p: Problem) -> ctypes.Structure:
         x_step=p.signals.x.strides[-1],
         y_step=p.signals.y.strides[-1],
         h_step=p.h.strides[0],
-        mirror=p.rates.taps - 1 if p.h.size < p.rates.taps else 2 * p.rates.taps,
         gain=p.gain,
         fill_real=p.fill.real,
         fill_imaginary=p.fill.imag,

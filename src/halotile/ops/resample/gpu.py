@@ -12,6 +12,8 @@ from halotile.runtime.dtypes import BY_NAME
 from halotile.runtime.plans import Plan
 from halotile.runtime.view import Spec
 
+_FEW_BYTES = 32_000  # What one launch carries.
+
 
 def add_steps(plan: Plan, p: Problem) -> None:
     if p.values is not None:
@@ -23,7 +25,11 @@ def add_steps(plan: Plan, p: Problem) -> None:
 def _with_taps_on_device(plan: Plan, p: Problem) -> Problem:
     values = p.ready_taps(p.values)
     # Long taps take several launches to arrive. The depthwise kernels would need them all.
-    if min(p.rates.up, p.rates.down) > 1 and np.array_equal(values, values[::-1]):
+    if (
+        values.nbytes > _FEW_BYTES
+        and min(p.rates.up, p.rates.down) > 1
+        and np.array_equal(values, values[::-1])
+    ):
         values = values[: ceil_div(len(values), 2)]
     h = Spec(values.shape, BY_NAME[values.dtype.name]).dense(p.signals.y.device)
     at = p.at._replace(h=add_constants(plan, values))

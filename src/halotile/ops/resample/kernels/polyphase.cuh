@@ -104,22 +104,22 @@ __global__ void __launch_bounds__(THREADS, BLOCKS)
   auto* located = reinterpret_cast<typename Lines<T, TILE>::Line*>(memory);
   const BandedTaps<T, GROUP> taps(r, b, located + 2 * TILE);
   auto* samples = static_cast<typename T::Sum*>(taps.end());
-  const Lines<T, TILE> lines{r, b, x, h, y, samples, samples + TILE * b.loading.pitch};
+  const Lines<T, TILE> lines{r, b, taps.range, x, h, y, samples, samples + TILE * b.loading.pitch};
 
   const i64 stride = i64(gridDim.x / b.ranges) * TILE;
   i64 first_line = i64(blockIdx.x / b.ranges) * TILE;
-  lines.locate(located, first_line, taps.range, walk, backgrounds);
+  lines.locate(located, first_line, walk, backgrounds);
   __syncthreads();
   // Each turn starts one tile's loads, and stores the tile before while they come. The first loads the taps instead.
   for (int turn = 0;; turn++, first_line += stride) {
     auto *current = located + turn % 2 * TILE, *other = located + (1 - turn % 2) * TILE;
     const bool has_tile = first_line < walk.pieces;
-    if (has_tile) lines.load(current);
+    if (has_tile) lines.start_loading(current);
     turn ? lines.store(other) : taps.load(h);
     if (!has_tile) return;
     wait_for_copies();
     __syncthreads();
-    lines.locate(other, first_line + stride, taps.range, walk, backgrounds);
+    lines.locate(other, first_line + stride, walk, backgrounds);
     taps.template multiply<LINES>(lines.samples, lines.results);
     __syncthreads();
   }

@@ -39,7 +39,6 @@ struct Walk {
 
 struct Resampling {
   i64 up, down, offset, taps, length, outputs, x_step, y_step, h_step;
-  i64 mirror;  // Of a symmetric filter only the first half may be stored. Tap k is then also tap `mirror - k`.
   double gain, fill_real, fill_imaginary;
   Mode mode;
   int conjugates;
@@ -49,7 +48,8 @@ template <typename T>
 using wide_t = select_t<is_complex<T>, Complex<double>, double>;
 
 // The types in memory. `B` is void where there is no background, and the results have the type of the sums.
-template <typename X, typename H, typename B, typename Y>
+// With IS_HALVED, the filter is symmetric and only its first half is stored.
+template <typename X, typename H, typename B, typename Y, bool IS_HALVED>
 struct Types {
   using Sample = X;
   using StoredTap = H;
@@ -64,7 +64,8 @@ struct Types {
   }
 
   static HT_INLINE Tap tap(const H* h, const Resampling& r, i64 k) {
-    return conjugate(convert<Tap>(h[min(k, r.mirror - k) * r.h_step]), r.conjugates) * real_t<Y>(r.gain);
+    return conjugate(convert<Tap>(h[(IS_HALVED ? min(k, r.taps - 1 - k) : k) * r.h_step]), r.conjugates) *
+           real_t<Y>(r.gain);
   }
 };
 
