@@ -80,7 +80,7 @@ def main() -> None:
     top, left = busiest_corner(scene)
     detail = scene[top : top + DETAIL, left : left + DETAIL]
     print(f"The detail is at {(top, left)}.")
-    figure = Figure(figsize=(7.2, 2.96), layout="constrained")
+    figure = Figure(figsize=(7.2, 3.1), layout="constrained")
     panels = {"Original": scene, "Shaken": seen, "Restored": restored}
     for axes, (name, image) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         scores = ht.signal.correlate(image, detail, "valid", normalize=True)
@@ -92,7 +92,7 @@ def main() -> None:
         axes.add_patch(Rectangle(peak(scores)[::-1], DETAIL, DETAIL, fill=False, color="white"))
         axes.set_title(title, fontsize="small")
         axes.set_axis_off()
-    figure.savefig(arguments.out)
+    figure.savefig(arguments.out, bbox_inches="tight")
 
 
 if __name__ == "__main__":
