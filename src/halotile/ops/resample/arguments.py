@@ -3,6 +3,7 @@
 import ctypes
 
 from halotile.errors import ArgumentValueError
+from halotile.ops.common.indexing import DIVISORS, divisor
 from halotile.ops.resample.extension import MODES
 from halotile.ops.resample.problem import Axis, Problem, Signals
 from halotile.runtime.structs import Struct
@@ -10,7 +11,7 @@ from halotile.runtime.structs import Struct
 FOLDER = "ops/resample/kernels"
 _AXIS = Struct(f"{FOLDER}/signals.cuh", "Axis")
 _WALK = Struct(f"{FOLDER}/signals.cuh", "Walk", Axis=_AXIS)
-_RESAMPLING = Struct(f"{FOLDER}/signals.cuh", "Resampling", Mode=ctypes.c_int32)
+_RESAMPLING = Struct(f"{FOLDER}/signals.cuh", "Resampling", Mode=ctypes.c_int32, by_up=DIVISORS[64])
 
 
 def types_of(p: Problem) -> str:
@@ -27,6 +28,9 @@ def resampling(p: Problem) -> ctypes.Structure:
         x_step=p.signals.x.strides[-1],
         y_step=p.signals.y.strides[-1],
         h_step=p.h.strides[0],
+        terms=p.rates.terms,
+        long_phases=(p.rates.taps - 1) % p.rates.up + 1,
+        by_up=divisor(p.rates.up, 64),
         gain=p.gain,
         fill_real=p.fill.real,
         fill_imaginary=p.fill.imag,

@@ -21,7 +21,7 @@ __global__ void tap_gradient_parts(const typename T::Sample* x, const typename T
   i64 part = thread;
   const i64 term = pop(part, pairs.terms), phase = pop(part, pairs.phases);
   if (part >= pairs.parts) return;
-  const i64 first_sample = floor_div(phase * r.down + r.offset, r.up) - term;
+  const i64 first_sample = r.sample_at(phase * r.down + r.offset) - term;
   const i64 periods = (r.outputs - phase + pairs.period_outputs - 1) / pairs.period_outputs;
   Sum total{};
   for (i64 piece = part; piece < walk.pieces; piece += pairs.parts) {
@@ -60,7 +60,7 @@ __global__ void tap_gradient_total(const Sum* parts, Sum* dh, const __grid_const
     sum += convert<wide_t<Sum>>(parts[part * slots + slot]);
   sum = warp_sum(sum);
   const i64 position = slot / pairs.terms * r.down + r.offset;
-  const i64 tap = position - (floor_div(position, r.up) - slot % pairs.terms) * r.up;
+  const i64 tap = position - (r.sample_at(position) - slot % pairs.terms) * r.up;
   if (threadIdx.x % WARP == 0 && tap < r.taps) dh[tap * r.h_step] = conjugate(convert<Sum>(sum * r.gain), r.conjugates);
 }
 

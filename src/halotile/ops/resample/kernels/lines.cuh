@@ -133,7 +133,7 @@ struct Lines {
   template <int N>
   static HT_INLINE void convert_inside(const Line& line, const Sample* source, i64 source_step, Sum* own, int at,
                                        int step) {
-    constexpr int IN_FLIGHT = 6;
+    constexpr int IN_FLIGHT = N * sizeof(Sample) <= 4 ? 12 : 6;
     const Span span = line.samples;
     const Signal<T> signal{nullptr, line.background};
 #pragma unroll 1

@@ -44,7 +44,7 @@ struct BandedTaps {
 
   // The start of the aligned vector that holds the first sample of an output's window.
   HT_INLINE i64 earliest_sample(i64 output) const {
-    const i64 exact = floor_div(output * r.down + r.offset - r.taps, r.up) + 1;
+    const i64 exact = r.sample_at(output * r.down + r.offset - r.taps) + 1;
     return exact - ((exact + b.misalignment) & (VECTOR - 1));
   }
 
@@ -53,7 +53,7 @@ struct BandedTaps {
       const int lane = threadIdx.x % WARP;
       const i64 output = range.first_output + group * GROUP, first = earliest_sample(output);
       const i64 position = output * r.down + r.offset - first * r.up;
-      const int count = round_up(int(floor_div(position + (GROUP - 1) * r.down, r.up)) + 1, VECTOR);
+      const int count = round_up(int(r.sample_at(position + (GROUP - 1) * r.down)) + 1, VECTOR);
       if (lane == 0) bands[group] = {int(first - range.first_sample), count};
 #pragma unroll 4
       for (int step = lane / GROUP; step < count; step += WARP / GROUP) {

@@ -39,9 +39,16 @@ struct Walk {
 
 struct Resampling {
   i64 up, down, offset, taps, length, outputs, x_step, y_step, h_step;
+  i64 terms, long_phases;  // An output has one term fewer unless its phase is among the first so many.
+  DivisorOf<unsigned long long> by_up;
   double gain, fill_real, fill_imaginary;
   Mode mode;
   int conjugates;
+
+  // The last sample at or before a position at the raised rate.
+  HT_INLINE i64 sample_at(i64 position) const {
+    return position >= 0 ? i64(by_up.divide(position)) : -i64(by_up.divide(up - 1 - position));
+  }
 };
 
 template <typename T>
@@ -101,8 +108,8 @@ struct Signal {
   template <int STEP, bool STOPS_AT_NAN = false>
   HT_INLINE Sum terms(const typename T::StoredTap* h, const Resampling& r, i64 output, int first) const {
     // Term t is tap `phase + t * up` on sample `latest - t`. Those from `from` to `to` lie inside the signal.
-    const i64 position = output * r.down + r.offset, latest = floor_div(position, r.up);
-    const i64 phase = position - latest * r.up, count = (r.taps - phase + r.up - 1) / r.up;
+    const i64 position = output * r.down + r.offset, latest = r.sample_at(position);
+    const i64 phase = position - latest * r.up, count = r.terms - (phase >= r.long_phases);
     const i64 from = min(max(latest - r.length + 1, 0ll), count), to = max(min(latest + 1, count), from);
     Sum sum{};
 #pragma unroll(STOPS_AT_NAN ? 1 : 4)
