@@ -8,12 +8,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import backends
 from support.arrays import poisoned
+from support.plans import dense, plan_for
 
 import halotile as ht
 from halotile.ops.resample import cpu, gpu_polyphase
 from halotile.ops.resample.background import STATISTICS
 from halotile.ops.resample.extension import MODES
+from halotile.ops.resample.options import Options
 from halotile.ops.resample.primitives import RESAMPLE
+from halotile.runtime.dtypes import FLOAT32
+from halotile.runtime.gpus import KNOWN_GPUS
 from halotile.runtime.plans import preferring
 
 # A candidate of the CPU's, beside one of a GPU's.
@@ -91,6 +95,28 @@ def test_modes_however_far_they_reach(device, way, mode):
         x, h, options = values((3, length)), values((taps,)), (up, down, 1, mode, 2.5)
         with preferring(*way):
             assert_close(upfirdn(device, h, x, *options), scipy.signal.upfirdn(wide(h), wide(x), *options))
+
+
+@pytest.mark.parametrize("place", backends.parameters(["emulated-h100", "torch-cuda"]))
+@pytest.mark.parametrize(
+    ("name", "down", "taps", "axis"),
+    [
+        ("rows_window", 2, 5, 1),
+        ("rows_band", 1, 31, 1),
+        ("channels_window", 2, 5, 0),
+        ("channels_band", 1, 31, 0),
+    ],
+)
+def test_the_plain_depthwise_kernels(place, name, down, taps, axis):
+    device, x, h = backends.get(place), values((100, 64)), values((taps,))
+    with preferring(name):
+        y = upfirdn(device, h, x, 1, down, axis, "smooth")
+        options = Options(1, down, axis, "smooth")
+        plan = plan_for(
+            KNOWN_GPUS["h100"], RESAMPLE, options, dense(x.shape, FLOAT32), dense([taps], FLOAT32)
+        )
+    assert plan.choices[0].chosen == name
+    assert_close(y, scipy.signal.upfirdn(wide(h), wide(x), 1, down, axis, "smooth"))
 
 
 @pytest.mark.parametrize("mode", ["reflect", "antireflect", "smooth", "line"])

@@ -26,7 +26,9 @@ def background_of(x: Any, axis: int, statistic: str) -> Any:
         if statistic == "median":
             middle = library.median(x.astype(np.float32) if is_half else x, axis, keepdims=True)
             # Not every framework's median reports a NaN.
-            return library.where(library.isnan(x).any(axis, keepdims=True), np.nan, middle)
+            return library.where(library.isnan(x).any(axis, keepdims=True), np.nan, middle).astype(
+                middle.dtype
+            )
         return (x.min if statistic == "minimum" else x.max)(axis, keepdims=True)
 
 
