@@ -47,10 +47,12 @@ def candidate(job: Job, fft: Way, direct: tuple[float, Callable[[Job], None]] | 
         if needed > passes:
             add_direct(replace(job, exactness=exactness))
 
-    measuring = p.rows * p.x.length / _ELEMENTS_MEASURED_PER_MICROSECOND + 3 * LAUNCH_MICROSECONDS
-    return Candidate(
-        fft.name, fft.microseconds * (1 + _COST_OF_A_SKIPPED_PASS * (passes - 1)) + measuring, add
-    )
+    time = fft.microseconds * (1 + _COST_OF_A_SKIPPED_PASS * (passes - 1))
+    time += p.rows * p.x.length / _ELEMENTS_MEASURED_PER_MICROSECOND + 3 * LAUNCH_MICROSECONDS
+    # Wide types mostly hold small values, but 16 bits are often all in use.
+    x, h = (min(_largest(own.dtype), 1 << 15) for own in (p.x, p.h))
+    time += direct_time if _passes_needed(x, h, limit) > _MOST_PASSES else 0
+    return Candidate(fft.name, time, add)
 
 
 def _largest(dtype: dtypes.DType) -> int:

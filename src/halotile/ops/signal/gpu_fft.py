@@ -11,7 +11,7 @@ from halotile.ops.signal.teams import Team, teams
 from halotile.ops.signal.transforms import POINTS, Way, chunks, parts
 from halotile.runtime.gpus import WARP
 
-_COST_OF_ROUNDS = 3
+_COST_OF_ROUNDS = 3.5
 _COST_OF_A_PAIR = 0.55  # Beyond its filter's transform.
 
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.signal import gpu_marks
 from halotile.ops.signal.arguments import FOLDER, Job
-from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
 from halotile.ops.signal.problem import Problem, exact_limit
 from halotile.ops.signal.teams import wasted_microseconds
 from halotile.ops.signal.tiling import Cut, Partitioning, Tiling, tilings
 from halotile.ops.signal.transforms import (
     POINTS,
     chunks,
+    cost_of_type,
     exchange_bytes,
     filters_of,
     parts,
@@ -23,7 +23,8 @@ from halotile.runtime.structs import Struct
 
 _SIZE_BITS = range(14, 25)
 _COLUMN_TILE, _COLUMN_BLOCKS, _ROW_THREADS_PER_SM = 8192, 2, 512
-_POINTS_PER_MICROSECOND = 5.7e4
+_POINTS_PER_MICROSECOND, _OUTPUTS_PER_MICROSECOND, _ROUND_MICROSECONDS = 8.6e4, 2.6e5, 9
+_HEIGHT_THAT_DOUBLES = 680  # An output's time grows with the height, since a block writes shorter runs.
 _MOST_LISTED, _TALLEST = 4, 2048
 _ROUND = Struct(f"{FOLDER}/long.cuh", "Round")
 
@@ -118,9 +119,7 @@ def candidates(job: Job) -> list[Long]:
             if best.tiles == best.partitions == 1:
                 break
     affordable = sorted(way for way in found if way.scratch(job) <= job.scratch_budget)
-    return affordable[:_MOST_LISTED] or [
-        min(found, key=lambda way: (way.scratch(job) > 2 * found[0].scratch(job), way))
-    ]
+    return affordable[:_MOST_LISTED] or found[:1]
 
 
 def _row_shared(p: Problem, row: int) -> int:
@@ -153,7 +152,8 @@ def _estimate(job: Job, tiling: Tiling) -> Long:
     rows = min(max(budget // whole, 1), p.rows)
     together = min(max((budget - least) // (size * point_bytes(p)) + 1, 1), transforms)
     rounds = tiling.partitions * ceil_div(transforms, together)
-    points = p.rows * _points(p, tiling) * point_bytes(p) / 8 * (1 + size / row / 8192)
-    launches = ceil_div(p.rows, rows) * (gpu_marks.MICROSECONDS + 5 * LAUNCH_MICROSECONDS * rounds)
-    time = points / _POINTS_PER_MICROSECOND + tiling.partitions * wasted_microseconds(job, 1)
-    return Long(time + launches, tiling, row, rows, together)
+    writing = tiling.partitions * tiling.outputs * (1 + size / row / _HEIGHT_THAT_DOUBLES)
+    each = _points(p, tiling) / _POINTS_PER_MICROSECOND + writing / _OUTPUTS_PER_MICROSECOND
+    time = p.rows * each * cost_of_type(p) + tiling.partitions * wasted_microseconds(job, 1)
+    time += ceil_div(p.rows, rows) * (gpu_marks.MICROSECONDS + _ROUND_MICROSECONDS * rounds)
+    return Long(time, tiling, row, rows, together)

@@ -9,14 +9,20 @@ from halotile.ops.signal.gpu_direct import LAUNCH_MICROSECONDS
 from halotile.ops.signal.problem import Problem, exact_limit
 from halotile.ops.signal.teams import Team
 from halotile.ops.signal.tiling import Partitioning, Tiling, tilings
-from halotile.ops.signal.transforms import STRIDING_THREADS, chunks, parts, point_bytes, resident
+from halotile.ops.signal.transforms import (
+    STRIDING_THREADS,
+    chunks,
+    cost_of_type,
+    parts,
+    resident,
+)
 from halotile.plan import grids
 from halotile.runtime.gpus import WARP
 from halotile.runtime.structs import Struct
 
 _TEAMS = Team(12, 0, own_filter=True), Team(13, 0, own_filter=True)
 _THREADS_PER_SM = 512  # The sums take another 32 registers.
-_POINTS_PER_MICROSECOND = 2e5  # On an H100, for the two transforms of a partition.
+_POINTS_PER_MICROSECOND = {4096: 1.9e5, 8192: 1.35e5}  # On an H100, for the two transforms of a partition.
 _SHARES = Struct(f"{FOLDER}/partitions.cuh", "Shares")
 
 
@@ -88,9 +94,7 @@ def _estimate(job: Job, team: Team, tiling: Tiling) -> Partitions:
     shares = max(min(full // (p.rows * tiling.tiles), most), 1)
     rows = min(max(job.scratch_budget // (shares * sum_bytes + gpu_marks.scratch_bytes(job, 1)), 1), p.rows)
     waves = ceil_div(rows * shares * tiling.tiles, full)
-    points: float = (
-        waves * full * _work(p, tiling, shares) / tiling.tiles * team.size * (point_bytes(p) / 8) ** 1.5
-    )
+    points = waves * full * _work(p, tiling, shares) / tiling.tiles * team.size * cost_of_type(p)
     points += rows * p.y.length  # For adding the shares.
-    time = points / _POINTS_PER_MICROSECOND + gpu_marks.MICROSECONDS + 2 * LAUNCH_MICROSECONDS
+    time = points / _POINTS_PER_MICROSECOND[team.size] + gpu_marks.MICROSECONDS + 2 * LAUNCH_MICROSECONDS
     return Partitions(time * ceil_div(p.rows, rows), team, tiling, rows, shares)

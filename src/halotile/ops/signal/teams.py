@@ -8,21 +8,38 @@ from typing import NamedTuple
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, round_up
 from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.problem import Problem
-from halotile.ops.signal.transforms import POINTS, exchange_bytes, filters_of, point_bytes, resident
+from halotile.ops.signal.transforms import (
+    POINTS,
+    cost_of_type,
+    exchange_bytes,
+    filters_of,
+    point_bytes,
+)
 from halotile.plan import grids
 from halotile.runtime.sources import KernelSource
 from halotile.runtime.structs import Struct
 
 _SIZE_BITS, _BLOCK_BITS = range(7, 14), range(9, 14)
 _SECTOR_BYTES, _STATIC_SHARED = 32, 8192
-# By the bits of a block's points, in float32: transforms forth and back, and what a launch takes at least.
-_POINTS_PER_MICROSECOND = {9: 2.7e5, 10: 2.7e5, 11: 2.7e5, 12: 2.7e5, 13: 1.7e5}
-_LEAST_MICROSECONDS = {9: 4.5, 10: 4.5, 11: 4.5, 12: 5.5, 13: 9}
-_PREPARING_MICROSECONDS, _BYTES_PER_MICROSECOND, _SECTORS_PER_MICROSECOND = 2.5, 7e6, 4e4
-_COST_OF_COLUMNS = 1.15
+_PREPARING_MICROSECONDS = 1.5
+# Against a transform forth and back: a filter's, and one whose rows are interleaved.
+_COST_OF_A_FILTER, _COST_OF_COLUMNS = 0.6, 1.15
+_SECTORS_PER_MICROSECOND = 4e4
 # So that everyday calls share a few kernels, the others must save this much.
 _UNCOMMON_MICROSECONDS = 3
 _SCHEDULE = Struct(f"{FOLDER}/team.cuh", "Schedule", Divisor=DIVISORS[32])
+
+
+class _Speed(NamedTuple):
+    """Blocks load, transform and store by turns, and the fewer an SM holds, the less those overlap."""
+
+    points_per_microsecond: float
+    bytes_per_microsecond: float
+    least_microseconds: float
+
+
+_SMALL_BLOCKS = _Speed(3e5, 6e6, 4.5)
+_SPEEDS = {256: _Speed(3e5, 4.1e6, 5), 512: _Speed(2e5, 3.9e6, 8)}  # By the threads of a block.
 
 
 class Channels(NamedTuple):
@@ -72,11 +89,10 @@ class Team(NamedTuple):
         return self.shared(job.problem) + _STATIC_SHARED <= job.gpu.shared_per_block
 
     def blocks_per_sm(self, job: Job) -> int:
-        """80 registers a thread are enough. The largest blocks make do with 64, so that two fit."""
-        by_registers = resident(job.problem, max(768 // self.threads, 2))
-        return max(
-            min(by_registers, grids.blocks_per_sm(job.gpu, self.threads, 0, self.shared(job.problem))), 1
-        )
+        """A thread has 80 registers, or 64 so that two of the largest blocks fit, or 128 for float64."""
+        p = job.problem
+        by_registers = max(768 // self.threads, 2) if point_bytes(p) == 8 else 512 // self.threads
+        return max(min(by_registers, grids.blocks_per_sm(job.gpu, self.threads, 0, self.shared(p))), 1)
 
     def rows_together(self, job: Job, transforms: int, bytes_for_each: int = 0) -> int:
         """As many as the scratch memory has room for, and 32 bits can number the teams of."""
@@ -124,16 +140,19 @@ class Team(NamedTuple):
         """For so many transforms a row, each ``weight`` times the work of a plain one."""
         p = job.problem
         filters = p.rows * transforms if self.own_filter else p.filters
-        points: float = (p.rows * transforms * weight + filters / 2) * self.size * (point_bytes(p) / 8) ** 1.5
+        points = (p.rows * transforms * weight + filters * _COST_OF_A_FILTER) * self.size * cost_of_type(p)
         points *= _COST_OF_COLUMNS if self.columns > 1 and self.bits >= _BLOCK_BITS[0] else 1
-        bits, moved = self.bits + self.low, p.rows * p.y.length * (p.x.dtype.size + p.y.dtype.size)
-        time = points / _POINTS_PER_MICROSECOND[bits] + moved / _BYTES_PER_MICROSECOND
-        fixed = _LEAST_MICROSECONDS[bits] + (0 if self.own_filter else _PREPARING_MICROSECONDS)
+        speed, moved = (
+            _SPEEDS.get(self.threads, _SMALL_BLOCKS),
+            p.rows * p.y.length * (p.x.dtype.size + p.y.dtype.size),
+        )
+        time = points / speed.points_per_microsecond + moved / speed.bytes_per_microsecond
+        fixed = speed.least_microseconds + (0 if self.own_filter else _PREPARING_MICROSECONDS)
         rarity = 0 if self in _COMMON else _UNCOMMON_MICROSECONDS
         return math.hypot(time, wasted_microseconds(job, self.columns)) + fixed * launches + rarity
 
 
-_COMMON = Team(11, 0, False), Team(12, 0, False), Team(13, 0, False), Team(12, 0, True)
+_COMMON = Team(11, 0, False), Team(12, 0, False), Team(13, 0, False), Team(11, 0, True)
 
 
 def wasted_microseconds(job: Job, columns: int) -> float:

@@ -11,8 +11,8 @@ from halotile.runtime.structs import Struct
 
 _CUT = Struct(f"{FOLDER}/boxes.cuh", "Cut", Divisor=DIVISORS[32])
 _SIDES_TRIED = (0.6, 0.8, 1, 1.25, 1.7)  # Against the ideal. The counts are whole, so that may fit badly.
-_COST_OF_AN_AXIS = 0.07  # Its index arithmetic, against a transform's work.
-_SAMPLES_LOST_A_LINE = 4  # Lines start anywhere in a sector, so short ones cost more.
+_COST_OF_AN_AXIS = 0.1  # Its index arithmetic, against a transform's work.
+_SAMPLES_LOST_A_LINE = 5  # Lines start anywhere in a sector, so short ones cost more.
 
 
 class Cut(NamedTuple):
@@ -42,6 +42,13 @@ class Tiling(NamedTuple):
     @property
     def taps(self) -> int:
         return math.prod(cut.taps for cut in self.cuts)
+
+    @property
+    def outputs(self) -> int:
+        """Those that one partition writes."""
+        return math.prod(
+            min(cut.tiles * cut.step, axis.count) for axis, cut in zip(self.axes, self.cuts, strict=True)
+        )
 
     @property
     def cuda_type(self) -> str:

@@ -36,6 +36,11 @@ def point_bytes(p: Problem) -> int:
     return p.sum.size * parts(p)
 
 
+def cost_of_type(p: Problem) -> float:
+    """On an H100, float64 takes twice as long as float32."""
+    return point_bytes(p) / 8
+
+
 def exchange_bytes(points: int) -> int:
     return points * 17 // 2
 

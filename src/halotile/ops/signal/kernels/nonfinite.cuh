@@ -9,6 +9,8 @@
 namespace halotile {
 
 constexpr int PLANES = 4, PIECE = 32 * WARP;
+constexpr int AT_ONCE = 8;                                 // The loads that a thread has in flight.
+constexpr int MARK_THREADS = 256, MARK_BLOCKS_PER_SM = 4;  // These kernels mostly wait, so they need many warps.
 
 struct MarkArea {
   i64 at;                // The offset in the scratch memory of the flag, the planes in use, and the marks.
@@ -45,7 +47,7 @@ __global__ void clear_marks(HT_MARK_PARAMETERS) {
 }
 
 template <typename C, int RANK>
-__global__ void find_marks(HT_MARK_PARAMETERS) {
+__global__ void __launch_bounds__(MARK_THREADS, MARK_BLOCKS_PER_SM) find_marks(HT_MARK_PARAMETERS) {
   using Sum = typename C::Sum;
   if (!*area.any_mark(scratch)) return;
   const int lane = threadIdx.x % WARP;
@@ -65,15 +67,19 @@ __global__ void find_marks(HT_MARK_PARAMETERS) {
       const i64 step = of_h ? shape.axis[0].h_step : shape.axis[0].x_step;
       i64 at = offset + (start + lane) * step;
       unsigned nans = 0, infinities = 0;  // Each lane keeps one word.
-#pragma unroll 8
-      for (int word = 0; word < words; word++) {
-        const bool exists = word * 32 + lane < elements;
-        Sum value{};
-        if (exists) value = of_h ? convert<Sum>(row.h.start[at]) : convert<Sum>(row.x.start[at]);
-        at += 32 * step;
-        const unsigned unordered = __ballot_sync(ALL_LANES, has_nan(value));
-        const unsigned bad = __ballot_sync(ALL_LANES, !is_finite(value));
-        if (lane == word) nans = unordered, infinities = bad & ~unordered;
+      for (int first = 0; first < words; first += AT_ONCE) {
+        Sum values[AT_ONCE] = {};
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; k++, at += 32 * step) {
+          if ((first + k) * 32 + lane >= elements) continue;
+          values[k] = of_h ? convert<Sum>(row.h.start[at]) : convert<Sum>(row.x.start[at]);
+        }
+#pragma unroll
+        for (int k = 0; k < AT_ONCE; k++) {
+          const unsigned unordered = __ballot_sync(ALL_LANES, has_nan(values[k]));
+          const unsigned bad = __ballot_sync(ALL_LANES, !is_finite(values[k]));
+          if (lane == first + k) nans = unordered, infinities = bad & ~unordered;
+        }
       }
       if (lane >= words) continue;
       const i64 word = line * line_words + start / 32 + lane;
@@ -189,7 +195,7 @@ struct Plane {
     const i64 step = pitch(a) / 32;
     word += window.from * step;
     unsigned merged = 0;
-#pragma unroll 8
+#pragma unroll AT_ONCE
     for (i64 n = 0; n < window.size(); n++, word += step) merged |= *word;
     return merged;
   }
@@ -222,7 +228,7 @@ __global__ void merge_sheets(HT_MARK_PARAMETERS) {
 }
 
 template <typename C, int RANK>
-__global__ void apply_marks(HT_MARK_PARAMETERS) {
+__global__ void __launch_bounds__(MARK_THREADS, MARK_BLOCKS_PER_SM) apply_marks(HT_MARK_PARAMETERS) {
   using Sum = typename C::Sum;
   const unsigned planes = *area.planes_in_use(scratch);
   if (!planes) return;
