@@ -136,6 +136,12 @@ def test_channels_last(gpu, name):
     check(gpu, name, x, h, rank=2, placement={"order": [0, 2, 3, 1]})
 
 
+def test_a_result_with_time_first_takes_teams_of_channels():
+    options = Options(False, "valid", "auto", 0, None, False, None, "numpy")
+    x, h = dense((10**6, 1), FLOAT32), dense((400, 64), FLOAT32)
+    assert plan_for(KNOWN_GPUS["h100"], CORRELATE, options, x, h).choices[0].chosen.endswith(("x 4", "x 8"))
+
+
 @pytest.mark.parametrize("name", [TILES, PASSES])
 @pytest.mark.parametrize("dtype", ["bfloat16", "float64", "complex64", "complex128"])
 @pytest.mark.sampled(8)

@@ -103,7 +103,8 @@ class Job:
     def scratch_budget(self) -> int:
         p = self.problem
         if self.sample_axes:
-            # The full result of two volumes is itself four times their size.
-            return max(max(4 * p.input_bytes, 2 * p.y.length * p.sum.size) - self.plan.scratch, 4_000_000)
+            # The full result of two volumes has four times their elements. In less room it takes much longer.
+            growth = max(p.y.length / (p.x.length + p.h.length) / 2, 1)
+            return max(int(4 * min(growth, 2) * p.input_bytes) - self.plan.scratch, 4_000_000)
         is_small = p.rows == 1 and p.h.length < 2048
         return max(0 if is_small else 4 * p.input_bytes, 1_000_000) - self.plan.scratch

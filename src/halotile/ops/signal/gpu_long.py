@@ -6,7 +6,7 @@ from halotile.ops.common.indexing import ceil_div
 from halotile.ops.signal import gpu_marks
 from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.problem import Problem, exact_limit
-from halotile.ops.signal.teams import wasted_microseconds
+from halotile.ops.signal.schedule import SCHEDULE, schedule, wasted_microseconds
 from halotile.ops.signal.tiling import Cut, Partitioning, Tiling, tilings
 from halotile.ops.signal.transforms import (
     POINTS,
@@ -26,7 +26,7 @@ _COLUMN_TILE, _COLUMN_BLOCKS, _ROW_THREADS_PER_SM = 8192, 2, 512
 _POINTS_PER_MICROSECOND, _OUTPUTS_PER_MICROSECOND, _ROUND_MICROSECONDS = 8.6e4, 2.6e5, 9
 _HEIGHT_THAT_DOUBLES = 680  # An output's time grows with the height, since a block writes shorter runs.
 _MOST_LISTED, _TALLEST = 4, 2048
-_ROUND = Struct(f"{FOLDER}/long.cuh", "Round")
+_ROUND = Struct(f"{FOLDER}/long.cuh", "Round", Schedule=SCHEDULE)
 
 
 class Long(NamedTuple):
@@ -81,6 +81,7 @@ class Long(NamedTuple):
         )
         (multiply,) = job.kernels("long", ("multiply_rows", row_bits, in_rows))
         areas = {name: job.plan.reserve(size) for name, size in self.areas(job).items()}
+        filters_at = areas.pop("filters_at")
         cuts, every_transform = tiling.struct, range(ceil_div(tiling.tiles, parts(p)))
 
         def add_round(rows: range, partition: int, transforms: range) -> None:
@@ -89,7 +90,7 @@ class Long(NamedTuple):
             per_block = ceil_div(count, min(max(job.gpu.sms * in_rows // height, 1), count))
             this = _ROUND(
                 height_bits=height.bit_length() - 1, row_bits=row_bits, first_transform=transforms.start,
-                transforms=len(transforms), filters=filters, per_block=per_block,
+                schedule=schedule(job, rows, len(transforms), filters_at), per_block=per_block,
                 partition=partition, **areas,
             )  # fmt: skip
             threads, shared = _COLUMN_TILE // POINTS, exchange_bytes(_COLUMN_TILE)

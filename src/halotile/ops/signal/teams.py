@@ -5,9 +5,10 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, ceil_div, divisor, round_up
-from halotile.ops.signal.arguments import FOLDER, Job
+from halotile.ops.common.indexing import DIVISOR_LIMIT, ceil_div, round_up
+from halotile.ops.signal.arguments import Job
 from halotile.ops.signal.problem import Problem
+from halotile.ops.signal.schedule import channels_of, schedule, wasted_microseconds
 from halotile.ops.signal.transforms import (
     POINTS,
     cost_of_type,
@@ -17,17 +18,14 @@ from halotile.ops.signal.transforms import (
 )
 from halotile.plan import grids
 from halotile.runtime.sources import KernelSource
-from halotile.runtime.structs import Struct
 
 _SIZE_BITS, _BLOCK_BITS = range(7, 14), range(9, 14)
-_SECTOR_BYTES, _STATIC_SHARED = 32, 8192
+_STATIC_SHARED, _MOST_COLUMNS = 8192, 8
 _PREPARING_MICROSECONDS = 1.5
 # Against a transform forth and back: a filter's, and one whose rows are interleaved.
 _COST_OF_A_FILTER, _COST_OF_COLUMNS = 0.6, 1.15
-_SECTORS_PER_MICROSECOND = 4e4
 # So that everyday calls share a few kernels, the others must save this much.
 _UNCOMMON_MICROSECONDS = 3
-_SCHEDULE = Struct(f"{FOLDER}/team.cuh", "Schedule", Divisor=DIVISORS[32])
 
 
 class _Speed(NamedTuple):
@@ -40,13 +38,6 @@ class _Speed(NamedTuple):
 
 _SMALL_BLOCKS = _Speed(3e5, 6e6, 4.5)
 _SPEEDS = {256: _Speed(3e5, 4.1e6, 5), 512: _Speed(2e5, 3.9e6, 8)}  # By the threads of a block.
-
-
-class Channels(NamedTuple):
-    """Rows whose samples are interleaved in memory. Their numbers are ``apart`` apart."""
-
-    extent: int = 1
-    apart: int = 1
 
 
 class Team(NamedTuple):
@@ -123,18 +114,12 @@ class Team(NamedTuple):
         *constants: ctypes.Structure | int,
     ) -> None:
         """The main kernel is the first. Unless it transforms its own filters, the second does."""
-        p, channels = job.problem, channels_of(job)
-        if any(end % (channels.extent * channels.apart) for end in (rows.start, rows.stop)):
-            channels = Channels()
-        schedule = _SCHEDULE(
-            transforms=divisor(transforms), channels=divisor(channels.extent), apart=divisor(channels.apart),
-            teams=len(rows) * transforms, filters_at=filters_at,
-        )  # fmt: skip
+        p, order = job.problem, schedule(job, rows, transforms, filters_at)
         if not self.own_filter:
             grid, shared = grids.covering(filters_of(p, rows), self.columns), self.shared(p)
-            job.launch(kernels[1], grid, self.threads, schedule, *constants, rows=rows, shared=shared)
+            job.launch(kernels[1], grid, self.threads, order, *constants, rows=rows, shared=shared)
         grid = grids.covering(len(rows) * transforms, self.columns)
-        job.launch(kernels[0], grid, self.threads, schedule, *constants, rows=rows, shared=self.shared(p))
+        job.launch(kernels[0], grid, self.threads, order, *constants, rows=rows, shared=self.shared(p))
 
     def microseconds(self, job: Job, transforms: int, launches: int, weight: float) -> float:
         """For so many transforms a row, each ``weight`` times the work of a plain one."""
@@ -155,27 +140,9 @@ class Team(NamedTuple):
 _COMMON = Team(11, 0, False), Team(12, 0, False), Team(13, 0, False), Team(11, 0, True)
 
 
-def wasted_microseconds(job: Job, columns: int) -> float:
-    """Of interleaved rows, a block uses only its columns' part of each sector that it reads or writes."""
-    p = job.problem
-    in_sector = _SECTOR_BYTES // p.x.dtype.size
-    times = min(channels_of(job).extent, in_sector) / columns
-    return p.rows * p.y.length / in_sector * times / _SECTORS_PER_MICROSECOND if times > 1 else 0
-
-
-def channels_of(job: Job) -> Channels:
-    axes = job.problem.axes
-    closer = [i for i, axis in enumerate(axes) if 0 < abs(axis.x) < abs(job.shape[0].x_step)]
-    if not closer:
-        return Channels()
-    closest = min(closer, key=lambda i: abs(axes[i].x))
-    return Channels(axes[closest].extent, math.prod(axis.extent for axis in axes[closest + 1 :]))
-
-
 def teams(job: Job) -> Iterator[Team]:
     """A block is at least a warp. It has more columns than that needs only for interleaved rows."""
-    p = job.problem
-    interleaved = min(channels_of(job).extent, _SECTOR_BYTES // p.x.dtype.size, 8)
+    interleaved = min(channels_of(job).sharing, _MOST_COLUMNS)
     for bits in _SIZE_BITS:
         least = max(_BLOCK_BITS[0] - bits, 0)
         most = min((interleaved - 1).bit_length(), _BLOCK_BITS[-1] - bits)

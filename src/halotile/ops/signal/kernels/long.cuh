@@ -2,17 +2,19 @@
 // scratch memory: its columns are transformed; each row is twiddled, transformed, multiplied by the filter's and
 // brought back; and the columns are brought back. A filter that is still too large goes in partitions.
 #include "ops/signal/kernels/boxes.cuh"
+#include "ops/signal/kernels/schedule.cuh"
 
 namespace halotile {
 
 constexpr int TILE_BITS = 13, COLUMN_THREADS = (1 << TILE_BITS) / POINTS;
 
-// One round: for each of the launch's rows, `transforms` of its transforms, with one partition of the filter.
+// One round: for each of the launch's rows, some of its transforms, with one partition of the filter.
 struct Round {
+  Schedule schedule;
   int height_bits, row_bits;
-  i64 first_transform, transforms, filters, partition;
-  i64 per_block;                                     // The transforms that one block of multiply_rows takes.
-  i64 signals_at, filters_at, carried_at, marks_at;  // Offsets in the scratch memory.
+  i64 first_transform, partition;
+  i64 per_block;                         // The transforms that one block of multiply_rows takes.
+  i64 signals_at, carried_at, marks_at;  // Offsets in the scratch memory.
 
   // Row height - r of a real filter is the conjugate of row r, so only half are kept.
   template <typename Sum>
@@ -23,21 +25,29 @@ struct Round {
 
 #define HT_ROUND_PARAMETERS HT_CORRELATION_PARAMETERS, const __grid_constant__ Round round
 
-// A block's columns of one transform.
+// A block's columns of one transform. The signals' transforms come first, and then the filters'.
 template <typename C>
 struct Columns {
   using Point = Complex<typename C::Real>;
   const Round& round;
   Tile<typename C::Real> tile;
-  unsigned transform, column;
+  Turn turn;
+  int filter;  // Negative for a signal.
+  unsigned column;
 
   HT_INLINE Columns(char* shared, const Round& round)
       : round(round), tile{shared, TILE_BITS, TILE_BITS - round.height_bits} {
     __builtin_assume(round.height_bits >= 4 && round.height_bits <= 11);
-    const int block_bits = round.row_bits - tile.low;
-    transform = blockIdx.x >> block_bits;
-    column = ((blockIdx.x & (1 << block_bits) - 1) << tile.low) + (threadIdx.x & (1 << tile.low) - 1);
+    const int block_bits = round.row_bits - tile.low;  // Of the blocks that one transform takes.
+    const Schedule& schedule = round.schedule;
+    filter = (blockIdx.x >> block_bits) - schedule.turns;
+    unsigned block = blockIdx.x;
+    const unsigned channel = filter < 0 ? schedule.channels.pop(block) : 0;
+    turn = schedule.turn((block >> block_bits) * schedule.channels.value + channel);
+    column = ((block & (1 << block_bits) - 1) << tile.low) + (threadIdx.x & (1 << tile.low) - 1);
   }
+
+  HT_INLINE unsigned signal() const { return turn.row * round.schedule.transforms.value + turn.transform; }
 
   // Calls visit(k, row, point) for the place of each transformed v[k], in a matrix of which `rows` rows are kept.
   template <typename Visit>
@@ -54,14 +64,11 @@ struct Columns {
     return {tiling, g, {scratch, g}, any_mark, first, 1 << (round.row_bits + round.height_bits - 4)};
   }
 
-  // The tile in one part of the transform. `row` gets the row, counted from the launch's first.
-  HT_INLINE unsigned find_tile(int part, i64& row) const {
-    row = transform;
-    return (round.first_transform + pop(row, round.transforms)) * PARTS<typename C::Sum> + part;
+  HT_INLINE unsigned tile_in(int part) const {
+    return (round.first_transform + turn.transform) * PARTS<typename C::Sum> + part;
   }
 };
 
-// The signals' transforms come first, and then the filters'.
 template <typename C, typename T, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
     transform_columns(HT_ROUND_PARAMETERS, const __grid_constant__ T tiling) {
@@ -71,12 +78,10 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
   __shared__ Box<T::RANK> boxes[PARTS<Sum>];
   if (is_ruled_out<C>(scratch, g)) return;
   const Columns<C> columns(shared, round);
-  const i64 filter = i64(columns.transform) - g.rows * round.transforms;
+  const int filter = columns.filter;
   if (threadIdx.x < PARTS<Sum>) {
-    i64 index;
-    const unsigned tile = columns.find_tile(threadIdx.x, index);
-    const Row<C> row(x, h, y, g, filter < 0 ? g.first_row + index : row_with_filter(filter, g));
-    boxes[threadIdx.x] = filter < 0 ? tiling.samples(tile, round.partition, row.x.start - x)
+    const Row<C> row(x, h, y, g, filter < 0 ? g.first_row + columns.turn.row : row_with_filter(filter, g));
+    boxes[threadIdx.x] = filter < 0 ? tiling.samples(columns.tile_in(threadIdx.x), round.partition, row.x.start - x)
                                     : tiling.taps(round.partition, row.h.start - h);
   }
   __syncthreads();
@@ -86,11 +91,10 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
   filter < 0 ? access.load_samples(v, x, boxes) : access.load_taps(v, h, boxes);
   columns.tile.forward(v);
   const int kept = filter < 0 ? 1 << round.height_bits : round.filter_rows<Sum>();
-  char* const matrices = scratch + (filter < 0 ? round.signals_at : round.filters_at);
-  columns.each_point(matrices, filter < 0 ? columns.transform : filter, kept,
-                     [&](int k, int row, Complex<Real>& point) {
-                       if (row < kept) point = v[k];
-                     });
+  char* const matrices = scratch + (filter < 0 ? round.signals_at : round.schedule.filters_at);
+  columns.each_point(matrices, filter < 0 ? columns.signal() : filter, kept, [&](int k, int row, Complex<Real>& point) {
+    if (row < kept) point = v[k];
+  });
 }
 
 template <typename C, int ROW_BITS, int BLOCKS_PER_SM>
@@ -105,17 +109,16 @@ __global__ void __launch_bounds__((1 << ROW_BITS) / POINTS, BLOCKS_PER_SM) multi
   const auto first = rotation(over_power_of_two<Real>(r * threadIdx.x, bits)),
              step = rotation(over_power_of_two<Real>(r * ROW_THREADS, bits));
   const i64 start = blockIdx.x / height * round.per_block,
-            end = min(start + round.per_block, g.rows * round.transforms);
+            end = min(start + round.per_block, i64(round.schedule.turns));
 
   // The filter's row takes a turn of the same loop, whenever the filter changes.
   for (i64 transform = start, held = -1; transform < end;) {
-    i64 row = transform;
-    pop(row, round.transforms);
-    const i64 filter = filter_of(row, g);
+    const i64 filter = filter_of(round.schedule.transforms.divide(transform), g);
     const int kept = round.filter_rows<typename C::Sum>();
     const bool is_filter = filter != held, is_mirrored = is_filter && r >= kept;
     auto* points =
-        reinterpret_cast<Complex<Real>*>(scratch + (is_filter ? round.filters_at : round.signals_at)) + threadIdx.x;
+        reinterpret_cast<Complex<Real>*>(scratch + (is_filter ? round.schedule.filters_at : round.signals_at)) +
+        threadIdx.x;
     points += (is_filter ? filter * kept + (is_mirrored ? height - r : r) : transform * height + r) * ROW;
 
     Points<Real> v;
@@ -153,14 +156,14 @@ __global__ void __launch_bounds__(COLUMN_THREADS, BLOCKS_PER_SM)
   if (is_ruled_out<C>(scratch, g)) return;
   const Columns<C> columns(shared, round);
   Points<Real> v;
-  columns.each_point(scratch + round.signals_at, columns.transform, 1 << round.height_bits,
+  columns.each_point(scratch + round.signals_at, columns.signal(), 1 << round.height_bits,
                      [&](int k, int, const Complex<Real>& point) { v[k] = point; });
 
   const auto y_steps = tiling.template y_steps<C>();
   const auto gapless_steps = tiling.gapless_steps();
   if (const int part = threadIdx.x; part < PARTS<Sum>) {
-    i64 index;
-    const unsigned tile = columns.find_tile(part, index), partition = PARTITIONED ? round.partition : 0;
+    const i64 index = columns.turn.row;
+    const unsigned tile = columns.tile_in(part), partition = PARTITIONED ? round.partition : 0;
     const i64 start = Row<C>(x, h, y, g, g.first_row + index).y - y;
     outputs[part] = tiling.outputs(tile, partition, start, y_steps);
     if constexpr (ADDS_TO_Y) earlier[part] = tiling.outputs(tile, partition, start, y_steps, true);

@@ -20,7 +20,7 @@ struct Segments {
 
   static HT_INLINE Segments of_team(const typename C::X* x, const typename C::H* h, typename C::Y* y, const Lags& g,
                                     const Schedule& schedule) {
-    const Turn turn = schedule.turn<Crew>();
+    const Turn turn = Crew::turn(schedule);
     const int taps = g.taps, step = Crew::SIZE - taps + 1;
     const i64 first_out = i64(turn.transform) * (SEGMENTS * step);
     return {Row<C>(x, h, y, g, g.first_row + turn.row),       turn.row, first_out, g.first + first_out, taps, step,

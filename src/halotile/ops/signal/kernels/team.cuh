@@ -3,6 +3,7 @@
 #pragma once
 #include "ops/signal/kernels/correlation.cuh"
 #include "ops/signal/kernels/fft.cuh"
+#include "ops/signal/kernels/schedule.cuh"
 
 namespace halotile {
 
@@ -16,6 +17,12 @@ struct Team {
   static HT_INLINE int column() { return threadIdx.x % COLUMNS; }
   static HT_INLINE int member() { return threadIdx.x / COLUMNS; }
   static HT_INLINE int position(int k) { return member() + k * MEMBERS; }  // Of v[k].
+
+  // The last block may have columns to spare. They get a transform past the end of the first row.
+  static HT_INLINE Turn turn(const Schedule& schedule) {
+    const unsigned index = blockIdx.x * COLUMNS + column();
+    return COLUMNS > 1 && index >= schedule.turns ? Turn{0, schedule.transforms.value} : schedule.turn(index);
+  }
 
   // The mask of a member's points that come before a position.
   static HT_INLINE unsigned before(int end, int own = member()) {
@@ -131,27 +138,6 @@ struct Team {
 #pragma unroll
     for (int i = LANES; i < WARPS * COLUMNS; i += LANES) value = join(value, cells[i + threadIdx.x % LANES]);
     return across_lanes<LANES>(value, join);
-  }
-};
-
-struct Turn {
-  unsigned row, transform;  // The row counts from the launch's first.
-};
-
-// The order in which teams take the transforms of a launch's rows: row after row, except that `channels` rows whose
-// samples are interleaved in memory go side by side. The numbers of those rows are `apart` apart.
-struct Schedule {
-  Divisor transforms, channels, apart;
-  unsigned teams;  // All of the launch's.
-  i64 filters_at;  // The offset of the transformed filters in the scratch memory.
-
-  // The last block may have columns to spare. They get a transform past the end of the first row.
-  template <typename Crew>
-  HT_INLINE Turn turn() const {
-    unsigned index = blockIdx.x * Crew::COLUMNS + Crew::column();
-    if (Crew::COLUMNS > 1 && index >= teams) return {0, transforms.value};
-    const unsigned channel = channels.pop(index), transform = transforms.pop(index), between = apart.pop(index);
-    return {(index * channels.value + channel) * apart.value + between, transform};
   }
 };
 

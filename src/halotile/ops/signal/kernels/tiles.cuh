@@ -36,7 +36,7 @@ __global__ void __launch_bounds__(Crew::THREADS, BLOCKS_PER_SM) correlate_tiles(
 
   // To find a tile takes a tenth of the instructions of transforming it, so one member does it for all.
   if (const int part = Crew::member(); part < TILES) {
-    const Turn turn = schedule.turn<Crew>();
+    const Turn turn = Crew::turn(schedule);
     const Row<C> row(x, h, y, g, g.first_row + turn.row);
     const unsigned tile = turn.transform * TILES + part;
     samples[column][part] = tiling.samples(tile, 0, row.x.start - x);
