@@ -6,7 +6,7 @@ from scipy import ndimage, signal
 from support import arrays, backends
 
 import halotile as ht
-from halotile.ops.filters import gpu_costs
+from halotile.ops.filters import gpu_costs, gpu_marching
 from halotile.runtime.plans import preferring
 
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
@@ -43,7 +43,7 @@ def forced(gpu, kernel, function, *inputs, into=None, **options):
         assert kernel in [choice.chosen for choice in told.choices]
         return [0]
 
-    with preferring(kernel):
+    with preferring(kernel, FUSED):
         gpu.call(explained)
     if not into:
         return gpu.get(results[0])
@@ -132,13 +132,15 @@ def padded_correlation(x, h, mode, cval, origin):
         ("float64", (33, 47), (2, 3), 0),
     ],
 )
-def test_two_axes_in_one_pass(gpu, dtype, shape, sigma, order):
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("kernel", ["filter_separable", "filter_marching"])
+def test_two_axes_in_one_pass(gpu, kernel, dtype, shape, sigma, order):
     x = noise(shape, dtype)
     x[(2,) * x.ndim] = np.nan if np.max(sigma) < 5 else 9
     for mode in MODES:
         options = {"sigma": sigma, "order": order, "mode": mode, "cval": 0 if order else 2.5}
         into = "output", arrays.poisoned(shape, dtype)
-        actual = forced(gpu, FUSED, ht.ndimage.gaussian_filter, x, into=into, **options)
+        actual = forced(gpu, kernel, ht.ndimage.gaussian_filter, x, into=into, **options)
         assert_close(actual, ndimage.gaussian_filter(wide(x), **options), 2)
 
 
@@ -158,7 +160,7 @@ def test_integer_images_have_scipys_bits(gpu, kernel, dtype, shape):
     for name, options in [
         ("gaussian_filter", {"sigma": 1.2}),
         ("gaussian_filter1d", {"sigma": 2, "axis": 1, "order": 1, "mode": "wrap"}),
-        ("uniform_filter", {"size": (4, 7, 1), "mode": "constant", "cval": 7}),
+        ("uniform_filter", {"size": (4, 7, 1), "mode": "constant", "cval": 7.5}),
         ("correlate1d", {"weights": [0.1, 0.7, 0.2], "axis": 0}),
         ("correlate", {"weights": tenths / tenths.sum(), "mode": "mirror"}),
     ]:
@@ -225,3 +227,37 @@ def test_depthwise_kernels_with_their_edges_mended(gpu, kernel, dtype, shape, ta
             wide(h[corner]) * x
         )
     assert_close(actual, expected, 33)
+
+
+def test_any_bands_are_right(gpu, monkeypatch):
+    rng = np.random.default_rng(0)
+    monkeypatch.setattr(gpu_costs, "microseconds", lambda *_: rng.random())
+    monkeypatch.setattr(gpu_marching, "_WAVES", (0, 0.01))  # So that small arrays get bands of many steps.
+    for rows in range(200, 206):
+        x, sigma = noise((2, rows, 2 * rows - 310), "float32"), (0, rng.uniform(0.5, 9), rng.uniform(0.5, 3))
+        actual = forced(
+            gpu, "filter_marching", ht.ndimage.gaussian_filter, x, sigma=sigma, mode=MODES[rows % 5]
+        )
+        assert_close(actual, ndimage.gaussian_filter(wide(x), sigma, mode=MODES[rows % 5]), 2)
+
+
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "int32", "int64"])
+def test_whole_taps_on_integers_give_the_same_in_any_kernel(gpu, dtype):
+    limits = np.iinfo(dtype)
+    x = np.random.default_rng(0).integers(limits.min // 16, limits.max // 16, (30, 52), dtype) * 16
+    x[:15] = limits.max  # Where a mean is whole.
+    h = x[16:19, :4].copy()
+    for ours, theirs, options in [
+        (ht.ndimage.uniform_filter, ndimage.uniform_filter, {"size": (7, 41), "mode": "constant", "cval": 7}),
+        (ht.ndimage.sobel, ndimage.sobel, {}),
+        (
+            lambda x: ht.signal.convolve2d(x, gpu.put(h), boundary="symm"),
+            lambda x: signal.convolve2d(x, h, boundary="symm"),
+            {},
+        ),
+    ]:
+        image = x >> 40 if dtype == "int64" else x >> 3 if dtype == "int32" else x  # Sums stay in range.
+        np.testing.assert_array_equal(
+            gpu.get(gpu.call(ours, gpu.put(image), **options)), theirs(image, **options)
+        )

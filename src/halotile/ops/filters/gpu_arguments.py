@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from halotile.ops.common.boundary import EVERY_BOUNDARY
 from halotile.ops.common.constants import add_constants
+from halotile.ops.filters.gpu_whole_sums import UINT32, in_any_order
 from halotile.ops.filters.problem import Problem
 from halotile.runtime import dtypes
 from halotile.runtime.dtypes import DType
@@ -19,10 +20,10 @@ from halotile.runtime.structs import Struct
 
 FOLDER = "ops/filters/kernels"
 _AXIS = Struct(f"{FOLDER}/filter.cuh", "FilterAxis")
-_HOST_TAP_BYTES = 512
+_HOST_TAP_BYTES = 1152
 _REAL = {dtypes.COMPLEX64: dtypes.FLOAT32, dtypes.COMPLEX128: dtypes.FLOAT64}
 # The instructions of a multiply-add, against float32's.
-_PRODUCT_COST = {dtypes.FLOAT32: 1, dtypes.FLOAT64: 2, dtypes.INT64: 8}
+_PRODUCT_COST = {dtypes.FLOAT32: 1, dtypes.FLOAT64: 2, UINT32: 2, dtypes.INT64: 8}
 
 
 class Axis(NamedTuple):
@@ -59,6 +60,7 @@ class Job:
     problem: Problem
     axes: tuple[Axis, ...]  # By y's memory order, fastest first.
     tap_order: tuple[int, ...]  # The axes that are not batch axes, in the caller's order.
+    is_ordered: bool  # Whether the terms must come in SciPy's order.
 
     @cached_property
     def outputs(self) -> int:
@@ -77,7 +79,7 @@ class Job:
     def product_cost(self) -> int:
         p = self.problem
         parts = (1 + p.sum.is_complex) * (1 + self.tap_type.is_complex)
-        return parts * _PRODUCT_COST[_REAL.get(p.sum, p.sum)] * (1 + p.truncates)
+        return parts * _PRODUCT_COST[_REAL.get(p.sum, p.sum)] * (1 + self.is_ordered)
 
     @cached_property
     def least_bytes(self) -> int:
@@ -100,7 +102,7 @@ class Job:
         h_at, inline = p.filters[0].at, b""
         if values is not None:
             with np.errstate(over="ignore"):
-                taps = values.astype(self.tap_type.storage)
+                taps = (values if p.sum.is_inexact else values.astype(np.int64)).astype(self.tap_type.storage)
             # The struct is aligned to 8 bytes.
             fits = taps.nbytes <= _HOST_TAP_BYTES and taps.itemsize <= 8
             h_at, inline = (NULL, taps.tobytes()) if fits else (add_constants(plan, taps), b"")
@@ -114,7 +116,7 @@ class Job:
             conjugates_taps=p.conjugates_h != p.conjugates_x,
             conjugates_result=p.conjugates_x,
             skips_zero_taps=p.skips_zero_taps,
-            pairs_taps=p.pairs_taps and p.truncates and len(self.tap_order) <= 1,
+            pairs_taps=p.pairs_taps and self.is_ordered and len(self.tap_order) <= 1,
             axis=tuple(_AXIS(**axis) for axis in axes),
         )
         return (p.x_at, h_at, p.y_at), filtering
@@ -122,14 +124,16 @@ class Job:
     def _fill(self) -> NDArray[Any]:
         p = self.problem
         fill = p.fill if any(axis.boundary == "constant" for axis in self.axes) else 0
-        if p.sum is dtypes.INT64:
+        if not p.sum.is_inexact:
             return np.array(int(fill.real) % 2**64, np.uint64)
         fill = fill.conjugate() if p.conjugates_x else fill
         with np.errstate(over="ignore"):
             return np.array(fill if p.sum.is_complex else fill.real).astype(p.sum.storage)
 
 
-def job_of(p: Problem) -> Job:
+def job_of(given: Problem) -> Job:
+    whole = in_any_order(given)
+    p = whole or given
     axes: list[Axis] = []
     numbers = {}
     # Axes whose step says nothing go last, so that the first is the one to give to neighbouring threads.
@@ -142,7 +146,7 @@ def job_of(p: Problem) -> Job:
             numbers[number] = len(axes)
             axes.append(axis)
     order = tuple(numbers[number] for number in sorted(numbers) if not axes[numbers[number]].is_batch)
-    return Job(p, tuple(axes) or (Axis(),), order)
+    return Job(p, tuple(axes) or (Axis(),), order, is_ordered=p.truncates and not whole)
 
 
 def _axis(p: Problem, number: int) -> Axis:

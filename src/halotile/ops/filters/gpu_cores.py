@@ -9,14 +9,14 @@ from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor, evenly, ro
 from halotile.ops.filters.gpu_arguments import FOLDER
 from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout
 from halotile.ops.filters.gpu_tiling import TALL_ROWS, TAP_ROOM, WIDE_RUNS, TapRoom, Tiling, Triple
-from halotile.runtime.gpus import WARP
+from halotile.runtime.gpus import WARP, Gpu
 from halotile.runtime.structs import Struct
 
 _ALONG = Struct(f"{FOLDER}/separable.cuh", "Along", TapRoom=TAP_ROOM, Divisor=DIVISORS[32])
 _ORDER = Struct(f"{FOLDER}/ordered.cuh", "Order")
 _MOST_STENCIL_COLUMNS, _MOST_STENCIL_RUNS, _MOST_TAP_REGISTERS = 16, 8, 56
 # One running sum takes at most so many terms, which keeps its error small.
-_MOST_TERMS, _MOST_TERMS_OF_A_SLAB, _MOST_SLAB_COLUMNS = 4096, 1024, 192
+MOST_TERMS, _MOST_TERMS_OF_A_SLAB, _MOST_SLAB_COLUMNS = 4096, 1024, 192
 _SUM_WORDS = 4  # The registers of a run.
 
 
@@ -46,6 +46,10 @@ class Core:
         return 80
 
     @property
+    def outputs_a_thread(self) -> int:
+        return self.items_a_thread * math.prod(self.item)
+
+    @property
     def item(self) -> tuple[int, int]:
         return self.layout.run, TALL_ROWS
 
@@ -57,6 +61,10 @@ class Core:
     def slabs(self) -> Iterator[Triple]:
         """From the largest down."""
         yield self.layout.taps
+
+    def tilings(self, gpu: Gpu, extents: Triple) -> Iterator[Tiling]:
+        """In order of preference."""
+        return (self.tiling(extents, slab) for slab in self.slabs())
 
     def tiling(self, extents: Triple, slab: Triple) -> Tiling:
         room = TapRoom(round_up(slab[COLUMNS], self.layout.run), slab[ROWS], slab[PLANES])
@@ -70,6 +78,10 @@ class Core:
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
         return ()
+
+    def _wide_widths(self, most_items: tuple[int, ...]) -> set[int]:
+        items = ceil_div(self.layout.outputs[COLUMNS], WIDE_RUNS * self.layout.run)
+        return {WIDE_RUNS * own for most in most_items for own in (min(items, most), evenly(items, most))}
 
     def _along(self, taps: int) -> Work:
         """One warp's slide_along."""
@@ -109,7 +121,7 @@ class Stencil(Core):
         """Taps are compiled in, so it leaves 1-D filters, which come in every length, to the others."""
         layout = self.layout
         fits = self._tap_registers <= _MOST_TAP_REGISTERS and self._runs <= _MOST_STENCIL_RUNS
-        is_small = layout.taps[COLUMNS] <= _MOST_STENCIL_COLUMNS and layout.job.taps <= _MOST_TERMS
+        is_small = layout.taps[COLUMNS] <= _MOST_STENCIL_COLUMNS and layout.job.taps <= MOST_TERMS
         return fits and is_small and sum(axis.taps > 1 for axis in layout.axes) > 1
 
     def registers(self, tiling: Tiling) -> int:
@@ -152,12 +164,7 @@ class Wide(Core):
         return WIDE_RUNS * self.layout.run, 1
 
     def widths(self) -> set[int]:
-        items = ceil_div(self.layout.outputs[COLUMNS], self.item[COLUMNS])
-        return {
-            WIDE_RUNS * width
-            for most in (8, 16, 32, 64, 128)
-            for width in (min(items, most), evenly(items, most))
-        }
+        return self._wide_widths((8, 16, 32, 64, 128))
 
     def slabs(self) -> Iterator[Triple]:
         columns, rows, planes = self.layout.taps
@@ -190,7 +197,7 @@ class Down(Core):
     def work(self, tiling: Tiling) -> Work:
         taps = self.layout.taps[ROWS]
         products = taps * math.prod(self.item) * self.layout.job.product_cost
-        return Work(products, taps + TALL_ROWS - 1, 2 * taps + 20).times(tiling.threads / WARP)
+        return Work(products, taps + TALL_ROWS - 1, 2 * taps + 20).times(ceil_div(tiling.items, WARP))
 
     def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         return (False,)
@@ -203,10 +210,7 @@ class Separable(Down):
     """A 1-D filter along the columns, and then one down the rows."""
 
     def widths(self) -> set[int]:
-        items = ceil_div(self.layout.outputs[COLUMNS], WIDE_RUNS * self.layout.run)
-        return {
-            WIDE_RUNS * width for most in (2, 4, 8, 16) for width in (min(items, most), evenly(items, most))
-        }
+        return self._wide_widths((2, 4, 8, 16))
 
     def tiling(self, extents: Triple, slab: Triple) -> Tiling:
         rooms = *super().tiling(extents, slab).rooms, self._room_along((slab[COLUMNS], 1, 1))
@@ -263,24 +267,6 @@ class Ordered(Core):
             tap_step=tuple(tap_steps[axis] for axis in loops),
         )
         return (order,)
-
-
-def cores(layout: Layout) -> list[Core]:
-    job = layout.job
-    is_flat = layout.taps[PLANES] == layout.outer_taps == 1 and job.taps <= _MOST_TERMS ** len(
-        job.problem.filters
-    )
-    if len(job.problem.filters) > 1:
-        return [Separable(layout)] if is_flat and set(job.tap_order) == {COLUMNS, ROWS} else []
-    if job.problem.truncates:
-        is_ordered = all(axis in TILE_AXES for axis in job.tap_order)
-        has_terms_everywhere = not any(axis.is_padded and axis.boundary == "zeros" for axis in job.axes)
-        return [Ordered(layout)] if is_ordered and has_terms_everywhere else []
-    stencil = Stencil(layout)
-    found: list[Core] = [stencil] if stencil.is_able else []
-    if is_flat and layout.taps[COLUMNS] == 1 and layout.channels == 1 and not layout.lead:
-        found.append(Down(layout))
-    return [*found, Wide(layout)]
 
 
 def _halvings(count: int) -> list[int]:

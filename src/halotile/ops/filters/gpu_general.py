@@ -26,14 +26,14 @@ _PER_OUTPUT, _PER_LINE, _PER_PIECE, _PER_TERM = 80, 50, 120, 10
 
 def candidates(plan: Plan, job: Job) -> list[Candidate]:
     windows = job.tap_order or (0,)
-    if not job.problem.truncates:  # The order is free, so the longest line of taps goes innermost.
+    if not job.is_ordered:  # The order is free, so the longest line of taps goes innermost.
         windows = tuple(sorted(windows, key=lambda a: (min(job.axes[a].taps, WARP), -abs(job.axes[a].x))))
     line = job.axes[windows[-1]].taps
     each = _PER_OUTPUT + job.taps * (_PER_LINE / line + _PER_TERM + job.product_cost)
     found = [
         Candidate("filter_general", _time(plan, job, job.outputs, each), partial(_add, plan, job, windows))
     ]
-    if job.taps >= WARP and not job.problem.truncates:
+    if job.taps >= WARP and not job.is_ordered:
         found.append(_spread(plan, job, windows))
     return found
 

@@ -102,4 +102,4 @@ def _arranged(job: Job, columns: int, without: int | None = None) -> Layout:
     order = [columns, *inner, *[None] * (2 - len(inner)), *(n for n in rest if n not in inner)]
     order += [None] * (_LEAST_AXES - len(order))
     axes = tuple(Axis() if n is None else job.axes[n] for n in order)
-    return Layout(Job(job.problem, axes, tuple(map(order.index, job.tap_order))))
+    return Layout(replace(job, axes=axes, tap_order=tuple(map(order.index, job.tap_order))))

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from halotile.ops.common.indexing import ceil_div, evenly
 from halotile.ops.filters import gpu_costs
 from halotile.ops.filters.gpu_arguments import FOLDER, Job
-from halotile.ops.filters.gpu_cores import Core, cores
-from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, layouts
+from halotile.ops.filters.gpu_cores import MOST_TERMS, Core, Down, Ordered, Separable, Stencil, Wide
+from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout, layouts
+from halotile.ops.filters.gpu_marching import Marching
 from halotile.ops.filters.gpu_tiling import TALL_ROWS, WIDE_RUNS, Tiling, Triple
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import MAX_GRID, Gpu
@@ -40,9 +41,9 @@ def candidates(plan: Plan, job: Job) -> list[Candidate]:
 
 
 def options(gpu: Gpu, job: Job) -> Iterator[Option]:
-    for core in (core for layout in layouts(job) for core in cores(layout)):
+    for core in (core for layout in layouts(job) for core in _cores(layout)):
         for extents in sorted(set(_extents(core))):
-            tilings = (core.tiling(extents, slab) for slab in core.slabs())
+            tilings = core.tilings(gpu, extents)
             able = (
                 own for own in tilings if own.shared <= gpu.shared_per_block and own.blocks <= MAX_GRID[0]
             )
@@ -50,12 +51,32 @@ def options(gpu: Gpu, job: Job) -> Iterator[Option]:
                 yield Option(gpu_costs.microseconds(gpu, core, tiling), core, tiling)
 
 
+def _cores(layout: Layout) -> list[Core]:
+    job = layout.job
+    is_flat = layout.taps[PLANES] == layout.outer_taps == 1 and job.taps <= MOST_TERMS ** len(
+        job.problem.filters
+    )
+    if len(job.problem.filters) > 1:
+        return (
+            [Separable(layout), Marching(layout)] if is_flat and set(job.tap_order) == {COLUMNS, ROWS} else []
+        )
+    if job.is_ordered:
+        has_tile_axes = all(axis in TILE_AXES for axis in job.tap_order)
+        has_terms_everywhere = not any(axis.is_padded and axis.boundary == "zeros" for axis in job.axes)
+        return [Ordered(layout)] if has_tile_axes and has_terms_everywhere else []
+    stencil = Stencil(layout)
+    found: list[Core] = [stencil] if stencil.is_able else []
+    if is_flat and layout.taps[COLUMNS] == 1 and layout.channels == 1 and not layout.lead:
+        found.append(Down(layout))
+    return [*found, Wide(layout)]
+
+
 def _extents(core: Core) -> Iterator[Triple]:
     layout, (item_columns, item_rows) = core.layout, core.item
     all_rows = ceil_div(layout.outputs[ROWS], item_rows)
     for runs, threads in itertools.product(core.widths(), _THREADS):
         columns = runs * layout.run
-        lines = threads * core.items_a_thread // (columns // item_columns)  # Of items.
+        lines = threads * core.outputs_a_thread // (columns * item_rows)  # Of items.
         if not lines or threads > core.most_threads:
             continue
         # Planes are worth stacking if they share samples, or if each has too few rows for the threads.

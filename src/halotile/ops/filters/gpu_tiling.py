@@ -53,7 +53,7 @@ class Area(NamedTuple):
     def at_once(self) -> int:
         return max(self.threads // self.runs, 1)
 
-    def struct(self, in_runs: bool, column_step: int) -> Any:
+    def struct(self, place: "Place", in_runs: bool, column_step: int) -> Any:
         return _AREA(
             runs=divisor(self.runs),
             rows=divisor(self.rows),
@@ -61,7 +61,16 @@ class Area(NamedTuple):
             at_once=self.at_once,
             in_runs=in_runs,
             column_step=column_step,
+            **place._asdict(),
         )
+
+
+class Place(NamedTuple):
+    """An area's, in shared memory."""
+
+    at: int
+    table_at: int
+    pitch: int
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,8 @@ class Tiling:
     rooms: tuple[TapRoom, ...]
     lines_a_sweep: int = 0  # How many lines neighbouring wide items share. 0 where there are none.
     items_a_thread: int = 1
+    rows_first: bool = False
+    rows_ahead: int = 0
 
     @cached_property
     def items(self) -> int:
@@ -82,13 +93,27 @@ class Tiling:
     def threads(self) -> int:
         return round_up(ceil_div(self.items, self.items_a_thread), WARP)
 
+    @property
+    def steps(self) -> int:
+        """The boxes that a block takes for each slab."""
+        return 1
+
+    @property
+    def share(self) -> Triple:
+        """The outputs of a block."""
+        return self.extents
+
     @cached_property
     def blocks(self) -> int:
-        return self.layout.outer_outputs * math.prod(map(ceil_div, self.layout.outputs, self.extents))
+        return self.layout.outer_outputs * math.prod(map(ceil_div, self.layout.outputs, self.share))
 
     @cached_property
     def slabs(self) -> int:
         return self.layout.outer_taps * math.prod(map(ceil_div, self.layout.taps, self.slab))
+
+    @property
+    def boxes(self) -> int:
+        return self.slabs * self.steps
 
     @cached_property
     def depth(self) -> int:
@@ -118,9 +143,18 @@ class Tiling:
     def places(self) -> list[int]:
         """In shared memory, after the box: of each room for taps, of the table, and of the end."""
         places = [self.box.lines * self.pitch * VECTOR_BYTES]
-        for size in (*(room.size(self.layout) for room in self.rooms), 8 * (self.box.lines + 1)):
+        for size in (*(room.size(self.layout) for room in self.rooms), table_bytes(self.box)):
             places.append(places[-1] + size)
         return places
+
+    @property
+    def box_place(self) -> Place:
+        return Place(0, self.places[-2], self.pitch)
+
+    @property
+    def tile_place(self) -> Place:
+        """For sums on their way out. The box is free by then."""
+        return self.box_place
 
     @property
     def shared(self) -> int:
@@ -129,7 +163,9 @@ class Tiling:
     def struct(self) -> Any:
         layout, p = self.layout, self.layout.job.problem
         outer, (item_columns, item_rows) = layout.axes[len(TILE_AXES) :], self.item
-        tiles = *map(ceil_div, layout.outputs, self.extents), *(axis.outputs for axis in outer)
+        columns, rows, planes = map(ceil_div, layout.outputs, self.share)
+        fastest = (rows, columns) if self.rows_first else (columns, rows)
+        tiles = *fastest, planes, *(axis.outputs for axis in outer)
         slabs = *map(ceil_div, layout.taps, self.slab), *(axis.taps for axis in outer)
         drops_padding = any(axis.is_padded and axis.boundary == "zeros" for axis in layout.axes)
         known = {"Divisor": DIVISORS[32], "TapRoom": TAP_ROOM, "Area": _AREA, "AXES": len(tiles)}
@@ -142,16 +178,21 @@ class Tiling:
             channels=divisor(layout.channels),
             teeth=sum(1 << bit for bit in range(0, WARP, layout.channels)),
             lead=layout.lead,
-            pitch=self.pitch,
-            box=self.box.struct(layout.x_in_runs, layout.x_column),
-            tile=self.tile.struct(layout.y_in_runs, layout.y_column),
+            box=self.box.struct(self.box_place, layout.x_in_runs, layout.x_column),
+            tile=self.tile.struct(self.tile_place, layout.y_in_runs, layout.y_column),
             item_columns=divisor(self.extents[COLUMNS] // item_columns),
             item_rows=divisor(self.extents[ROWS] // item_rows),
             items=self.items,
-            table_at=self.places[-2],
+            rows_first=self.rows_first,
+            rows_ahead=self.rows_ahead,
+            cache_lines=divisor(ceil_div(self.extents[COLUMNS] * p.x.dtype.size, 128)),
             room=self.rooms[0].struct(self.places[0]),
             may_mend=drops_padding or p.skips_zero_taps,
         )
+
+
+def table_bytes(area: Area) -> int:
+    return round_up(8 * (area.lines + 1), VECTOR_BYTES)
 
 
 @functools.lru_cache(maxsize=4096)

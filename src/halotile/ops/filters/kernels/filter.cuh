@@ -10,7 +10,7 @@
 
 namespace halotile {
 
-constexpr int HOST_TAP_WORDS = 64;  // Of 8 bytes.
+constexpr int HOST_TAP_WORDS = 144;  // Of 8 bytes.
 constexpr double EPSILON = 0x1p-52;
 
 template <typename X_, typename H_, typename Y_, typename Sum_, int AXES_>
@@ -86,12 +86,12 @@ HT_INLINE bool is_skipped(typename F::Tap tap, const Filtering<F::AXES>& g) {
 }
 
 // As x86 casts, which is what SciPy's integer images get: toward zero, then wrapping from 32 or 64 bits.
-template <typename Y>
-HT_INLINE Y truncated(double value) {
+template <typename Y, typename Sum>
+HT_INLINE Y truncated(Sum value) {
   if constexpr (is_same<Y, bool>) {
     return truncated<unsigned char>(value) != 0;
   } else if constexpr (sizeof(Y) < 4 || is_same<Y, int>) {
-    return Y(fabs(value) < 0x1p31 ? int(value) : int(1u << 31));
+    return Y(fabs(value) < Sum(0x1p31) ? int(value) : int(1u << 31));
   } else {
     if (is_same<Y, unsigned long long> && value >= 0x1p63) return Y(value);
     return Y(fabs(value) < 0x1p63 ? i64(value) : i64(1ull << 63));
@@ -129,7 +129,7 @@ HT_INLINE typename F::Y finished(typename F::Sum sum, const Filtering<F::AXES>& 
 // A result that is truncated must have SciPy's very bits, and SciPy rounds each product.
 template <typename F>
 HT_INLINE void add_term(typename F::Sum& sum, typename F::Sum sample, typename F::Tap tap) {
-  if constexpr (F::TRUNCATES) {
+  if constexpr (F::TRUNCATES && is_same<typename F::Sum, double>) {
     sum = __dadd_rn(sum, __dmul_rn(sample, tap));
   } else {
     sum += sample * tap;

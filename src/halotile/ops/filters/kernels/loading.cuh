@@ -32,25 +32,25 @@ struct Slab {
     return axis < TILE_AXES ? tile.outputs[axis] + (taps[axis] - 1) * tile.spacing(axis) : 1;
   }
 
-  // The box is whole after `wait_for_box`.
-  HT_INLINE void start_box(const X* x) const {
-    if (!is_full_of_samples()) fill_box();
-    tile.write_table(tile.tiles.box, [&](int row, int plane) { return start_of_line(row, plane); });
-    __syncthreads();
-
-    // These count the box's columns. What lies inside x needs no thought about the boundary.
+  // The box is whole after `wait_for_box`. If it `has_columns`, it last held these same columns of other rows.
+  HT_INLINE void start_box(const X* x, bool has_columns = false) const {
     const Area& box = tile.tiles.box;
-    const int lead = tile.tiles.lead, first = origin(COLUMNS) - lead, end = lead + reach(COLUMNS);
-    const int low = min(max(-first, 0), end), inside = min(max(length(COLUMNS) - first, low), end + V - 1);
-    const int high = box.in_runs ? max(inside / V * V, low) : min(inside, end);
-    const auto load = [](const auto& pieces, const Lines& lines) { pieces.load(lines); };
-    tile.share_out(box, x + first * box.column_step, low, high, load);
+    bool is_even = box.lines == box.rows.value;
+#pragma unroll
+    for (int a = ROWS; a < F::AXES; a++) is_even &= is_full_of_samples(a);
+    if (!is_even || !(has_columns || is_full_of_samples(COLUMNS))) {
+      fill_box();
+      if (!is_even) tile.write_table(box, [&](int row, int plane) { return start_of_line(row, plane); });
+      __syncthreads();
+    }
+    if (!is_even) return start_lines(x, tile.listed(box));
 
-    const Boundary boundary = Boundary(tile.g.axis[COLUMNS].boundary);
-    const bool repeats = boundary != Boundary::ZEROS && boundary != Boundary::CONSTANT;
-    const int before = repeats ? max(low - lead, 0) : 0, right = max(high, lead);
-    const int count = before + max((repeats ? end : min(inside, end)) - right, 0);
-    if (count) start_edges(x, count, [&](int n) { return n < before ? lead + n : right + n - before; });
+    i64 start = 0;
+#pragma unroll
+    for (int a = ROWS; a < F::AXES; a++) start += unsigned(origin(a)) * tile.g.axis[a].x;
+    constexpr i64 SIZE = sizeof(X);
+    start_lines(x, EvenLines{start * SIZE, tile.g.axis[ROWS].x * SIZE, reach(ROWS), box.pitch * 16});
+    if (tile.tiles.rows_ahead) prefetch(x + start);
   }
 
   HT_INLINE void wait_for_box() const {
@@ -83,21 +83,46 @@ struct Slab {
  private:
   HT_INLINE int length(int axis) const { return int(tile.g.axis[axis].length) * tile.spacing(axis); }
 
-  HT_INLINE bool is_full_of_samples() const {
-    bool is_full = true;
-#pragma unroll
-    for (int a = 0; a < F::AXES; a++) {
-      is_full &= origin(a) >= 0 && origin(a) + reach(a) <= length(a);
-      if (a < TILE_AXES) is_full &= tile.outputs[a] == tile.tiles.extents[a];
+  HT_INLINE bool is_full_of_samples(int axis) const {
+    const bool is_ragged = axis < TILE_AXES && tile.outputs[axis] < tile.tiles.extents[axis];
+    return !is_ragged && origin(axis) >= 0 && origin(axis) + reach(axis) <= length(axis);
+  }
+
+  template <typename Lines>
+  HT_INLINE void start_lines(const X* x, const Lines& lines) const {
+    // These count the box's columns. What lies inside x needs no thought about the boundary.
+    const Area& box = tile.tiles.box;
+    const int lead = tile.tiles.lead, first = origin(COLUMNS) - lead, end = lead + reach(COLUMNS);
+    const int low = min(max(-first, 0), end), inside = min(max(length(COLUMNS) - first, low), end + V - 1);
+    const int high = box.in_runs ? max(inside / V * V, low) : min(inside, end);
+    const auto load = [&](const auto& pieces, int first_line) { pieces.load(lines, first_line, box.at_once); };
+    tile.share_out(box, x + first * box.column_step, low, high, load);
+    if (low == 0 && high >= end) return;
+
+    const Boundary boundary = Boundary(tile.g.axis[COLUMNS].boundary);
+    const bool repeats = boundary != Boundary::ZEROS && boundary != Boundary::CONSTANT;
+    const int before = repeats ? max(low - lead, 0) : 0, right = max(high, lead);
+    const int count = before + max((repeats ? end : min(inside, end)) - right, 0);
+    if (count) start_edges(x, lines, count, [&](int n) { return n < before ? lead + n : right + n - before; });
+  }
+
+  // Blocks that start together wait for memory together, unless an earlier one has asked for their samples.
+  HT_INLINE void prefetch(const X* first_line) const {
+    constexpr int LINE = 128 / sizeof(X);
+    const Tiles<F::AXES>& tiles = tile.tiles;
+    if (origin(ROWS) + tiles.rows_ahead + tiles.extents[ROWS] > length(ROWS)) return;
+    unsigned row = threadIdx.x;
+    const int column = tile.first[COLUMNS] + tiles.cache_lines.pop(row) * LINE;
+    if (row < tiles.extents[ROWS] && column < length(COLUMNS)) {
+      prefetch_line(first_line + (row + tiles.rows_ahead) * tile.g.axis[ROWS].x + column);
     }
-    return is_full;
   }
 
   HT_INLINE void fill_box() const {
     Run<Sum> fill;
 #pragma unroll
     for (int i = 0; i < V; i++) fill.at[i] = fill_of<F>(tile.g);
-    const int runs = tile.tiles.box.lines * tile.tiles.pitch;
+    const int runs = tile.tiles.box.lines * tile.tiles.box.pitch;
 #pragma unroll 1
     for (int run = threadIdx.x; run < runs; run += blockDim.x) in_shared<Run<Sum>>(0)[run] = fill;
   }
@@ -125,8 +150,8 @@ struct Slab {
   }
 
   // Columns in the padding, or in a run that x only starts, go one by one. All threads share them.
-  template <typename PlaceOf>
-  HT_INLINE void start_edges(const X* x, unsigned count, PlaceOf place_of) const {
+  template <typename Lines, typename PlaceOf>
+  HT_INLINE void start_edges(const X* x, const Lines& lines, unsigned count, PlaceOf place_of) const {
     const Area& box = tile.tiles.box;
     const unsigned across = min(count, blockDim.x), at_once = blockDim.x / across, first_line = threadIdx.x / across;
     if (first_line >= at_once) return;
@@ -135,7 +160,7 @@ struct Slab {
       const int place = place_of(n), column = repeated_column(origin(COLUMNS) - tile.tiles.lead + place);
       Pieces<X, Sum, 1, 1> pieces;
       pieces.set(0, true, x + unsigned(column) * box.column_step, in_shared<Sum>(0) + place);
-      pieces.load(tile.lines(box, first_line, at_once));
+      pieces.load(lines, first_line, at_once);
     }
   }
 };

@@ -74,7 +74,7 @@ struct Mending {
   template <int RUNS>
   HT_INLINE void finish(const typename F::X* x, const typename F::H* h, typename F::Y* y,
                         const Run<Sum> (&sums)[RUNS]) const {
-    if constexpr (!is_integer<Sum>) {
+    if constexpr (!is_integer<typename F::Y>) {
       if (!tile.tiles.may_mend || !__syncthreads_or(has_odd_tap)) return;
       Sum all{};
 #pragma unroll

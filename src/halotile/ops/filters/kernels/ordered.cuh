@@ -24,8 +24,8 @@ struct OrderedItem {
   HT_INLINE OrderedItem(const Tile<F>& tile, const Order& order, int number)
       : tile(tile), order(order), item(tile.tiles, number) {
     const Tiles<F::AXES>& tiles = tile.tiles;
-    const int first = (item.plane * tiles.box.rows.value + row) * tiles.pitch * V + tiles.lead + item.column;
-    const int apart = is_flat ? tiles.item_columns.value : tiles.pitch * V;
+    const int first = (item.plane * tiles.box.rows.value + row) * tiles.box.pitch * V + tiles.lead + item.column;
+    const int apart = is_flat ? tiles.item_columns.value : tiles.box.pitch * V;
 #pragma unroll
     for (int i = 0; i < N; i++) samples[i] = in_shared<double>(0) + first + i * apart;
   }

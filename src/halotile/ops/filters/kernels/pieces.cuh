@@ -15,22 +15,51 @@ struct alignas(min_of(N * sizeof(T), 16)) Run {
 constexpr i64 NOWHERE = i64(1ull << 63);
 HT_INLINE bool is_somewhere(i64 start) { return int(start >> 32) != int(NOWHERE >> 32); }
 
-struct Lines {
-  const i64* starts;  // The bytes to each line in the array. NOWHERE follows the last.
-  int count, first, step;
-  int pitch_bytes;  // In shared memory.
+// A thread takes every `step`-th line from `first` on. in_batches calls visit(batch) for a few at a time.
+struct Line {
+  bool exists;
+  i64 in_array;  // Bytes.
+  int in_box;
+};
 
-  // Calls visit(starts, places) for BATCH lines at a time, with their bytes in the array and in shared memory.
+// Lines that may lie anywhere in the array.
+struct ListedLines {
+  const i64* starts;  // NOWHERE follows the last.
+  int count, pitch_bytes;
+
   template <int BATCH, typename Visit>
-  HT_INLINE void in_batches(Visit visit) const {
+  HT_INLINE void in_batches(int first, int step, Visit visit) const {
 #pragma unroll 1
     for (int line = first; line < count; line += BATCH * step) {
-      i64 own[BATCH];
-      int places[BATCH];
+      Line batch[BATCH];
 #pragma unroll
-      for (int l = 0; l < BATCH; l++)
-        own[l] = starts[min(line + l * step, count)], places[l] = (line + l * step) * pitch_bytes;
-      visit(own, places);
+      for (int l = 0; l < BATCH; l++) {
+        const i64 start = starts[min(line + l * step, count)];
+        batch[l] = {is_somewhere(start), start, (line + l * step) * pitch_bytes};
+      }
+      visit(batch);
+    }
+  }
+};
+
+// Neighbouring rows of the array. They take half the instructions.
+struct EvenLines {
+  i64 start, row_bytes;
+  int count, pitch_bytes;
+
+  template <int BATCH, typename Visit>
+  HT_INLINE void in_batches(unsigned first, unsigned step, Visit visit) const {
+    i64 in_array = start + first * row_bytes;
+    const i64 array_step = step * row_bytes;
+    const int box_step = step * pitch_bytes, end = count * pitch_bytes;
+#pragma unroll 1
+    for (int in_box = first * pitch_bytes; in_box < end;) {
+      Line batch[BATCH];
+#pragma unroll
+      for (int l = 0; l < BATCH; l++, in_array += array_step, in_box += box_step) {
+        batch[l] = {l == 0 || in_box < end, in_array, in_box};
+      }
+      visit(batch);
     }
   }
 };
@@ -48,36 +77,37 @@ struct Pieces {
   }
 
   // Copies are only started.
-  HT_INLINE void load(const Lines& lines) const {
+  template <typename Lines>
+  HT_INLINE void load(const Lines& lines, int first, int step) const {
     constexpr int BATCH = ceil_div(sizeof(T) < 4 ? 8 : 4, COUNT);
-    lines.in_batches<BATCH>([&](const i64(&starts)[BATCH], const int (&places)[BATCH]) {
+    lines.template in_batches<BATCH>(first, step, [&](const Line(&batch)[BATCH]) {
       Run<T, N> samples[BATCH][COUNT];
       each<BATCH>([&](int l, int i) {
-        const bool is_wanted = exists[i] & is_somewhere(starts[l]);
+        const char* source = in_array[i] + batch[l].in_array;
         if constexpr (is_same<T, Sum>) {
-          copy_async_if<N * sizeof(T)>(is_wanted, in_box[i] + places[l], in_array[i] + starts[l]);
-        } else if (is_wanted) {
-          samples[l][i] = *reinterpret_cast<const Run<T, N>*>(in_array[i] + starts[l]);
+          copy_async_if<N * sizeof(T)>(exists[i] & batch[l].exists, in_box[i] + batch[l].in_box, source);
+        } else if (exists[i] & batch[l].exists) {
+          samples[l][i] = *reinterpret_cast<const Run<T, N>*>(source);
         }
       });
       each<BATCH>([&](int l, int i) {
-        if (is_same<T, Sum> || !(exists[i] & is_somewhere(starts[l]))) return;
+        if (is_same<T, Sum> || !(exists[i] & batch[l].exists)) return;
         Run<Sum, N> values;
 #pragma unroll
         for (int n = 0; n < N; n++) values.at[n] = convert<Sum>(samples[l][i].at[n]);
-        *reinterpret_cast<Run<Sum, N>*>(in_box[i] + places[l]) = values;
+        *reinterpret_cast<Run<Sum, N>*>(in_box[i] + batch[l].in_box) = values;
       });
     });
   }
 
   // Calls put(target, sums) for each piece.
-  template <typename Put>
-  HT_INLINE void store(const Lines& lines, Put put) const {
-    lines.in_batches<1>([&](const i64(&starts)[1], const int (&places)[1]) {
-      if (!is_somewhere(starts[0])) return;
+  template <typename Lines, typename Put>
+  HT_INLINE void store(const Lines& lines, int first, int step, Put put) const {
+    lines.template in_batches<1>(first, step, [&](const Line(&batch)[1]) {
+      if (!batch->exists) return;
       each<1>([&](int, int i) {
-        if (exists[i])
-          put(reinterpret_cast<T*>(in_array[i] + starts[0]), *reinterpret_cast<Run<Sum, N>*>(in_box[i] + places[0]));
+        auto* sums = reinterpret_cast<const Run<Sum, N>*>(in_box[i] + batch->in_box);
+        if (exists[i]) put(reinterpret_cast<T*>(in_array[i] + batch->in_array), *sums);
       });
     });
   }

@@ -25,7 +25,7 @@ HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
   for (int first = warp_number() * along.lines_a_warp; first < lines; first += blockDim.x / WARP * along.lines_a_warp) {
     // Spare lanes repeat a neighbour's work, which keeps the warp's branches uniform.
     const int line = min(first + min(int(own_line), along.lines_a_warp - 1), lines - 1);
-    Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + first_run;
+    Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + first_run;
     Run<Sum> sums[WIDE_RUNS] = {};
     slide_along(sums, samples, in_shared<typename F::Tap>(along.room.at), comb);
     __syncwarp();
@@ -56,8 +56,9 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   Run<Sum> sums[TALL_ROWS] = {};
   if (item.row * TALL_ROWS < tile.outputs[ROWS] && item.plane < tile.outputs[PLANES]) {
     const int line = item.plane * tiles.box.rows.value + item.row * TALL_ROWS;
-    const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
-    slide_down(sums, samples, tiles.pitch, in_shared<Tap>(tiles.room.at), slab.taps[ROWS]);
+    const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + item.column;
+    slide_down(sums, samples, tiles.box.pitch, in_shared<Tap>(tiles.room.at), slab.taps[ROWS],
+               [](auto* row) { return row; });
   }
   store_tall_items(tile, y, item, sums);
   if constexpr (!ALONG) mending.finish(x, h, y, sums);

@@ -69,13 +69,13 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_stencil(HT_
 #pragma unroll 1
     for (int plane = 0; plane < slab.taps[PLANES]; plane++) {
       const int line = (item.plane + plane) * tiles.box.rows.value + item.row * TALL_ROWS;
-      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
+      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + item.column;
 #pragma unroll 1
       for (int left = slab.taps[ROWS]; left >= S::CHUNK; left -= S::CHUNK) {
-        add_chunk<S, S::CHUNK>(sums, samples, tiles.pitch, taps);
-        samples += S::CHUNK * tiles.pitch, taps += S::CHUNK * TAP_PITCH;
+        add_chunk<S, S::CHUNK>(sums, samples, tiles.box.pitch, taps);
+        samples += S::CHUNK * tiles.box.pitch, taps += S::CHUNK * TAP_PITCH;
       }
-      if constexpr (S::REST > 0) add_chunk<S, S::REST>(sums, samples, tiles.pitch, taps);
+      if constexpr (S::REST > 0) add_chunk<S, S::REST>(sums, samples, tiles.box.pitch, taps);
       taps += S::REST * TAP_PITCH;
     }
   }

@@ -34,35 +34,46 @@ HT_INLINE void store_run(typename F::Y* target, const Run<typename F::Sum, N>& s
   }
 }
 
-// An item's runs start at `first_run` of the tile, and are `apart`. They pass through the box's memory, so that
-// neighbouring threads write neighbouring outputs.
-template <typename F, int RUNS>
-HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const Run<typename F::Sum> (&sums)[RUNS],
-                                    int first_run, int apart) {
+template <typename F, typename Lines>
+HT_INLINE void store_lines(const Tile<F>& tile, typename F::Y* y, const Lines& lines) {
   using Sum = typename F::Sum;
   constexpr int V = VECTOR<Sum>;
-  const Tiles<F::AXES>& tiles = tile.tiles;
-  Run<Sum>* const staged = in_shared<Run<Sum>>(0);
-  __syncthreads();
-  if (threadIdx.x < tiles.items) {
-#pragma unroll
-    for (int i = 0; i < RUNS; i++) staged[first_run + i * apart] = sums[i];
-  }
-  tile.write_table(tiles.tile, [&](int row, int plane) {
-    const bool exists = row < tile.outputs[ROWS] && plane < tile.outputs[PLANES];
-    return exists ? tile.offset(0, row, plane) * i64(sizeof(*y)) : NOWHERE;
-  });
-  __syncthreads();
-
+  const Area& area = tile.tiles.tile;
   const auto put = [&](auto* target, const auto& run) { store_run<F>(target, run, tile.g); };
-  const int columns = tile.outputs[COLUMNS], high = tiles.tile.in_runs ? columns / V * V : columns;
-  tile.share_out(tiles.tile, y, 0, high, [&](const auto& pieces, const Lines& lines) { pieces.store(lines, put); });
+  const int columns = tile.outputs[COLUMNS], high = area.in_runs ? columns / V * V : columns;
+  tile.share_out(area, y, 0, high,
+                 [&](const auto& pieces, int first) { pieces.store(lines, first, area.at_once, put); });
   if (high < columns) {  // The row ends within a run.
     const int column = high + threadIdx.x % V;
     Pieces<typename F::Y, Sum, 1, 1> pieces;
-    pieces.set(0, column < columns, y + column, in_shared<Sum>(0) + column);
-    pieces.store(tile.lines(tiles.tile, threadIdx.x / V, blockDim.x / V), put);
+    pieces.set(0, column < columns, y + column, in_shared<Sum>(area.at) + column);
+    pieces.store(lines, threadIdx.x / V, blockDim.x / V, put);
   }
+}
+
+// An item's runs start at `first_run` of the tile, and are `apart`. They pass through shared memory, so that
+// neighbouring threads write neighbouring outputs.
+template <typename F, int RUNS>
+HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const Item& item,
+                                    const Run<typename F::Sum> (&sums)[RUNS], int first_run, int apart) {
+  constexpr i64 SIZE = sizeof(*y);
+  const Area& area = tile.tiles.tile;
+  __syncthreads();
+  if (item.plane < tile.outputs[PLANES]) {
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) in_shared<Run<typename F::Sum>>(area.at)[first_run + i * apart] = sums[i];
+  }
+  const bool is_even = area.lines == area.rows.value;
+  if (!is_even) {
+    tile.write_table(area, [&](int row, int plane) {
+      const bool exists = row < tile.outputs[ROWS] && plane < tile.outputs[PLANES];
+      return exists ? tile.offset(0, row, plane) * SIZE : NOWHERE;
+    });
+  }
+  __syncthreads();
+  if (!is_even) return store_lines(tile, y, tile.listed(area));
+  store_lines(tile, y,
+              EvenLines{tile.offset(0, 0, 0) * SIZE, tile.g.axis[ROWS].y * SIZE, tile.outputs[ROWS], area.pitch * 16});
 }
 
 // For items that are one run wide, and so side by side in y.
@@ -75,7 +86,7 @@ HT_INLINE void store_tall_items(const Tile<F>& tile, typename F::Y* y, const Ite
   divide_all<F>(sums, tile.g);
   if (!tiles.tile.in_runs || tile.outputs[COLUMNS] % V) {
     const int line = item.plane * tiles.tile.rows.value + row;
-    store_through_shared(tile, y, sums, line * tiles.pitch + item.column, tiles.pitch);
+    store_through_shared(tile, y, item, sums, line * tiles.tile.pitch + item.column, tiles.tile.pitch);
   } else if (item.column * V < tile.outputs[COLUMNS] && item.plane < tile.outputs[PLANES]) {
     y += tile.offset(item.column * V, row, item.plane);
 #pragma unroll

@@ -32,10 +32,10 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
 #pragma unroll 1
     for (int plane = 0; plane < slab.taps[PLANES]; plane++) {
       const int line = (item.plane + plane) * tiles.box.rows.value + item.row;
-      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + first_run;
+      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + first_run;
       const Tap* taps = in_shared<Tap>(tiles.room.at) + plane * tiles.room.rows.value * tiles.room.pitch.value;
 #pragma unroll 1
-      for (int row = 0; row < slab.taps[ROWS]; row++, samples += tiles.pitch, taps += tiles.room.pitch.value) {
+      for (int row = 0; row < slab.taps[ROWS]; row++, samples += tiles.box.pitch, taps += tiles.room.pitch.value) {
         slide_along(sums, samples, taps, comb);
       }
     }
@@ -46,7 +46,8 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
     }
   }
   divide_all<F>(totals, g);
-  store_through_shared(tile, y, totals, (item.plane * tiles.tile.rows.value + item.row) * tiles.pitch + first_run, 1);
+  const int line = item.plane * tiles.tile.rows.value + item.row;
+  store_through_shared(tile, y, item, totals, line * tiles.tile.pitch + first_run, 1);
   mending.finish(x, h, y, totals);
 }
 
