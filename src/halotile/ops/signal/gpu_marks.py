@@ -15,7 +15,7 @@ from halotile.runtime.gpus import WARP
 from halotile.runtime.structs import Struct
 
 MICROSECONDS = 4  # For their launches, which do nothing with finite data.
-_AREA = Struct(f"{FOLDER}/nonfinite.cuh", "MarkArea")
+_AREA = Struct(f"{FOLDER}/bitmaps.cuh", "MarkArea")
 
 
 def scratch_bytes(job: Job, rows: int) -> int:
