@@ -72,7 +72,7 @@ def _cores(layout: Layout) -> list[Core]:
 
 
 def _extents(core: Core) -> Iterator[Triple]:
-    layout, (item_columns, item_rows) = core.layout, core.item
+    layout, (_, item_rows) = core.layout, core.item
     all_rows = ceil_div(layout.outputs[ROWS], item_rows)
     for runs, threads in itertools.product(core.widths(), _THREADS):
         columns = runs * layout.run
