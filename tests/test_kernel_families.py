@@ -12,7 +12,11 @@ from halotile.ops.depthwise.decoding import UPDATE
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT
 from halotile.ops.elementwise import primitive as elementwise
+from halotile.ops.filters import recipes
+from halotile.ops.filters.primitive import FILTER
 from halotile.ops.random_conv import problem as bank
+from halotile.ops.resample import options as resampling
+from halotile.ops.resample.primitives import FOLD, RESAMPLE, TAP_GRADIENT, Folding
 from halotile.ops.signal import problem as signal
 from halotile.ops.signal.primitive import CORRELATE
 from halotile.runtime import nvrtc
@@ -69,6 +73,33 @@ def other_calls():
         yield elementwise.primitive_for(("a", "b")), product, dense((512, 512), FLOAT32), other
 
 
+def correlation(in1, in2, method="fft", mode="valid", axes=None, lags=None, normalize=False, dtype=FLOAT32):
+    options = signal.Options(False, mode, method, axes, lags, normalize, None, "numpy")
+    return CORRELATE, options, dense(in1, dtype), dense(in2, dtype)
+
+
+def filter_calls():
+    yield correlation((512, 512), (15, 15), lags=((-20, 9), (0, 400)), axes=(0, 1))
+    yield correlation((512, 512), (15, 15), dtype=INT32)
+    yield correlation((20000, 512), (20000, 512), mode="full", axes=1)
+    yield correlation((4096, 4096), (4082, 4082))
+    yield correlation((64, 64, 64), (7, 7, 7))
+    yield correlation((1, 10**6), (64, 400), "auto", axes=1, normalize=True)
+    yield correlation((1024, 1024), (15, 15), normalize=True)
+    for taps in (7, 31, 1020):
+        yield correlation((1024, 1024), (taps, taps), "direct")
+    for sigma, dtype in ((1, FLOAT32), (6, FLOAT32), (1, UINT8)):
+        options = recipes.gaussian(2, sigma, 0, "reflect", 0, 4.0, None, None)
+        yield FILTER, options, dense((4096, 4096), dtype)
+    yield FILTER, recipes.gaussian_1d(1, 10**4, 0, "constant", 0, 4.0, None, 0), dense([10**5], UINT8)
+
+    rates, x, h = resampling.Options(3, 2, 1), dense((64, 100_000), FLOAT32), dense([61], FLOAT32)
+    yield RESAMPLE, rates, x, h, None
+    yield RESAMPLE, rates._replace(window="hann"), dense((1, 9), FLOAT32), None, None
+    yield TAP_GRADIENT, rates, x, dense((64, 150_029), FLOAT32), h
+    yield FOLD, Folding(1, 5, 5, "reflect"), x
+
+
 def family_of(kernel):
     """Its name, and for a tile kernel its core."""
     return re.match(r"halotile::(?:\w+::)*(\w+)", kernel.entry)[1], *re.findall(r"By[FM]ma", kernel.entry)
@@ -77,7 +108,7 @@ def family_of(kernel):
 @pytest.mark.parametrize("name", GPUS)
 def test_every_family_compiles(name):
     gpu, families = KNOWN_GPUS[name], {}
-    for call in (*depthwise_calls(), *spatial_calls(), *other_calls()):
+    for call in (*depthwise_calls(), *spatial_calls(), *filter_calls(), *other_calls()):
         for launch, _ in plan_for(gpu, *call).steps:
             families.setdefault(family_of(launch.kernel), launch.kernel)
     headers = "".join(path.read_text() for path in (Path(ht.__file__).parent / "ops").rglob("*.cuh"))
