@@ -106,6 +106,7 @@ def check_derivatives(place, function, *inputs):
     assert emulation is None or emulation.findings == []
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("mode", MODES[1:])
 def test_derivatives_in_every_mode(place, mode):

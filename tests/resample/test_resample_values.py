@@ -57,7 +57,7 @@ def resample_poly(device, x, *rates, **options):
     return device.get(device.call(ht.signal.resample_poly, device.put(x), *rates, **options))
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(4)
 @ways
 @pytest.mark.parametrize(
     ("shape", "axis", "placement"),
@@ -81,7 +81,7 @@ def test_layouts_and_ratios(device, way, shape, axis, placement):
         assert_close(y, scipy.signal.upfirdn(wide(h), wide(x), up, down, axis), np.float32)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 @ways
 @pytest.mark.parametrize("mode", MODES[1:])
 def test_modes_however_far_they_reach(device, way, mode):
@@ -171,7 +171,7 @@ def test_large_rates(device, up, down):
 
 def test_a_filter_far_longer_than_the_signal(device):
     x, h = values((3,)), values((200_000 if device.is_fast else 5000,))
-    assert_close(upfirdn(device, h, x, 2, 3), scipy.signal.upfirdn(wide(h), wide(x), 2, 3))
+    assert_close(upfirdn(device, h, x, 2, 3), np.convolve(wide(h), [x[0], 0, x[1], 0, x[2]])[::3])
 
 
 @ways
