@@ -67,7 +67,7 @@ def plain(value: Any) -> Any:
 def real(name: str, value: Any) -> float:
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{name}={value!r} must be a real number")
-    if not (value < _HUGE and -value < _HUGE):
+    if not -_HUGE < cast(float, value) < _HUGE:
         raise ArgumentValueError(f"{name}={value} must be finite, and under 1e150")
     return float(value)
 
