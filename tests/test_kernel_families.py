@@ -1,5 +1,6 @@
 """Every kernel that the operations ship compiles for four architectures, with the flags that users get."""
 
+import itertools
 import re
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from halotile.ops.signal.primitive import CORRELATE
 from halotile.runtime import nvrtc
 from halotile.runtime.dtypes import BFLOAT16, FLOAT32, INT32, UINT8
 from halotile.runtime.gpus import KNOWN_GPUS
+from halotile.runtime.plans import preferring
 from halotile.runtime.view import Spec
 
 GPUS = ["a100", "rtx3090", "h100", "rtx5090"]
@@ -86,11 +88,17 @@ def filter_calls():
     yield correlation((64, 64, 64), (7, 7, 7))
     yield correlation((1, 10**6), (64, 400), "auto", axes=1, normalize=True)
     yield correlation((1024, 1024), (15, 15), normalize=True)
-    for taps in (7, 31, 1020):
-        yield correlation((1024, 1024), (taps, taps), "direct")
-    for sigma, dtype in ((1, FLOAT32), (6, FLOAT32), (1, UINT8)):
-        options = recipes.gaussian(2, sigma, 0, "reflect", 0, 4.0, None, None)
-        yield FILTER, options, dense((4096, 4096), dtype)
+    blur = recipes.gaussian(2, 2, 0, "reflect", 0, 4.0, None, None)
+    for kernel, call in {
+        "filter_stencil": correlation((1024, 1024), (3, 3), "direct"),
+        "filter_wide": correlation((1024, 1024), (31, 31), "direct"),
+        "filter_spread": correlation((1024, 1024), (1020, 1020), "direct"),
+        "filter_separable": (FILTER, blur, dense((1024, 1024), FLOAT32)),
+        "filter_marching": (FILTER, blur, dense((1024, 1024), FLOAT32)),
+        "filter_ordered": (FILTER, blur, dense((1024, 1024), UINT8)),
+    }.items():
+        with preferring(kernel, "two axes in one pass"):  # It holds while the caller plans.
+            yield call
     yield FILTER, recipes.gaussian_1d(1, 10**4, 0, "constant", 0, 4.0, None, 0), dense([10**5], UINT8)
 
     rates, x, h = resampling.Options(3, 2, 1), dense((64, 100_000), FLOAT32), dense([61], FLOAT32)
@@ -108,7 +116,7 @@ def family_of(kernel):
 @pytest.mark.parametrize("name", GPUS)
 def test_every_family_compiles(name):
     gpu, families = KNOWN_GPUS[name], {}
-    for call in (*depthwise_calls(), *spatial_calls(), *filter_calls(), *other_calls()):
+    for call in itertools.chain(depthwise_calls(), spatial_calls(), filter_calls(), other_calls()):
         for launch, _ in plan_for(gpu, *call).steps:
             families.setdefault(family_of(launch.kernel), launch.kernel)
     headers = "".join(path.read_text() for path in (Path(ht.__file__).parent / "ops").rglob("*.cuh"))

@@ -18,7 +18,7 @@ Groups = list[tuple[Filter, ...]]  # The filters of each pass.
 
 
 def add_steps(plan: Plan, p: Problem) -> None:
-    groupings = {"an axis a pass": [(own,) for own in p.filters]}
+    groupings: dict[str, Groups] = {"an axis a pass": [(own,) for own in p.filters]}
     if len(p.filters) == 1 or not _commute(p):
         _add_passes(plan, p, groupings["an axis a pass"])
         return
@@ -51,7 +51,7 @@ def _commute(p: Problem) -> bool:
     if p.truncates or p.skips_zero_taps or "zeros" in boundaries:
         return False
     # The fill value must come through each filter as it went in.
-    gains = [np.sum(own.values) / own.divisor for own in p.filters]
+    gains = [own.values.sum() / own.divisor for own in p.filters if own.values is not None]
     return "constant" not in boundaries or p.fill == 0 or bool(np.allclose(gains, 1, rtol=0, atol=1e-14))
 
 

@@ -109,5 +109,5 @@ def _host_taps(job: Job) -> NDArray[Any] | None:
     if len(filters) == 1:
         return filters[0].values
     in_callers_order = sorted(filters, key=lambda own: own.axes)
-    taps = {axis: np.ravel(own.values) for axis, own in zip(job.tap_order, in_callers_order, strict=True)}
-    return np.concatenate([taps[ROWS], taps[COLUMNS]])
+    taps = {axis: own.values for axis, own in zip(job.tap_order, in_callers_order, strict=True)}
+    return np.concatenate([np.asarray(taps[axis]).ravel() for axis in (ROWS, COLUMNS)])
