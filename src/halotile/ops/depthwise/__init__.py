@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, Literal
 
-from halotile.errors import ArgumentTypeError
+from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.ops.common.window import Padding
+from halotile.ops.depthwise.gated.primitives import GATED_CONVOLVE
 from halotile.ops.depthwise.options import LAYOUTS, Options, check_layout
 from halotile.ops.depthwise.primitives import CONVOLVE, TRANSPOSE
 from halotile.runtime.integers import integer
@@ -24,9 +25,15 @@ def depthwise_conv1d(
     padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     activation: Literal["silu", "swish", "gelu", "relu", "relu6"] | None = None,
     layout: Literal["BDL", "BLD"] = "BDL",
+    method: Literal["direct"] = "direct",
+    input_gate: Any = None,
+    output_gate: Any = None,
+    residual: Any = None,
     out: Any = None,
 ) -> Any:
     """Filter each channel of ``x`` with its own taps, like ``torch.nn.functional.conv1d(groups=D)``.
+
+    With gates, it is ``output_gate * activation(conv(input_gate * x) + bias) + residual``.
 
     Args:
         x: A NumPy, torch, CuPy, JAX or DLPack array of floats, with any strides. The batch axis is optional.
@@ -38,6 +45,10 @@ def depthwise_conv1d(
         padding_mode: What the padding holds, as in ``torch.nn.Conv1d``.
         activation: Applied before the result is rounded. ``"swish"`` is another name for ``"silu"``.
         layout: Names the axes of ``x`` and of the result: batch, channels (D) and length.
+        method: ``"direct"`` sums the products.
+        input_gate: Multiplies ``x``, and has its shape. The product is rounded to the dtype of ``x``.
+        output_gate: Multiplies what the activation gives, and has the result's shape.
+        residual: Is added last, and has the result's shape. These three may have any strides.
         out: Where to write: an array of the result's shape and dtype that overlaps no input.
 
     Returns:
@@ -53,7 +64,12 @@ def depthwise_conv1d(
         check_layout(layout, 1)
     sides = padding if type(padding) is int or type(padding) is str else sides_of(padding)
     options = Options(stride, sides, dilation, activation, layout, padding_mode)
-    return CONVOLVE.call(options, (x, weight, bias, None, None, None), out, "depthwise_conv1d", True)[0]
+    if method != "direct":
+        raise ArgumentValueError(f"method={method!r} must be 'direct'")
+    if input_gate is None and output_gate is None and residual is None:
+        return CONVOLVE.call(options, (x, weight, bias, None, None, None), out, "depthwise_conv1d", True)[0]
+    arrays = x, weight, bias, None, None, None, input_gate, output_gate, residual
+    return GATED_CONVOLVE.call(options, arrays, out, "depthwise_conv1d", True)[0]
 
 
 def depthwise_conv_transpose1d(

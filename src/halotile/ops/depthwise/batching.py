@@ -14,7 +14,10 @@ _RESULTS = {
     "transpose": ("x", "states"),
     "filter_gradient": _FILTERS,
     "convolve_backward": ("x", *_FILTERS, "states"),
+    "gated_convolve": ("y",),
+    "gated_backward": ("x", *_FILTERS, "states", "input_gate", "output_gate"),
 }
+_LIKE_X_OR_Y = ("x", "y", "input_gate", "output_gate", "residual")
 
 
 def fold(
@@ -33,7 +36,7 @@ def fold(
         """The one that the examples join. None for an array that they all share."""
         if as_rows:
             return None if name in _FILTERS else 0
-        channel_axes = {"x": options.channel_axis % rank, "y": options.channel_axis % rank, "states": 1}
+        channel_axes = dict.fromkeys(_LIKE_X_OR_Y, options.channel_axis % rank) | {"states": 1}
         return 0 if name in _FILTERS else channel_axes.get(name)
 
     is_new_batch = as_rows and rank == options.rank + 1

@@ -31,7 +31,7 @@ class Operands(NamedTuple):
     starts: Any = None
 
 
-class _Depthwise(Primitive[Options]):
+class Depthwise(Primitive[Options]):
     optional: Sequence[str] = ("bias", "ids", "states", "starts")
     plain_options = Options
 
@@ -45,7 +45,7 @@ class _Depthwise(Primitive[Options]):
         return folded or super().batch(xp, options, inputs, mapped, count, caller)
 
 
-class Convolve(_Depthwise):
+class Convolve(Depthwise):
     name, inputs = "convolve", Operands._fields
     standard_module = "halotile.ops.depthwise.standard"
 
@@ -81,11 +81,11 @@ class Convolve(_Depthwise):
         return Operands(dx, None, states=dstates)
 
 
-class Transpose(_Depthwise):
+class Transpose(Depthwise):
     """From y back to x and its states. With no template for x, each channel has weight.shape[1] filters."""
 
     name, inputs, results = "transpose", ("y", *Operands._fields), ("out", "out_states")
-    optional, templates = (*_Depthwise.optional, "x"), ("x", "states")
+    optional, templates = (*Depthwise.optional, "x"), ("x", "states")
     standard_module = Convolve.standard_module
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
@@ -133,7 +133,7 @@ class Transpose(_Depthwise):
         return dy, *Operands(None, dweight, dbias)
 
 
-class FilterGradient(_Depthwise):
+class FilterGradient(Depthwise):
     """From x and y to the weight and the bias."""
 
     name, inputs, results = "filter_gradient", ("y", *Operands._fields), ("out", "out_bias")
@@ -170,7 +170,7 @@ class FilterGradient(_Depthwise):
         return dy, *Operands(dx, None, states=dstates)
 
 
-class Backward(_Depthwise):
+class Backward(Depthwise):
     name, inputs, results = (
         "convolve_backward",
         ("y", *Operands._fields),

@@ -46,6 +46,13 @@ def convolve(
     return [_from_channels_first(options, _ACTIVATIONS[options.activation](sums).to(dtype))]
 
 
+def gated_convolve(options: Options, x: Tensor, *others: Any) -> list[Tensor]:
+    *operands, input_gate, output_gate, residual = others
+    (y,) = convolve(options, x if input_gate is None else (input_gate * x).to(x.dtype), *operands)
+    y = y if output_gate is None else output_gate * y
+    return [(y if residual is None else y + residual).to(x.dtype)]
+
+
 def transpose(
     options: Options, y: Tensor, like: None, weight: Tensor, bias: Tensor | None, *absent: None
 ) -> list[Any]:

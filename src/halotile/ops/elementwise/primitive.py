@@ -70,7 +70,7 @@ class Elementwise(Primitive[Options]):
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         forms = [form for form in (*inputs, *results) if form]
-        _add(plan, options, [(form, Pointer(n)) for n, form in enumerate(forms)], len(inputs))
+        add_formula(plan, options, [(form, Pointer(n)) for n, form in enumerate(forms)], len(inputs))
 
     def is_differentiable(self, options: Options) -> bool:
         return True
@@ -135,7 +135,8 @@ def _apply(formula: Any, arrays: Values) -> Values:
     return [same[node] for node in formula.results]
 
 
-def _add(plan: Plan, options: Options, arrays: Sequence[tuple[Form, Pointer]], inputs: int) -> None:
+def add_formula(plan: Plan, options: Options, arrays: Sequence[tuple[Form, Pointer]], inputs: int) -> None:
+    """The first so many arrays are the inputs, and the rest are the results."""
     formula = options.formula([form.spec for form, _ in arrays[:inputs]])
     problem = _part("problem").describe(formula, arrays[:inputs], arrays[inputs:])
     _part("gpu" if plan.gpu else "cpu").add_steps(plan, problem)
@@ -146,7 +147,7 @@ _COPY = Options(Recipe(lambda x: x, ["x"]))
 
 def add_copy(plan: Plan, source: Form, source_at: Pointer, target: Form, target_at: Pointer) -> None:
     """For other operations' plans. The source may be broadcast."""
-    _add(plan, _COPY, [(source, source_at), (target, target_at)], 1)
+    add_formula(plan, _COPY, [(source, source_at), (target, target_at)], 1)
 
 
 @functools.cache

@@ -1,0 +1,1 @@
+"""Gates and a residual around a 1-D convolution."""

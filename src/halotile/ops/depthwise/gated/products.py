@@ -1,0 +1,41 @@
+"""The gates as elementwise steps of a plan. Each multiplies in the type of the sums, and rounds once."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from halotile.ops.depthwise.options import Located
+from halotile.ops.elementwise import primitive as elementwise
+from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
+from halotile.runtime.plans import NULL, Plan
+from halotile.runtime.view import Form
+
+ABSENT: Located = (None, NULL)
+
+
+def room_like(plan: Plan, form: Form, dtype: DType | None = None) -> Located:
+    """Scratch memory for a gapless array in the same memory order."""
+    own = form.spec._replace(dtype=dtype or form.dtype).dense(form.device, form.memory_order)
+    return own, plan.room_for(own)
+
+
+def add_product(plan: Plan, result: Located, value: Located, gate: Located, term: Located = ABSENT) -> None:
+    """result = value * gate + term, without what is absent. The result may be one of the others."""
+    arrays = [(form, at) for form, at in (value, gate, term, result) if form]
+    (first, _), (last, _) = arrays[0], arrays[-1]
+    if last.size:
+        recipe = _recipe(
+            bool(gate[0]), bool(term[0]), FLOAT64 if first.dtype is FLOAT64 else FLOAT32, last.dtype
+        )
+        elementwise.add_formula(plan, recipe, arrays, len(arrays) - 1)
+
+
+@functools.cache
+def _recipe(has_gate: bool, has_term: bool, wide: DType, result: DType) -> elementwise.Options:
+    def function(*operands: Any) -> Any:
+        value, *others = (operand.astype(wide) for operand in operands)
+        value = value * others[0] if has_gate else value
+        return (value + others[-1] if has_term else value).astype(result)
+
+    names: Sequence[str] = ["value", *["gate"] * has_gate, *["term"] * has_term]
+    return elementwise.Options(elementwise.Recipe(function, names))
