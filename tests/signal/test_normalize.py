@@ -100,7 +100,7 @@ def test_each_way_has_its_doubts(device, way, kind, dtype):
         pearson.check(device, record(kind, 700, dtype), signal.noise(37, dtype, seed=1), "full")
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("taps", [1, 2, 3, 7, 8, 9, 31, 64, 255, 256, 257, 1023, 1024, 2047, 2048, 2305])
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_every_size_of_team_along_and_across_lines(device, taps, order):

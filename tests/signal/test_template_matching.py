@@ -37,7 +37,7 @@ def photograph(dtype, offset=0):
     return image
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("dtype", "offset"), [("uint8", 0), ("float32", 1e6)])
 def test_a_photograph(device, way, method, dtype, offset):
@@ -62,7 +62,7 @@ def test_flat_areas_masks_and_offsets_are_not_worked_out_again(monkeypatch, meth
     assert doubts[0] == 0
 
 
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("kind", ["decay", "fill values", "last place", "sparse"])
@@ -79,7 +79,7 @@ def test_any_range_of_amplitudes(device, way, method, dtype, kind):
     pearson.check(device, x, noise((9, 11), dtype), "same", method=method)
 
 
-@pytest.mark.sampled(10)
+@pytest.mark.sampled(16)
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(
     ("shape", "taps", "axes", "mode", "dtype", "order"),
@@ -110,7 +110,7 @@ def test_ranks_batches_and_memory_orders(device, way, method, shape, taps, axes,
     pearson.check(device, x, h, mode, axes, placement=placement, method=method)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize(
     ("shape", "taps", "axes"),
     [
@@ -130,7 +130,7 @@ def test_slabs(device, way, monkeypatch, shape, taps, axes, method):
         )
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("method", METHODS)
 def test_the_template_may_come_first_and_lags_may_meet_nothing(device, way, method):
     x, h = noise((19, 23)), noise((4, 5))

@@ -43,7 +43,7 @@ struct Window {
   };
 
   HT_INLINE Line line(i64 number) const {
-    Line line{lag[0] * g.slide[0].x_step, 0, -lag[0], min(g.slide[0].length - lag[0], g.slide[0].taps)};
+    Line line{lag[0] * g.slide[0].x_step, 0, -lag[0], g.slide[0].length - lag[0]};
 #pragma unroll 1
     for (int a = 1; a < g.slides; a++) {
       const i64 tap = pop(number, g.slide[a].taps), position = lag[a] + tap;
@@ -58,33 +58,22 @@ struct Window {
   // Gives each sample with the place of its tap.
   template <typename Visit>
   HT_INLINE void each(Visit visit) const {
-    constexpr int AT_ONCE = 8;  // Samples come from L2, so several are asked for together.
+    constexpr int AT_ONCE = 4;
     const Slide& along = g.slide[0];
     for (i64 number = 0; number < g.lines; number++) {
       const Line own = line(number);
       i64 n = team.member();
       Walk samples(x + own.sample + n * along.x_step, team.size * along.x_step);
       Walk taps(centred + own.tap + n * along.tap_step, team.size * along.tap_step);
-      const auto take = [&](auto is_there, auto is_tap) {
-        typename C::X found[AT_ONCE];
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) found[i] = samples.read_if(is_there(i * team.size));
-#pragma unroll
-        for (int i = 0; i < AT_ONCE; i++) {
-          if (is_tap(i * team.size)) visit(widened(found[i]), taps.next());
-        }
-      };
+      if (own.from <= 0) {
 #pragma unroll 1
-      for (const int reach = AT_ONCE * team.size; n < along.taps; n += reach) {
-        const auto always = [](int) { return true; };
-        if (n >= own.from && n + reach <= own.to) {
-          take(always, always);
-        } else {
-          const int from = clamp_to(own.from - n, 0, reach), to = clamp_to(own.to - n, 0, reach);
-          const int end = clamp_to(along.taps - n, 0, reach);
-          take([&](int i) { return i >= from && i < to; }, [&](int i) { return i < end; });
+        for (const i64 end = min(own.to, along.taps) - (AT_ONCE - 1) * team.size; n < end; n += AT_ONCE * team.size) {
+#pragma unroll
+          for (int i = 0; i < AT_ONCE; i++) visit(widened(*samples.next()), taps.next());
         }
       }
+#pragma unroll 1
+      for (; n < along.taps; n += team.size) visit(widened(samples.read_if(own.has(n))), taps.next());
     }
   }
 

@@ -32,7 +32,7 @@ def candidate(m: Match) -> Candidate | None:
     inverses = ceil_div(axis.outputs, _outputs_per_block(m)) * size_of(_spans(m, along))
     forwards = inverses / held if set(varying) & set(m.shared) else inverses
     # Its loads and stores run along the signal, and waste what lies between.
-    reading, writing = (max(min(abs(step), 10) / 2, 1) for step in (axis.x, axis.y))
+    reading, writing = (max(min(abs(step), 36) / 3, 1) for step in (axis.x, axis.y))
     time = (
         forwards * reading + templates
     ) * _FORWARD_MICROSECONDS + inverses * writing * _INVERSE_MICROSECONDS
