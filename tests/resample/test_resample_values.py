@@ -194,7 +194,7 @@ def test_any_tiling_and_many_blocks(device, monkeypatch, shape):
     """One walker takes all of a range's tiles, and the CPU's blocks are small."""
     x, h, every = values(shape), values((33,)), gpu_polyphase.tilings
     monkeypatch.setattr(gpu_polyphase.Tiling, "walkers", 1)
-    monkeypatch.setattr(cpu, "BLOCK_ELEMENTS", 500)
+    monkeypatch.setattr(cpu, "_BLOCK_BYTES", 2000)
     for seed in range(4):
 
         def one(*given, seed=seed):

@@ -10,13 +10,14 @@ import numpy as np
 from halotile.ops.common.indexing import ceil_div, evenly
 from halotile.ops.resample import cpu_programs, cpu_small
 from halotile.ops.resample.cpu_bands import Bands
-from halotile.ops.resample.cpu_blocks import BLOCK_ELEMENTS, Array, Block, host_work, row_blocks, taps_of
+from halotile.ops.resample.cpu_blocks import Array, Block, host_work, row_blocks, taps_of
 from halotile.ops.resample.problem import Problem
 from halotile.runtime import dtypes, threads
 from halotile.runtime.dtypes import DType
 from halotile.runtime.plans import Candidate, Plan
 
-_CHANNELS_TOGETHER = 256
+_BLOCK_BYTES = 1 << 20  # The allocator hands larger copies back to the system, and new pages are slow.
+_BLOCK_PRODUCTS, _CHANNELS_TOGETHER = 1 << 25, 256
 _MOST_ENTRIES = 1 << 22  # Of the bands' matrices, unless the result is larger.
 # Microseconds.
 _A_TERM, _AN_OUTPUT, _A_PRODUCT, _AN_ENTRY, _BLOCKS, _BANDS = 8e-4, 3e-3, 4e-5, 2e-3, 50, 60
@@ -67,7 +68,7 @@ def _block_size(p: Problem, bands: Bands | None) -> tuple[int, int]:
     """Outputs, and signals. Blocks start with a period where they can, so that they are all alike."""
     rates, outputs = p.rates, p.signals.outputs
     each = max(rates.down / rates.up, 1)  # Elements, for an output.
-    budget = min(BLOCK_ELEMENTS, int(BLOCK_ELEMENTS * 64 * each) // rates.terms + 1)
+    budget = min(_BLOCK_BYTES // p.sum.size, int(_BLOCK_PRODUCTS * each) // rates.terms + 1)
     # Several windows long, so that little is read twice.
     most = max(
         int(budget / each) // min(p.signals.channels, _CHANNELS_TOGETHER), 4 * rates.taps // rates.down, 1

@@ -25,8 +25,8 @@ _THREADS = 128
 _BLOCK = _THREADS, 1, 1
 _LONGEST_RUN = 128  # Periods that a thread adds up before it turns to its total.
 # Fitted. A pass is an SM's cycle, in which a warp's load can reach a few lines of the cache.
-_LINES_A_PASS = 2.4
-_PASSES_PER_MICROSECOND, _PASSES_A_TERM, _PASSES_AN_OUTPUT = 2.2e5, 3.3, 110
+_LINES_A_PASS, _FETCHED_BYTES = 2.4, 64
+_PASSES_PER_MICROSECOND, _PASSES_A_TERM, _PASSES_AN_OUTPUT = 2.2e5, 3.0, 85
 _WAITING, _WAITING_A_TERM = (
     2.5,
     0.06,
@@ -59,7 +59,9 @@ def _microseconds(p: Problem, lanes: int, skipped: range) -> float:
         / WARP
         * (_PASSES_AN_OUTPUT + terms * max(lines / _LINES_A_PASS, _PASSES_A_TERM))
     )
-    moving = share * (x.size * x.dtype.size + y.size * y.dtype.size) / BYTES_PER_MICROSECOND
+    # A short filter may skip most samples.
+    read = min(x.size * x.dtype.size, y.size * (p.terms * x.dtype.size + _FETCHED_BYTES))
+    moving = share * (read + y.size * y.dtype.size) / BYTES_PER_MICROSECOND
     return _WAITING + _WAITING_A_TERM * terms + moving + passes / _PASSES_PER_MICROSECOND
 
 

@@ -27,16 +27,16 @@ _BANDS = Struct(f"{FOLDER}/lines.cuh", "Bands", Moving=_MOVING)
 
 # For one SM of an H100. The constants after these are fitted to the times of some thousands of tilings.
 _BYTES_PER_MICROSECOND, _CYCLES_PER_MICROSECOND, _SCHEDULERS = 22_700, 1_750, 4
-_HALO = 0.96  # As a share of a byte from memory: one that a neighbouring line brings into L2.
-_A_LINE = 13  # Bytes, for the partly used sectors at its ends.
-# Passes through shared memory and L1: for 16 bytes of taps, and for a warp's pieces of each kind.
-_TAP_PASSES, _VECTOR_PASSES, _ELEMENT_PASSES = 1.9, 0.72, 0.9
-# Instructions: for a product, a piece, a piece that is converted, a warp's turn at some lines, and a group.
-_A_PRODUCT, _A_PIECE, _CONVERTED, _A_TURN, _A_GROUP = 0.11, 31, 17, 82, 100
-_OVERLAP = 2.4  # The norm that combines times which overlap only in part.
-_WAITING_WARPS = 0.14  # What an SM loses with few.
+_HALO = 0.85  # As a share of a byte from memory: one that a neighbouring line brings into L2.
+_A_LINE = 17  # Bytes, for the partly used sectors at its ends.
+# Weights on passes through shared memory and L1: for 16 bytes of taps, and for a warp's pieces of each kind.
+_TAP_PASSES, _VECTOR_PASSES, _ELEMENT_PASSES = 1.6, 1.5, 1.3
+# Weights on instructions: a product, a piece, a piece that is converted, a warp's turn at some lines, and a group.
+_A_PRODUCT, _A_PIECE, _CONVERTED, _A_TURN, _A_GROUP = 0.28, 25, 16, 49, 130
+_OVERLAP = 2.3  # The norm that combines times which overlap only in part.
+_WAITING_WARPS = 0.33  # What an SM loses with few.
 # Microseconds: a block's wait for a tile, for each turn that converts, and before its first tile.
-_LATENCY, _CONVERTING, _STARTING = 0.087, 0.98, 4.2
+_LATENCY, _CONVERTING, _STARTING = 0.17, 0.75, 3.7
 
 
 def candidate(plan: Plan, p: Problem) -> Candidate | None:

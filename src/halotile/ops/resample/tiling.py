@@ -18,7 +18,7 @@ LINE_BYTES, BAND_BYTES = {4: 48, 8: 48, 16: 64}, 16  # The first goes by the siz
 # The lines of a lane and the outputs of a group. Sums of 16 bytes have registers for only the first two.
 _CORES = (1, 4), (2, 4), (2, 8)
 _GROUPS = 1, 2, 4, 6, 8, 12, 16, 20, 24, 32  # In a range.
-_LINES_TOGETHER, _CHANNELS_TOGETHER = 4, 8  # That a warp moves at once.
+_LINES_IN_VECTORS, _LINES_IN_ELEMENTS, _CHANNELS_TOGETHER = 4, 2, 8  # That a warp moves at once.
 _MOST_BLOCKS = 16  # That every GPU's SM can hold.
 
 
@@ -86,9 +86,9 @@ class Tiling:
 
     def _moving(self, form: Form, width: int, is_aligned: bool, apart: int) -> Moving:
         in_vectors = is_aligned and form.strides[-1] == 1 and apart % self.vector == 0
-        together = (
-            _CHANNELS_TOGETHER if abs(form.strides[-1]) > 1 and self.p.signals.inner else _LINES_TOGETHER
-        )
+        together = _LINES_IN_VECTORS if in_vectors else _LINES_IN_ELEMENTS
+        if abs(form.strides[-1]) > 1:  # Channels share sectors.
+            together = max(min(self.p.signals.channels, _CHANNELS_TOGETHER), _LINES_IN_VECTORS)
         lanes = min(WARP // together, width // (self.vector if in_vectors else 1))
         return Moving(odd_multiple(width, self.vector), lanes.bit_length() - 1, in_vectors)
 
