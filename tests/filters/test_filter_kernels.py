@@ -6,7 +6,7 @@ from scipy import ndimage, signal
 from support import arrays, backends
 
 import halotile as ht
-from halotile.ops.filters import gpu_costs, gpu_marching
+from halotile.ops.filters import gpu_costs, gpu_tiling
 from halotile.runtime.plans import preferring
 
 MODES = ["reflect", "constant", "nearest", "mirror", "wrap"]
@@ -43,7 +43,7 @@ def forced(gpu, kernel, function, *inputs, into=None, **options):
         assert kernel in [choice.chosen for choice in told.choices]
         return [0]
 
-    with preferring(kernel, FUSED):
+    with preferring(kernel):
         gpu.call(explained)
     if not into:
         return gpu.get(results[0])
@@ -133,14 +133,13 @@ def padded_correlation(x, h, mode, cval, origin):
     ],
 )
 @pytest.mark.sampled(2)
-@pytest.mark.parametrize("kernel", ["filter_separable", "filter_marching"])
-def test_two_axes_in_one_pass(gpu, kernel, dtype, shape, sigma, order):
+def test_two_axes_in_one_pass(gpu, dtype, shape, sigma, order):
     x = noise(shape, dtype)
     x[(2,) * x.ndim] = np.nan if np.max(sigma) < 5 else 9
     for mode in MODES:
         options = {"sigma": sigma, "order": order, "mode": mode, "cval": 0 if order else 2.5}
         into = "output", arrays.poisoned(shape, dtype)
-        actual = forced(gpu, kernel, ht.ndimage.gaussian_filter, x, into=into, **options)
+        actual = forced(gpu, FUSED, ht.ndimage.gaussian_filter, x, into=into, **options)
         assert_close(actual, ndimage.gaussian_filter(wide(x), **options), 2)
 
 
@@ -201,6 +200,7 @@ def test_a_filter_for_each_image_and_a_larger_second_input(gpu, kernel, dtype):
 def test_any_tiling_is_right(gpu, kernel, monkeypatch):
     rng = np.random.default_rng(0)
     monkeypatch.setattr(gpu_costs, "microseconds", lambda *_: rng.random())
+    monkeypatch.setattr(gpu_tiling, "_BYTES_AHEAD", 100)  # So that blocks go down the rows, and prefetch.
     h = noise((5, 3, 3), "float32", 1)
     for planes in range(9, 15):
         x = noise((planes, 23, 92), "float32")
@@ -229,16 +229,15 @@ def test_depthwise_kernels_with_their_edges_mended(gpu, kernel, dtype, shape, ta
     assert_close(actual, expected, 33)
 
 
-def test_any_bands_are_right(gpu, monkeypatch):
-    rng = np.random.default_rng(0)
-    monkeypatch.setattr(gpu_costs, "microseconds", lambda *_: rng.random())
-    monkeypatch.setattr(gpu_marching, "_WAVES", (0, 0.01))  # So that small arrays get bands of many steps.
-    for rows in range(200, 206):
-        x, sigma = noise((2, rows, 2 * rows - 310), "float32"), (0, rng.uniform(0.5, 9), rng.uniform(0.5, 3))
-        actual = forced(
-            gpu, "filter_marching", ht.ndimage.gaussian_filter, x, sigma=sigma, mode=MODES[rows % 5]
-        )
-        assert_close(actual, ndimage.gaussian_filter(wide(x), sigma, mode=MODES[rows % 5]), 2)
+@pytest.mark.parametrize(("shape", "axis"), [((70, 333), 1), ((3, 9, 40, 3), 2), ((5, 4, 48), 2)])
+def test_one_axis_along_many_rows(gpu, shape, axis, monkeypatch):
+    monkeypatch.setattr(gpu_tiling, "_BYTES_AHEAD", 100)  # So that small arrays are prefetched too.
+    x = noise((shape[0], shape[1] + 1, *shape[2:]), "float32")[:, 1:]
+    for size, mode in zip((2, 7, 24, 49, 130), MODES, strict=True):
+        options = {"size": size, "axis": axis, "mode": mode, "cval": 2}
+        into = "output", arrays.poisoned(shape, "float32")
+        actual = forced(gpu, "filter_along", ht.ndimage.uniform_filter1d, x, into=into, **options)
+        assert_close(actual, ndimage.uniform_filter1d(wide(x), **options), 1)
 
 
 @pytest.mark.sampled(2)

@@ -70,6 +70,15 @@ class Job:
     def taps(self) -> int:
         return math.prod(axis.taps for axis in self.axes)
 
+    @property
+    def products(self) -> int:
+        """For each output."""
+        return self.taps if len(self.problem.filters) == 1 else sum(own.taps for own in self.problem.filters)
+
+    @property
+    def drops_padding(self) -> bool:
+        return any(axis.is_padded and axis.boundary == "zeros" for axis in self.axes)
+
     @cached_property
     def tap_type(self) -> DType:
         p = self.problem

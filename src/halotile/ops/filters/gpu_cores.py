@@ -9,14 +9,15 @@ from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor, evenly, ro
 from halotile.ops.filters.gpu_arguments import FOLDER
 from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout
 from halotile.ops.filters.gpu_tiling import TALL_ROWS, TAP_ROOM, WIDE_RUNS, TapRoom, Tiling, Triple
-from halotile.runtime.gpus import WARP, Gpu
+from halotile.runtime.gpus import WARP
 from halotile.runtime.structs import Struct
 
 _ALONG = Struct(f"{FOLDER}/separable.cuh", "Along", TapRoom=TAP_ROOM, Divisor=DIVISORS[32])
 _ORDER = Struct(f"{FOLDER}/ordered.cuh", "Order")
 _MOST_STENCIL_COLUMNS, _MOST_STENCIL_RUNS, _MOST_TAP_REGISTERS = 16, 8, 56
 # One running sum takes at most so many terms, which keeps its error small.
-MOST_TERMS, _MOST_TERMS_OF_A_SLAB, _MOST_SLAB_COLUMNS = 4096, 1024, 192
+MOST_TERMS, _MOST_TERMS_OF_A_SLAB, MOST_SLAB_COLUMNS = 4096, 1024, 192
+_TALL_HALO = 64
 _SUM_WORDS = 4  # The registers of a run.
 
 
@@ -37,17 +38,17 @@ class Work(NamedTuple):
 @dataclass(frozen=True)
 class Core:
     layout: Layout
-    name = ""  # The kernel is filter_<name> in <name>.cuh.
+    name = ""  # The kernel is filter_<name>.
     most_threads = 256
     items_a_thread = 1
     stages_results = False
 
+    @property
+    def file(self) -> str:
+        return self.name
+
     def registers(self, tiling: Tiling) -> int:
         return 80
-
-    @property
-    def outputs_a_thread(self) -> int:
-        return self.items_a_thread * math.prod(self.item)
 
     @property
     def item(self) -> tuple[int, int]:
@@ -61,10 +62,6 @@ class Core:
     def slabs(self) -> Iterator[Triple]:
         """From the largest down."""
         yield self.layout.taps
-
-    def tilings(self, gpu: Gpu, extents: Triple) -> Iterator[Tiling]:
-        """In order of preference."""
-        return (self.tiling(extents, slab) for slab in self.slabs())
 
     def tiling(self, extents: Triple, slab: Triple) -> Tiling:
         room = TapRoom(round_up(slab[COLUMNS], self.layout.run), slab[ROWS], slab[PLANES])
@@ -91,6 +88,12 @@ class Core:
         products = taps * WIDE_RUNS * run * self.layout.job.product_cost
         steps = ceil_div(depth, run)
         return Work(products, WIDE_RUNS + steps, 20 + 3 * steps + 2 * guarded)
+
+    def _filtering_lines(self, tiling: Tiling) -> Work:
+        """A warp that is left idle saves only some of its time."""
+        sweeps, warps = ceil_div(tiling.box.lines, tiling.lines_a_sweep), tiling.threads // WARP
+        a_sweep = self._along(self.layout.taps[COLUMNS]).plus(Work(0, WIDE_RUNS, 30))
+        return a_sweep.times((sweeps + round_up(sweeps, warps)) / 2)
 
     def _room_along(self, slab: Triple) -> TapRoom:
         lead, channels = self.layout.lead, self.layout.channels
@@ -168,8 +171,8 @@ class Wide(Core):
 
     def slabs(self) -> Iterator[Triple]:
         columns, rows, planes = self.layout.taps
-        if columns > _MOST_SLAB_COLUMNS:  # Whole runs, so that every slab has the same lead.
-            yield round_up(evenly(columns, _MOST_SLAB_COLUMNS), self.layout.run), 1, 1
+        if columns > MOST_SLAB_COLUMNS:  # Whole runs, so that every slab has the same lead.
+            yield round_up(evenly(columns, MOST_SLAB_COLUMNS), self.layout.run), 1, 1
             return
         shapes = [(columns, rows, own) for own in _halvings(planes)]
         shapes += [(columns, own, 1) for own in _halvings(rows)[1:]]
@@ -190,6 +193,10 @@ class Down(Core):
     """A 1-D filter down the rows."""
 
     name, most_threads = "separable", 384
+
+    def registers(self, tiling: Tiling) -> int:
+        """A tall box leaves room for few threads anyway."""
+        return 128 if self.layout.taps[ROWS] > _TALL_HALO else 80
 
     def tiling(self, extents: Triple, slab: Triple) -> Tiling:
         return Tiling(self.layout, extents, self.item, slab, (TapRoom(1, round_up(slab[ROWS], TALL_ROWS)),))
@@ -218,21 +225,44 @@ class Separable(Down):
         return Tiling(self.layout, extents, self.item, slab, rooms, lines_a_warp)
 
     def work(self, tiling: Tiling) -> Work:
-        sweeps, warps = ceil_div(tiling.box.lines, tiling.lines_a_sweep), tiling.threads // WARP
-        a_sweep = self._along(self.layout.taps[COLUMNS]).plus(Work(0, WIDE_RUNS, 30))
-        return super().work(tiling).plus(a_sweep.times((sweeps + round_up(sweeps, warps)) / 2))
+        return super().work(tiling).plus(self._filtering_lines(tiling))
 
     def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         return (True,)
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
-        along = _ALONG(
-            room=tiling.rooms[1].struct(tiling.places[1]),
-            items=divisor(tiling.tile.runs // WIDE_RUNS),
-            lines_a_warp=tiling.lines_a_sweep,
-            first_tap=self.layout.taps[ROWS],
+        return (_along_struct(tiling, first_tap=self.layout.taps[ROWS]),)
+
+
+class Along(Core):
+    """A 1-D filter along the columns, of many rows."""
+
+    name, file, items_a_thread, stages_results = "along", "separable", 3, True
+
+    @property
+    def item(self) -> tuple[int, int]:
+        return WIDE_RUNS * self.layout.run, 1
+
+    def widths(self) -> set[int]:
+        return self._wide_widths((4, 8, 16, 32))
+
+    def tiling(self, extents: Triple, slab: Triple) -> Tiling:
+        lines_a_warp = WARP // (extents[COLUMNS] // self.item[COLUMNS])
+        return Tiling(
+            self.layout,
+            extents,
+            self.item,
+            slab,
+            (self._room_along(slab),),
+            lines_a_warp,
+            self.items_a_thread,
         )
-        return (along,)
+
+    def work(self, tiling: Tiling) -> Work:
+        return self._filtering_lines(tiling)
+
+    def constants(self, tiling: Tiling) -> tuple[Any, ...]:
+        return (_along_struct(tiling, first_tap=0),)
 
 
 class Ordered(Core):
@@ -267,6 +297,16 @@ class Ordered(Core):
             tap_step=tuple(tap_steps[axis] for axis in loops),
         )
         return (order,)
+
+
+def _along_struct(tiling: Tiling, first_tap: int) -> Any:
+    """Its room is the last."""
+    return _ALONG(
+        room=tiling.rooms[-1].struct(tiling.places[len(tiling.rooms) - 1]),
+        items=divisor(tiling.tile.runs // WIDE_RUNS),
+        lines_a_warp=tiling.lines_a_sweep,
+        first_tap=first_tap,
+    )
 
 
 def _halvings(count: int) -> list[int]:

@@ -41,19 +41,19 @@ RATES = Rates()
 
 def microseconds(gpu: Gpu, core: Core, tiling: Tiling) -> float:
     rates, work, warps = RATES, core.work(tiling), tiling.threads // WARP
-    instructions = sum(work) + _moving(core, tiling) + warps * (rates.a_warp + tiling.boxes * rates.a_slab)
-    passing = tiling.boxes * tiling.box.lines * tiling.box.runs / WARP
+    instructions = sum(work) + _moving(core, tiling) + warps * (rates.a_warp + tiling.slabs * rates.a_slab)
+    passing = tiling.slabs * tiling.box.lines * tiling.box.runs / WARP
     busy = estimates.norm(
         rates.unit_overlap,
         instructions * rates.an_issue / _SCHEDULERS,
         (work.reads + passing) * rates.a_read,
         *_memory_clocks(tiling),
     )
-    alone = tiling.boxes * rates.latency + max(instructions / warps * rates.lone_issue, busy)
+    alone = tiling.slabs * rates.latency + max(instructions / warps * rates.lone_issue, busy)
     resident = estimates.resident(gpu, tiling.threads, core.registers(tiling), tiling.shared)
     block = estimates.Clocks(busy, alone)
     return estimates.launch_microseconds(
-        gpu, tiling.blocks, resident, block, rates.block_overlap, rates.tail / tiling.steps, rates.ramp
+        gpu, tiling.blocks, resident, block, rates.block_overlap, rates.tail, rates.ramp
     )
 
 
@@ -63,19 +63,19 @@ def _moving(core: Core, tiling: Tiling) -> float:
     a_run = rates.run_load if layout.x_in_runs else layout.run * rates.sample_load
     a_run += 2 * layout.run * (p.x.dtype is not p.sum)
     loading_warps = ceil_div(tiling.box.runs * tiling.box.at_once, WARP)
-    loads = tiling.boxes * loading_warps * ceil_div(tiling.box.lines, tiling.box.at_once) * a_run
+    loads = tiling.slabs * loading_warps * ceil_div(tiling.box.lines, tiling.box.at_once) * a_run
     if layout.y_in_runs and not core.stages_results:
         return loads
     a_run = rates.staged_run + (0 if layout.y_in_runs else layout.run * rates.staged_sample)
-    return loads + math.prod(tiling.share) / layout.run / WARP * a_run
+    return loads + math.prod(tiling.extents) / layout.run / WARP * a_run
 
 
 def _memory_clocks(tiling: Tiling) -> tuple[float, float]:
     """A block's share of the traffic with device memory, and with the L2 cache."""
     rates, layout, p = RATES, tiling.layout, tiling.layout.job.problem
     columns = min(tiling.extents[COLUMNS], layout.outputs[COLUMNS])
-    loaded_lines = tiling.boxes * tiling.box.lines
-    stored_lines = math.prod(tiling.share[1:])
+    loaded_lines = tiling.slabs * tiling.box.lines
+    stored_lines = math.prod(tiling.extents[1:])
     loaded = _sector_bytes(columns + tiling.depth - 1, layout.x_column, p.x.dtype.size)
     stored = _sector_bytes(columns, layout.y_column, p.y.dtype.size)
     filled = layout.job.outputs / (tiling.blocks * columns * stored_lines)

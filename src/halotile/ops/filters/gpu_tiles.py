@@ -11,9 +11,18 @@ from numpy.typing import NDArray
 from halotile.ops.common.indexing import ceil_div, evenly
 from halotile.ops.filters import gpu_costs
 from halotile.ops.filters.gpu_arguments import FOLDER, Job
-from halotile.ops.filters.gpu_cores import MOST_TERMS, Core, Down, Ordered, Separable, Stencil, Wide
+from halotile.ops.filters.gpu_cores import (
+    MOST_SLAB_COLUMNS,
+    MOST_TERMS,
+    Along,
+    Core,
+    Down,
+    Ordered,
+    Separable,
+    Stencil,
+    Wide,
+)
 from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout, layouts
-from halotile.ops.filters.gpu_marching import Marching
 from halotile.ops.filters.gpu_tiling import TALL_ROWS, WIDE_RUNS, Tiling, Triple
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import MAX_GRID, Gpu
@@ -43,7 +52,7 @@ def candidates(plan: Plan, job: Job) -> list[Candidate]:
 def options(gpu: Gpu, job: Job) -> Iterator[Option]:
     for core in (core for layout in layouts(job) for core in _cores(layout)):
         for extents in sorted(set(_extents(core))):
-            tilings = core.tilings(gpu, extents)
+            tilings = (core.tiling(extents, slab) for slab in core.slabs())
             able = (
                 own for own in tilings if own.shared <= gpu.shared_per_block and own.blocks <= MAX_GRID[0]
             )
@@ -57,26 +66,26 @@ def _cores(layout: Layout) -> list[Core]:
         job.problem.filters
     )
     if len(job.problem.filters) > 1:
-        return (
-            [Separable(layout), Marching(layout)] if is_flat and set(job.tap_order) == {COLUMNS, ROWS} else []
-        )
+        return [Separable(layout)] if is_flat and set(job.tap_order) == {COLUMNS, ROWS} else []
     if job.is_ordered:
         has_tile_axes = all(axis in TILE_AXES for axis in job.tap_order)
-        has_terms_everywhere = not any(axis.is_padded and axis.boundary == "zeros" for axis in job.axes)
-        return [Ordered(layout)] if has_tile_axes and has_terms_everywhere else []
+        return [Ordered(layout)] if has_tile_axes and not job.drops_padding else []
     stencil = Stencil(layout)
     found: list[Core] = [stencil] if stencil.is_able else []
     if is_flat and layout.taps[COLUMNS] == 1 and layout.channels == 1 and not layout.lead:
         found.append(Down(layout))
+    needs_mending = job.drops_padding or job.problem.skips_zero_taps
+    if job.taps == layout.taps[COLUMNS] <= MOST_SLAB_COLUMNS and not needs_mending:
+        found.append(Along(layout))
     return [*found, Wide(layout)]
 
 
 def _extents(core: Core) -> Iterator[Triple]:
-    layout, (_, item_rows) = core.layout, core.item
+    layout, (item_columns, item_rows) = core.layout, core.item
     all_rows = ceil_div(layout.outputs[ROWS], item_rows)
     for runs, threads in itertools.product(core.widths(), _THREADS):
         columns = runs * layout.run
-        lines = threads * core.outputs_a_thread // (columns * item_rows)  # Of items.
+        lines = threads * core.items_a_thread // (columns // item_columns)  # Of items.
         if not lines or threads > core.most_threads:
             continue
         # Planes are worth stacking if they share samples, or if each has too few rows for the threads.
@@ -87,10 +96,11 @@ def _extents(core: Core) -> Iterator[Triple]:
 
 
 def add(plan: Plan, option: Option) -> None:
+    assert plan.gpu
     _, core, tiling = option
     job = core.layout.job
     kernel = packaged_kernel(
-        f"{FOLDER}/{core.name}.cuh",
+        f"{FOLDER}/{core.file}.cuh",
         f"filter_{core.name}",
         job.types,
         *core.template_arguments(tiling),
@@ -98,7 +108,7 @@ def add(plan: Plan, option: Option) -> None:
     )
     kernel = asserting(kernel, {"halotile::WIDE_RUNS": WIDE_RUNS, "halotile::TALL_ROWS": TALL_ROWS})
     pointers, filtering = job.arguments(plan, _host_taps(job))
-    constants = filtering, tiling.struct(), *core.constants(tiling)
+    constants = filtering, tiling.struct(plan.gpu), *core.constants(tiling)
     grid, block = (tiling.blocks, 1, 1), (tiling.threads, 1, 1)
     plan.add(Launch(kernel, grid, block, len(pointers), constants, tiling.shared), *pointers)
 

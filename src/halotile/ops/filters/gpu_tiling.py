@@ -10,14 +10,17 @@ from typing import Any, NamedTuple
 from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor, round_up
 from halotile.ops.filters.gpu_arguments import FOLDER
 from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout
-from halotile.runtime.gpus import WARP
+from halotile.runtime.gpus import WARP, Gpu
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES
 
 WIDE_RUNS, TALL_ROWS = 5, 8
 TAP_ROOM = Struct(f"{FOLDER}/halo.cuh", "TapRoom", Divisor=DIVISORS[32])
 _AREA = Struct(f"{FOLDER}/halo.cuh", "Area", Divisor=DIVISORS[32])
-_RUNS_ACROSS_BANKS = 8
+_RUNS_ACROSS_BANKS, _CACHE_LINE_BYTES = 8, 128
+# What an H100's L2 holds on to while two arrays stream through it. A GPU with fewer SMs has less.
+_BYTES_AHEAD, _BYTES_AHEAD_AN_SM = 6_000_000, 46_000
+_MOST_PRODUCTS_WORTH_PREFETCHING = 110  # For an output. With more, the arithmetic hides the wait.
 
 Triple = tuple[int, int, int]  # For the columns, the rows and the planes.
 
@@ -53,7 +56,7 @@ class Area(NamedTuple):
     def at_once(self) -> int:
         return max(self.threads // self.runs, 1)
 
-    def struct(self, place: "Place", in_runs: bool, column_step: int) -> Any:
+    def struct(self, in_runs: bool, column_step: int) -> Any:
         return _AREA(
             runs=divisor(self.runs),
             rows=divisor(self.rows),
@@ -61,16 +64,7 @@ class Area(NamedTuple):
             at_once=self.at_once,
             in_runs=in_runs,
             column_step=column_step,
-            **place._asdict(),
         )
-
-
-class Place(NamedTuple):
-    """An area's, in shared memory."""
-
-    at: int
-    table_at: int
-    pitch: int
 
 
 @dataclass(frozen=True)
@@ -82,8 +76,6 @@ class Tiling:
     rooms: tuple[TapRoom, ...]
     lines_a_sweep: int = 0  # How many lines neighbouring wide items share. 0 where there are none.
     items_a_thread: int = 1
-    rows_first: bool = False
-    rows_ahead: int = 0
 
     @cached_property
     def items(self) -> int:
@@ -93,27 +85,13 @@ class Tiling:
     def threads(self) -> int:
         return round_up(ceil_div(self.items, self.items_a_thread), WARP)
 
-    @property
-    def steps(self) -> int:
-        """The boxes that a block takes for each slab."""
-        return 1
-
-    @property
-    def share(self) -> Triple:
-        """The outputs of a block."""
-        return self.extents
-
     @cached_property
     def blocks(self) -> int:
-        return self.layout.outer_outputs * math.prod(map(ceil_div, self.layout.outputs, self.share))
+        return self.layout.outer_outputs * math.prod(map(ceil_div, self.layout.outputs, self.extents))
 
     @cached_property
     def slabs(self) -> int:
         return self.layout.outer_taps * math.prod(map(ceil_div, self.layout.taps, self.slab))
-
-    @property
-    def boxes(self) -> int:
-        return self.slabs * self.steps
 
     @cached_property
     def depth(self) -> int:
@@ -143,31 +121,35 @@ class Tiling:
     def places(self) -> list[int]:
         """In shared memory, after the box: of each room for taps, of the table, and of the end."""
         places = [self.box.lines * self.pitch * VECTOR_BYTES]
-        for size in (*(room.size(self.layout) for room in self.rooms), table_bytes(self.box)):
+        for size in (*(room.size(self.layout) for room in self.rooms), 8 * (self.box.lines + 1)):
             places.append(places[-1] + size)
         return places
 
     @property
-    def box_place(self) -> Place:
-        return Place(0, self.places[-2], self.pitch)
+    def rows_first(self) -> bool:
+        """Where a row of tiles is too large, the next one would no longer find its halo in L2."""
+        layout = self.layout
+        row_of_tiles = layout.outputs[COLUMNS] * self.extents[ROWS] * layout.job.problem.x.dtype.size
+        return layout.taps[ROWS] > 1 and row_of_tiles > _BYTES_AHEAD
 
-    @property
-    def tile_place(self) -> Place:
-        """For sums on their way out. The box is free by then."""
-        return self.box_place
+    def blocks_ahead(self, gpu: Gpu) -> int:
+        layout = self.layout
+        if layout.x_column != 1 or layout.job.products > _MOST_PRODUCTS_WORTH_PREFETCHING:
+            return 0
+        tile_bytes = math.prod(self.extents) * layout.job.problem.x.dtype.size
+        return ceil_div(min(gpu.sms * _BYTES_AHEAD_AN_SM, _BYTES_AHEAD), tile_bytes)
 
     @property
     def shared(self) -> int:
         return self.places[-1]
 
-    def struct(self) -> Any:
+    def struct(self, gpu: Gpu) -> Any:
         layout, p = self.layout, self.layout.job.problem
         outer, (item_columns, item_rows) = layout.axes[len(TILE_AXES) :], self.item
-        columns, rows, planes = map(ceil_div, layout.outputs, self.share)
+        columns, rows, planes = map(ceil_div, layout.outputs, self.extents)
         fastest = (rows, columns) if self.rows_first else (columns, rows)
         tiles = *fastest, planes, *(axis.outputs for axis in outer)
         slabs = *map(ceil_div, layout.taps, self.slab), *(axis.taps for axis in outer)
-        drops_padding = any(axis.is_padded and axis.boundary == "zeros" for axis in layout.axes)
         known = {"Divisor": DIVISORS[32], "TapRoom": TAP_ROOM, "Area": _AREA, "AXES": len(tiles)}
         return Struct(f"{FOLDER}/halo.cuh", "Tiles", **known)(
             along=tuple(map(divisor, tiles)),
@@ -178,21 +160,19 @@ class Tiling:
             channels=divisor(layout.channels),
             teeth=sum(1 << bit for bit in range(0, WARP, layout.channels)),
             lead=layout.lead,
-            box=self.box.struct(self.box_place, layout.x_in_runs, layout.x_column),
-            tile=self.tile.struct(self.tile_place, layout.y_in_runs, layout.y_column),
+            box=self.box.struct(layout.x_in_runs, layout.x_column),
+            tile=self.tile.struct(layout.y_in_runs, layout.y_column),
             item_columns=divisor(self.extents[COLUMNS] // item_columns),
             item_rows=divisor(self.extents[ROWS] // item_rows),
             items=self.items,
             rows_first=self.rows_first,
-            rows_ahead=self.rows_ahead,
-            cache_lines=divisor(ceil_div(self.extents[COLUMNS] * p.x.dtype.size, 128)),
+            blocks_ahead=self.blocks_ahead(gpu),
+            pitch=self.pitch,
+            table_at=self.places[-2],
+            cache_lines=divisor(ceil_div(self.extents[COLUMNS] * p.x.dtype.size, _CACHE_LINE_BYTES)),
             room=self.rooms[0].struct(self.places[0]),
-            may_mend=drops_padding or p.skips_zero_taps,
+            may_mend=layout.job.drops_padding or p.skips_zero_taps,
         )
-
-
-def table_bytes(area: Area) -> int:
-    return round_up(8 * (area.lines + 1), VECTOR_BYTES)
 
 
 @functools.lru_cache(maxsize=4096)

@@ -29,9 +29,7 @@ struct TapRoom {
 struct Area {
   Divisor runs, rows;
   int lines, at_once;
-  int at, table_at;  // In shared memory: its sums, and the starts of its lines in the array.
-  int pitch;         // Runs between lines there.
-  int in_runs;       // Whether a run's columns are one aligned access in the array.
+  int in_runs;  // Whether a run's columns are one aligned access in the array.
   i64 column_step;
 };
 
@@ -44,11 +42,13 @@ struct Tiles {
   unsigned teeth;  // Every channels-th bit.
   int lead;        // Columns that start a box only to align it.
   Area box, tile;
+  int pitch;     // Runs between lines, in shared memory. Sums on their way out take the box's place.
+  int table_at;  // There too: the starts of an area's lines in its array.
   Divisor item_columns, item_rows;
   int items;
-  int rows_first;       // Whether neighbouring blocks go down the rows, so that their halos meet in L2.
-  int rows_ahead;       // If not 0, a block also brings the rows that lie so far on to L2.
-  Divisor cache_lines;  // In one of a tile's rows.
+  int rows_first;         // Whether neighbouring blocks go down the rows, so that their halos meet in L2.
+  unsigned blocks_ahead;  // See prefetch_later_tile. 0 for none.
+  Divisor cache_lines;    // In one of a tile's rows.
   TapRoom room;
   int may_mend;  // See mending.cuh.
 };
@@ -68,19 +68,16 @@ struct Tile {
   int first[F::AXES];
   int outputs[TILE_AXES];  // Fewer than the tile's extents at the end of an axis.
 
-  HT_INLINE Tile(const Filtering<F::AXES>& g, const Tiles<F::AXES>& tiles) : Tile(g, tiles, tiles.extents[ROWS]) {}
-
-  HT_INLINE Tile(const Filtering<F::AXES>& g, const Tiles<F::AXES>& tiles, int rows) : g(g), tiles(tiles) {
-    unsigned number = blockIdx.x;
+  HT_INLINE Tile(const Filtering<F::AXES>& g, const Tiles<F::AXES>& tiles, unsigned number = blockIdx.x)
+      : g(g), tiles(tiles) {
     const int fastest = tiles.along[0].pop(number), next = tiles.along[1].pop(number);
     first[COLUMNS] = tiles.rows_first ? next : fastest, first[ROWS] = tiles.rows_first ? fastest : next;
 #pragma unroll
     for (int a = PLANES; a < F::AXES; a++) first[a] = a + 1 < F::AXES ? tiles.along[a].pop(number) : number;
 #pragma unroll
     for (int a = 0; a < TILE_AXES; a++) {
-      const int extent = a == ROWS ? rows : tiles.extents[a];
-      first[a] *= extent;
-      outputs[a] = min(int(g.axis[a].outputs) * spacing(a) - first[a], extent);
+      first[a] *= tiles.extents[a];
+      outputs[a] = min(int(g.axis[a].outputs) * spacing(a) - first[a], tiles.extents[a]);
     }
   }
 
@@ -110,12 +107,12 @@ struct Tile {
     for (unsigned line = threadIdx.x; line <= area.lines; line += blockDim.x) {
       unsigned plane = line;
       const unsigned row = area.rows.pop(plane);
-      in_shared<i64>(area.table_at)[line] = start_of(row, plane);
+      in_shared<i64>(tiles.table_at)[line] = start_of(row, plane);
     }
   }
 
   HT_INLINE ListedLines listed(const Area& area) const {
-    return {in_shared<i64>(area.table_at), area.lines, area.pitch * 16};
+    return {in_shared<i64>(tiles.table_at), area.lines, tiles.pitch * 16};
   }
 
   // Calls move(pieces, first_line) with this thread's share of an area's columns [low, high). If the array is in runs,
@@ -132,7 +129,7 @@ struct Tile {
     for (; run < runs; run += blockDim.x) {
       if (area.in_runs) {
         Pieces<T, Sum, V, 1> pieces;
-        pieces.set(0, true, start + run * V, in_shared<Sum>(area.at) + run * V);
+        pieces.set(0, true, start + run * V, in_shared<Sum>(0) + run * V);
         if (run * V >= low && run * V < high) move(pieces, first_line);
       } else {  // Neighbouring threads take neighbouring columns.
         Pieces<T, Sum, 1, V> pieces;
@@ -140,7 +137,7 @@ struct Tile {
         for (int i = 0; i < V; i++) {
           const int column = run + i * runs;
           pieces.set(i, column >= low && column < high, start + unsigned(column) * area.column_step,
-                     in_shared<Sum>(area.at) + column);
+                     in_shared<Sum>(0) + column);
         }
         move(pieces, first_line);
       }

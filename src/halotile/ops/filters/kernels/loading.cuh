@@ -4,6 +4,32 @@
 
 namespace halotile {
 
+// A block that waits for device memory holds its registers and shared memory idle. So one warp of an earlier block asks
+// L2 for the samples under its tile.
+template <typename F>
+HT_INLINE void prefetch_later_tile(const typename F::X* x, const Filtering<F::AXES>& g, const Tiles<F::AXES>& tiles) {
+  constexpr int CACHE_LINE = 128 / sizeof(*x);
+  const unsigned number = blockIdx.x + tiles.blocks_ahead;
+  if (threadIdx.x < blockDim.x - WARP || !tiles.blocks_ahead || number >= gridDim.x) return;
+  const Tile<F> tile(g, tiles, number);
+  int left[TILE_AXES];
+#pragma unroll
+  for (int a = 0; a < F::AXES; a++) {
+    const int length = int(g.axis[a].length) * tile.spacing(a);
+    if (tile.first[a] >= length) return;
+    if (a < TILE_AXES) left[a] = length - tile.first[a];
+    x += unsigned(tile.first[a]) * (a == COLUMNS ? 1 : g.axis[a].x);
+  }
+#pragma unroll 1
+  for (unsigned n = threadIdx.x % WARP; n < tiles.tile.lines * tiles.cache_lines.value; n += WARP) {
+    unsigned plane = n;
+    const unsigned column = tiles.cache_lines.pop(plane) * CACHE_LINE, row = tiles.tile.rows.pop(plane);
+    if (column < left[COLUMNS] && row < left[ROWS] && plane < left[PLANES]) {
+      prefetch_line(x + column + row * g.axis[ROWS].x + plane * g.axis[PLANES].x);
+    }
+  }
+}
+
 template <typename F>
 struct Slab {
   using X = typename F::X;
@@ -32,13 +58,13 @@ struct Slab {
     return axis < TILE_AXES ? tile.outputs[axis] + (taps[axis] - 1) * tile.spacing(axis) : 1;
   }
 
-  // The box is whole after `wait_for_box`. If it `has_columns`, it last held these same columns of other rows.
-  HT_INLINE void start_box(const X* x, bool has_columns = false) const {
+  // The box is whole after `wait_for_box`.
+  HT_INLINE void start_box(const X* x) const {
     const Area& box = tile.tiles.box;
     bool is_even = box.lines == box.rows.value;
 #pragma unroll
     for (int a = ROWS; a < F::AXES; a++) is_even &= is_full_of_samples(a);
-    if (!is_even || !(has_columns || is_full_of_samples(COLUMNS))) {
+    if (!is_even || !is_full_of_samples(COLUMNS)) {
       fill_box();
       if (!is_even) tile.write_table(box, [&](int row, int plane) { return start_of_line(row, plane); });
       __syncthreads();
@@ -49,8 +75,7 @@ struct Slab {
 #pragma unroll
     for (int a = ROWS; a < F::AXES; a++) start += unsigned(origin(a)) * tile.g.axis[a].x;
     constexpr i64 SIZE = sizeof(X);
-    start_lines(x, EvenLines{start * SIZE, tile.g.axis[ROWS].x * SIZE, reach(ROWS), box.pitch * 16});
-    if (tile.tiles.rows_ahead) prefetch(x + start);
+    start_lines(x, EvenLines{start * SIZE, tile.g.axis[ROWS].x * SIZE, reach(ROWS), tile.tiles.pitch * 16});
   }
 
   HT_INLINE void wait_for_box() const {
@@ -106,23 +131,11 @@ struct Slab {
     if (count) start_edges(x, lines, count, [&](int n) { return n < before ? lead + n : right + n - before; });
   }
 
-  // Blocks that start together wait for memory together, unless an earlier one has asked for their samples.
-  HT_INLINE void prefetch(const X* first_line) const {
-    constexpr int LINE = 128 / sizeof(X);
-    const Tiles<F::AXES>& tiles = tile.tiles;
-    if (origin(ROWS) + tiles.rows_ahead + tiles.extents[ROWS] > length(ROWS)) return;
-    unsigned row = threadIdx.x;
-    const int column = tile.first[COLUMNS] + tiles.cache_lines.pop(row) * LINE;
-    if (row < tiles.extents[ROWS] && column < length(COLUMNS)) {
-      prefetch_line(first_line + (row + tiles.rows_ahead) * tile.g.axis[ROWS].x + column);
-    }
-  }
-
   HT_INLINE void fill_box() const {
     Run<Sum> fill;
 #pragma unroll
     for (int i = 0; i < V; i++) fill.at[i] = fill_of<F>(tile.g);
-    const int runs = tile.tiles.box.lines * tile.tiles.box.pitch;
+    const int runs = tile.tiles.box.lines * tile.tiles.pitch;
 #pragma unroll 1
     for (int run = threadIdx.x; run < runs; run += blockDim.x) in_shared<Run<Sum>>(0)[run] = fill;
   }

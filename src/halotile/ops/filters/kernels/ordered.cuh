@@ -24,8 +24,8 @@ struct OrderedItem {
   HT_INLINE OrderedItem(const Tile<F>& tile, const Order& order, int number)
       : tile(tile), order(order), item(tile.tiles, number) {
     const Tiles<F::AXES>& tiles = tile.tiles;
-    const int first = (item.plane * tiles.box.rows.value + row) * tiles.box.pitch * V + tiles.lead + item.column;
-    const int apart = is_flat ? tiles.item_columns.value : tiles.box.pitch * V;
+    const int first = (item.plane * tiles.box.rows.value + row) * tiles.pitch * V + tiles.lead + item.column;
+    const int apart = is_flat ? tiles.item_columns.value : tiles.pitch * V;
 #pragma unroll
     for (int i = 0; i < N; i++) samples[i] = in_shared<double>(0) + first + i * apart;
   }
@@ -88,6 +88,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   const Tile<F> tile(g, tiles);
   const Slab<F> slab(tile, 0);
   slab.start_box(x);
+  prefetch_later_tile<F>(x, g, tiles);
   slab.stage_taps(tile.filter(h), tiles.room, [](double) {});
   slab.wait_for_box();
   const auto tap_at = [&](int k) { return in_shared<double>(tiles.room.at)[k * order.tap_step[2]]; };

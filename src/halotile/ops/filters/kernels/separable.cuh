@@ -13,7 +13,7 @@ struct Along {
   int lines_a_warp, first_tap;
 };
 
-template <typename F>
+template <bool IS_LAST, typename F>
 HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
   using Sum = typename F::Sum;
   const Tiles<F::AXES>& tiles = slab.tile.tiles;
@@ -25,9 +25,10 @@ HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
   for (int first = warp_number() * along.lines_a_warp; first < lines; first += blockDim.x / WARP * along.lines_a_warp) {
     // Spare lanes repeat a neighbour's work, which keeps the warp's branches uniform.
     const int line = min(first + min(int(own_line), along.lines_a_warp - 1), lines - 1);
-    Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + first_run;
+    Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + first_run;
     Run<Sum> sums[WIDE_RUNS] = {};
     slide_along(sums, samples, in_shared<typename F::Tap>(along.room.at), comb);
+    if constexpr (IS_LAST) divide_all<F>(sums, slab.tile.g);
     __syncwarp();
     if (line != first + own_line) continue;
 #pragma unroll
@@ -44,11 +45,12 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   const Slab<F> slab(tile, 0);
   Mending<F> mending{tile};
   slab.start_box(x);
+  prefetch_later_tile<F>(x, g, tiles);
   slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
   if constexpr (ALONG) slab.stage_taps(tile.filter(h) + along.first_tap, along.room, [](Tap) {});
   slab.wait_for_box();
   if constexpr (ALONG) {
-    filter_lines(slab, along);
+    filter_lines<false>(slab, along);
     __syncthreads();
   }
 
@@ -56,12 +58,25 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   Run<Sum> sums[TALL_ROWS] = {};
   if (item.row * TALL_ROWS < tile.outputs[ROWS] && item.plane < tile.outputs[PLANES]) {
     const int line = item.plane * tiles.box.rows.value + item.row * TALL_ROWS;
-    const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + item.column;
-    slide_down(sums, samples, tiles.box.pitch, in_shared<Tap>(tiles.room.at), slab.taps[ROWS],
-               [](auto* row) { return row; });
+    const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
+    slide_down(sums, samples, tiles.pitch, in_shared<Tap>(tiles.room.at), slab.taps[ROWS]);
   }
   store_tall_items(tile, y, item, sums);
   if constexpr (!ALONG) mending.finish(x, h, y, sums);
+}
+
+// Only the filter along the columns. A thread takes several items, so it sets up less often than in filter_wide.
+template <typename F, int REGISTERS>
+__global__ void __launch_bounds__(threads_with(REGISTERS), 1)
+    filter_along(HT_TILE_PARAMETERS, const __grid_constant__ Along along) {
+  const Tile<F> tile(g, tiles);
+  const Slab<F> slab(tile, 0);
+  slab.start_box(x);
+  prefetch_later_tile<F>(x, g, tiles);
+  slab.stage_taps(tile.filter(h), along.room, [](auto) {});
+  slab.wait_for_box();
+  filter_lines<true>(slab, along);
+  store_from_shared(tile, y);
 }
 
 }  // namespace halotile

@@ -55,11 +55,9 @@ HT_INLINE void slide_along(Run<Sum> (&sums)[WIDE_RUNS], const Run<Sum>* samples,
   }
 }
 
-// Down the rows, for a tall item. The taps are padded to whole turns. `wrap` moves a pointer that has come to a
-// multiple of TALL_ROWS rows.
-template <typename Sum, typename Tap, typename Wrap>
-HT_INLINE void slide_down(Run<Sum> (&sums)[TALL_ROWS], const Run<Sum>* samples, int pitch, const Tap* taps, int count,
-                          Wrap wrap) {
+// Down the rows, for a tall item. The taps are padded to whole turns.
+template <typename Sum, typename Tap>
+HT_INLINE void slide_down(Run<Sum> (&sums)[TALL_ROWS], const Run<Sum>* samples, int pitch, const Tap* taps, int count) {
   constexpr int V = VECTOR<Sum>;
   Run<Sum> ring[TALL_ROWS];
 #pragma unroll
@@ -70,7 +68,6 @@ HT_INLINE void slide_down(Run<Sum> (&sums)[TALL_ROWS], const Run<Sum>* samples, 
 #pragma unroll
     for (int k = 0; k < TALL_ROWS; k++, samples += pitch) {
       if (!is_whole && k >= count) break;
-      if (k == 1) samples = wrap(samples);
       ring[(k + TALL_ROWS - 1) % TALL_ROWS] = *samples;
 #pragma unroll
       for (int i = 0; i < TALL_ROWS * V; i++) {

@@ -61,6 +61,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_stencil(HT_
     const Slab<F> slab(tile, number);
     if (number) __syncthreads();
     slab.start_box(x);
+    if (number == 0) prefetch_later_tile<F>(x, g, tiles);
     slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
     slab.wait_for_box();
     if (!is_busy) continue;
@@ -69,13 +70,13 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_stencil(HT_
 #pragma unroll 1
     for (int plane = 0; plane < slab.taps[PLANES]; plane++) {
       const int line = (item.plane + plane) * tiles.box.rows.value + item.row * TALL_ROWS;
-      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + item.column;
+      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
 #pragma unroll 1
       for (int left = slab.taps[ROWS]; left >= S::CHUNK; left -= S::CHUNK) {
-        add_chunk<S, S::CHUNK>(sums, samples, tiles.box.pitch, taps);
-        samples += S::CHUNK * tiles.box.pitch, taps += S::CHUNK * TAP_PITCH;
+        add_chunk<S, S::CHUNK>(sums, samples, tiles.pitch, taps);
+        samples += S::CHUNK * tiles.pitch, taps += S::CHUNK * TAP_PITCH;
       }
-      if constexpr (S::REST > 0) add_chunk<S, S::REST>(sums, samples, tiles.box.pitch, taps);
+      if constexpr (S::REST > 0) add_chunk<S, S::REST>(sums, samples, tiles.pitch, taps);
       taps += S::REST * TAP_PITCH;
     }
   }

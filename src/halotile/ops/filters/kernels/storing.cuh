@@ -46,23 +46,16 @@ HT_INLINE void store_lines(const Tile<F>& tile, typename F::Y* y, const Lines& l
   if (high < columns) {  // The row ends within a run.
     const int column = high + threadIdx.x % V;
     Pieces<typename F::Y, Sum, 1, 1> pieces;
-    pieces.set(0, column < columns, y + column, in_shared<Sum>(area.at) + column);
+    pieces.set(0, column < columns, y + column, in_shared<Sum>(0) + column);
     pieces.store(lines, threadIdx.x / V, blockDim.x / V, put);
   }
 }
 
-// An item's runs start at `first_run` of the tile, and are `apart`. They pass through shared memory, so that
-// neighbouring threads write neighbouring outputs.
-template <typename F, int RUNS>
-HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const Item& item,
-                                    const Run<typename F::Sum> (&sums)[RUNS], int first_run, int apart) {
+// For sums that the block has put in shared memory, so that neighbouring threads write neighbouring outputs.
+template <typename F>
+HT_INLINE void store_from_shared(const Tile<F>& tile, typename F::Y* y) {
   constexpr i64 SIZE = sizeof(*y);
   const Area& area = tile.tiles.tile;
-  __syncthreads();
-  if (item.plane < tile.outputs[PLANES]) {
-#pragma unroll
-    for (int i = 0; i < RUNS; i++) in_shared<Run<typename F::Sum>>(area.at)[first_run + i * apart] = sums[i];
-  }
   const bool is_even = area.lines == area.rows.value;
   if (!is_even) {
     tile.write_table(area, [&](int row, int plane) {
@@ -72,8 +65,21 @@ HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const
   }
   __syncthreads();
   if (!is_even) return store_lines(tile, y, tile.listed(area));
-  store_lines(tile, y,
-              EvenLines{tile.offset(0, 0, 0) * SIZE, tile.g.axis[ROWS].y * SIZE, tile.outputs[ROWS], area.pitch * 16});
+  store_lines(
+      tile, y,
+      EvenLines{tile.offset(0, 0, 0) * SIZE, tile.g.axis[ROWS].y * SIZE, tile.outputs[ROWS], tile.tiles.pitch * 16});
+}
+
+// An item's runs start at `first_run` of the tile, and are `apart`.
+template <typename F, int RUNS>
+HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const Item& item,
+                                    const Run<typename F::Sum> (&sums)[RUNS], int first_run, int apart) {
+  __syncthreads();
+  if (item.plane < tile.outputs[PLANES]) {
+#pragma unroll
+    for (int i = 0; i < RUNS; i++) in_shared<Run<typename F::Sum>>(0)[first_run + i * apart] = sums[i];
+  }
+  store_from_shared(tile, y);
 }
 
 // For items that are one run wide, and so side by side in y.
@@ -86,7 +92,7 @@ HT_INLINE void store_tall_items(const Tile<F>& tile, typename F::Y* y, const Ite
   divide_all<F>(sums, tile.g);
   if (!tiles.tile.in_runs || tile.outputs[COLUMNS] % V) {
     const int line = item.plane * tiles.tile.rows.value + row;
-    store_through_shared(tile, y, item, sums, line * tiles.tile.pitch + item.column, tiles.tile.pitch);
+    store_through_shared(tile, y, item, sums, line * tiles.pitch + item.column, tiles.pitch);
   } else if (item.column * V < tile.outputs[COLUMNS] && item.plane < tile.outputs[PLANES]) {
     y += tile.offset(item.column * V, row, item.plane);
 #pragma unroll

@@ -23,6 +23,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
     const Slab<F> slab(tile, number);
     if (number) __syncthreads();
     slab.start_box(x);
+    if (number == 0) prefetch_later_tile<F>(x, g, tiles);
     slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
     slab.wait_for_box();
     if (!is_busy) continue;
@@ -32,10 +33,10 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
 #pragma unroll 1
     for (int plane = 0; plane < slab.taps[PLANES]; plane++) {
       const int line = (item.plane + plane) * tiles.box.rows.value + item.row;
-      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.box.pitch + first_run;
+      const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + first_run;
       const Tap* taps = in_shared<Tap>(tiles.room.at) + plane * tiles.room.rows.value * tiles.room.pitch.value;
 #pragma unroll 1
-      for (int row = 0; row < slab.taps[ROWS]; row++, samples += tiles.box.pitch, taps += tiles.room.pitch.value) {
+      for (int row = 0; row < slab.taps[ROWS]; row++, samples += tiles.pitch, taps += tiles.room.pitch.value) {
         slide_along(sums, samples, taps, comb);
       }
     }
@@ -47,7 +48,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
   }
   divide_all<F>(totals, g);
   const int line = item.plane * tiles.tile.rows.value + item.row;
-  store_through_shared(tile, y, item, totals, line * tiles.tile.pitch + first_run, 1);
+  store_through_shared(tile, y, item, totals, line * tiles.pitch + first_run, 1);
   mending.finish(x, h, y, totals);
 }
 
