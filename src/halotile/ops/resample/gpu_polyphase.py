@@ -31,7 +31,7 @@ _HALO = 0.85  # As a share of a byte from memory: one that a neighbouring line b
 _A_LINE = 17  # Bytes, for the partly used sectors at its ends.
 # Weights on passes through shared memory and L1: for 16 bytes of taps, and for a warp's pieces of each kind.
 _TAP_PASSES, _VECTOR_PASSES, _ELEMENT_PASSES = 1.6, 1.5, 1.3
-# Weights on instructions: a product, a piece, a piece that is converted, a warp's turn at some lines, and a group.
+# Weights on instructions: a product, a piece, converting it, a warp's turn at some lines, and a group.
 _A_PRODUCT, _A_PIECE, _CONVERTED, _A_TURN, _A_GROUP = 0.28, 25, 16, 49, 130
 _OVERLAP = 2.3  # The norm that combines times which overlap only in part.
 _WAITING_WARPS = 0.33  # What an SM loses with few.
