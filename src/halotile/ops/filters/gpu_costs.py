@@ -15,25 +15,30 @@ _SECTOR_BYTES, _SCHEDULERS = 32, 4
 
 class Rates(NamedTuple):
     # A warp's instructions: to start and end, for each slab, and for each run that it loads or stores.
-    a_warp: float = 170
-    a_slab: float = 150
-    run_load: float = 10
-    sample_load: float = 7
-    staged_run: float = 25
-    staged_sample: float = 9
+    a_warp: float = 196
+    a_slab: float = 529
+    a_listed_line: float = 2.16
+    wide_product: float = 0.0235  # Extra, for the register banks' conflicts.
+    run_load: float = 18.7
+    sample_load: float = 9.5
+    staged_run: float = 10.1
+    staged_sample: float = 8.41
     # An SM's clocks.
-    an_issue: float = 1.15
-    a_read: float = 4.5
-    a_memory_byte: float = 0.085
-    a_cache_byte: float = 0.045
-    a_segment: float = 0.5
-    latency: float = 2000
-    lone_issue: float = 2
+    an_issue: float = 0.995
+    a_read: float = 3.11
+    a_memory_byte: float = 0.0742
+    a_cache_byte: float = 0.0351
+    a_segment: float = 1.38
+    latency: float = 2340
+    lone_issue: float = 1.71
+    # What arithmetic loses where a block's warps don't divide among the schedulers, or are only one or two.
+    uneven_warps: float = 0.14
+    few_warps: float = 0.0455
     # See estimates.py.
-    unit_overlap: float = 4
-    block_overlap: float = 3
-    tail: float = 0.3
-    ramp: float = 3000
+    unit_overlap: float = 2.94
+    block_overlap: float = 2.24
+    tail: float = 0.306
+    ramp: float = 1600
 
 
 RATES = Rates()
@@ -42,6 +47,10 @@ RATES = Rates()
 def microseconds(gpu: Gpu, core: Core, tiling: Tiling) -> float:
     rates, work, warps = RATES, core.work(tiling), tiling.threads // WARP
     instructions = sum(work) + _moving(core, tiling) + warps * (rates.a_warp + tiling.slabs * rates.a_slab)
+    instructions += rates.wide_product * work.products * bool(tiling.lines_a_sweep)
+    instructions *= 1 + (
+        rates.few_warps if warps <= 2 else rates.uneven_warps * (-warps % _SCHEDULERS) / warps
+    )
     passing = tiling.slabs * tiling.box.lines * tiling.box.runs / WARP
     busy = estimates.norm(
         rates.unit_overlap,
@@ -64,6 +73,7 @@ def _moving(core: Core, tiling: Tiling) -> float:
     a_run += 2 * layout.run * (p.x.dtype is not p.sum)
     loading_warps = ceil_div(tiling.box.runs * tiling.box.at_once, WARP)
     loads = tiling.slabs * loading_warps * ceil_div(tiling.box.lines, tiling.box.at_once) * a_run
+    loads += tiling.slabs * tiling.box.lines * rates.a_listed_line * (tiling.box.lines > tiling.box.rows)
     if layout.y_in_runs and not core.stages_results:
         return loads
     a_run = rates.staged_run + (0 if layout.y_in_runs else layout.run * rates.staged_sample)

@@ -19,6 +19,7 @@ _MOST_POSITIONS, _MOST_REACH = 2**31 - 2**28, 2**22
 class Layout:
     job: Job  # Its first three axes are the tile's.
     channels: int = 1  # That are interleaved along the columns.
+    x_channel: int = 0  # The step between them in x. In y it is 1.
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -49,7 +50,11 @@ class Layout:
 
     @property
     def x_column(self) -> int:
-        return self.axes[COLUMNS].x if self.channels == 1 else 1
+        """The step between neighbouring columns, or where those are uneven, more than 1."""
+        pixel = self.axes[COLUMNS].x
+        if self.channels == 1:
+            return pixel
+        return 1 if (self.x_channel, pixel) == (1, self.channels) else max(abs(pixel) // self.channels, 2)
 
     @property
     def y_column(self) -> int:
@@ -88,9 +93,9 @@ def _arrangements(job: Job) -> Iterator[Layout]:
     if len(axes) < 2 or not axes[0].is_batch or axes[1].is_batch:
         return
     channels = axes[0].outputs
-    is_interleaved = (axes[0].x, axes[0].y, axes[1].x, axes[1].y) == (1, 1, channels, channels)
+    is_interleaved = (axes[0].y, axes[1].y) == (1, channels)
     if is_interleaved and channels <= _MOST_CHANNELS and not axes[0].filter:
-        yield replace(_arranged(job, 1, without=0), channels=channels)
+        yield replace(_arranged(job, 1, without=0), channels=channels, x_channel=axes[0].x)
     elif channels <= _MOST_CHANNELS or axes[0].filter:
         yield _arranged(job, 1)
 

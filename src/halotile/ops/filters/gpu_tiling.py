@@ -56,14 +56,13 @@ class Area(NamedTuple):
     def at_once(self) -> int:
         return max(self.threads // self.runs, 1)
 
-    def struct(self, in_runs: bool, column_step: int) -> Any:
+    def struct(self, in_runs: bool) -> Any:
         return _AREA(
             runs=divisor(self.runs),
             rows=divisor(self.rows),
             lines=self.lines,
             at_once=self.at_once,
             in_runs=in_runs,
-            column_step=column_step,
         )
 
 
@@ -160,8 +159,10 @@ class Tiling:
             channels=divisor(layout.channels),
             teeth=sum(1 << bit for bit in range(0, WARP, layout.channels)),
             lead=layout.lead,
-            box=self.box.struct(layout.x_in_runs, layout.x_column),
-            tile=self.tile.struct(layout.y_in_runs, layout.y_column),
+            box=self.box.struct(layout.x_in_runs),
+            tile=self.tile.struct(layout.y_in_runs),
+            x_channel=layout.x_channel,
+            y_column=layout.y_column,
             item_columns=divisor(self.extents[COLUMNS] // item_columns),
             item_rows=divisor(self.extents[ROWS] // item_rows),
             items=self.items,

@@ -30,7 +30,6 @@ struct Area {
   Divisor runs, rows;
   int lines, at_once;
   int in_runs;  // Whether a run's columns are one aligned access in the array.
-  i64 column_step;
 };
 
 // Every position along an axis fits 32 bits.
@@ -39,8 +38,9 @@ struct Tiles {
   Divisor along[AXES], slabs[AXES];  // How many tiles and slabs each axis has.
   int extents[3], slab_taps[3], slab_count;
   Divisor channels;
-  unsigned teeth;  // Every channels-th bit.
-  int lead;        // Columns that start a box only to align it.
+  i64 x_channel, y_column;  // Steps between neighbours. Only in y must the channels be evenly interleaved.
+  unsigned teeth;           // Every channels-th bit.
+  int lead;                 // Columns that start a box only to align it.
   Area box, tile;
   int pitch;     // Runs between lines, in shared memory. Sums on their way out take the box's place.
   int table_at;  // There too: the starts of an area's lines in its array.
@@ -85,7 +85,7 @@ struct Tile {
 
   // From y to one of the tile's outputs.
   HT_INLINE i64 offset(unsigned column, unsigned row, unsigned plane) const {
-    i64 offset = (first[COLUMNS] + column) * tiles.tile.column_step;
+    i64 offset = (first[COLUMNS] + column) * tiles.y_column;
 #pragma unroll
     for (int a = ROWS; a < F::AXES; a++)
       offset += (first[a] + (a == ROWS ? row : a == PLANES ? plane : 0)) * g.axis[a].y;
@@ -116,9 +116,9 @@ struct Tile {
   }
 
   // Calls move(pieces, first_line) with this thread's share of an area's columns [low, high). If the array is in runs,
-  // so must those be. `start` is the array's element for column 0.
-  template <typename T, typename Move>
-  HT_INLINE void share_out(const Area& area, const T* start, int low, int high, Move move) const {
+  // so must those be. element(column) is the array's, and `start` is that of column 0 where the array is in runs.
+  template <typename T, typename Element, typename Move>
+  HT_INLINE void share_out(const Area& area, const T* start, Element element, int low, int high, Move move) const {
     using Sum = typename F::Sum;
     constexpr int V = VECTOR<Sum>;
     const int runs = area.runs.value;
@@ -136,8 +136,7 @@ struct Tile {
 #pragma unroll
         for (int i = 0; i < V; i++) {
           const int column = run + i * runs;
-          pieces.set(i, column >= low && column < high, start + unsigned(column) * area.column_step,
-                     in_shared<Sum>(0) + column);
+          pieces.set(i, column >= low && column < high, element(column), in_shared<Sum>(0) + column);
         }
         move(pieces, first_line);
       }

@@ -121,7 +121,7 @@ struct Slab {
     const int low = min(max(-first, 0), end), inside = min(max(length(COLUMNS) - first, low), end + V - 1);
     const int high = box.in_runs ? max(inside / V * V, low) : min(inside, end);
     const auto load = [&](const auto& pieces, int first_line) { pieces.load(lines, first_line, box.at_once); };
-    tile.share_out(box, x + first * box.column_step, low, high, load);
+    tile.share_out(box, x + first, [&](int column) { return sample_at(x, first + column); }, low, high, load);
     if (low == 0 && high >= end) return;
 
     const Boundary boundary = Boundary(tile.g.axis[COLUMNS].boundary);
@@ -152,6 +152,11 @@ struct Slab {
     return exists ? offset * i64(sizeof(X)) : NOWHERE;
   }
 
+  HT_INLINE const X* sample_at(const X* x, unsigned column) const {
+    const unsigned channel = tile.tiles.channels.pop(column);
+    return x + column * tile.g.axis[COLUMNS].x + channel * tile.tiles.x_channel;
+  }
+
   // The column of x whose sample lies at a column that may be in the padding.
   HT_INLINE int repeated_column(int column) const {
     const Divisor& channels = tile.tiles.channels;
@@ -165,14 +170,13 @@ struct Slab {
   // Columns in the padding, or in a run that x only starts, go one by one. All threads share them.
   template <typename Lines, typename PlaceOf>
   HT_INLINE void start_edges(const X* x, const Lines& lines, unsigned count, PlaceOf place_of) const {
-    const Area& box = tile.tiles.box;
     const unsigned across = min(count, blockDim.x), at_once = blockDim.x / across, first_line = threadIdx.x / across;
     if (first_line >= at_once) return;
 #pragma unroll 1
     for (int n = threadIdx.x - first_line * across; n < count; n += across) {
       const int place = place_of(n), column = repeated_column(origin(COLUMNS) - tile.tiles.lead + place);
       Pieces<X, Sum, 1, 1> pieces;
-      pieces.set(0, true, x + unsigned(column) * box.column_step, in_shared<Sum>(0) + place);
+      pieces.set(0, true, sample_at(x, column), in_shared<Sum>(0) + place);
       pieces.load(lines, first_line, at_once);
     }
   }

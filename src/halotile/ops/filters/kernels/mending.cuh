@@ -58,7 +58,7 @@ __device__ __noinline__ void mend_tile(const typename F::X* x, const typename F:
     for (int a = 0; a < F::AXES; a++) place[a] = tile.first[a];
     place[COLUMNS] += column, place[ROWS] += row, place[PLANES] += plane;
     const i64 channel = pop(place[COLUMNS], tiles.channels.value);
-    result = finished<F>(careful_sum<F>(x + channel * tiles.box.column_step, tile.filter(h), g, place), g);
+    result = finished<F>(careful_sum<F>(x + channel * tiles.x_channel, tile.filter(h), g, place), g);
   }
 }
 

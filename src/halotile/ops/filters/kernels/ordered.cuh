@@ -72,7 +72,7 @@ struct OrderedItem {
     }
     const int apart = is_flat ? tile.tiles.item_columns.value : 1, columns_left = tile.outputs[COLUMNS] - item.column;
     const int left = is_flat ? columns_left : tile.outputs[ROWS] - row;
-    const i64 step = is_flat ? apart * tile.tiles.tile.column_step : tile.g.axis[ROWS].y;
+    const i64 step = is_flat ? apart * tile.tiles.y_column : tile.g.axis[ROWS].y;
     y += tile.offset(item.column, row, item.plane);
 #pragma unroll
     for (int i = 0; i < N; i++, y += step) {

@@ -41,7 +41,8 @@ HT_INLINE void store_lines(const Tile<F>& tile, typename F::Y* y, const Lines& l
   const Area& area = tile.tiles.tile;
   const auto put = [&](auto* target, const auto& run) { store_run<F>(target, run, tile.g); };
   const int columns = tile.outputs[COLUMNS], high = area.in_runs ? columns / V * V : columns;
-  tile.share_out(area, y, 0, high,
+  const auto element = [&](unsigned column) { return y + column * tile.tiles.y_column; };
+  tile.share_out(area, y, element, 0, high,
                  [&](const auto& pieces, int first) { pieces.store(lines, first, area.at_once, put); });
   if (high < columns) {  // The row ends within a run.
     const int column = high + threadIdx.x % V;
