@@ -9,8 +9,9 @@ from support.plans import dense, plan_for
 
 import halotile as ht
 from halotile.ops import random_conv
-from halotile.ops.depthwise.decoding import UPDATE
+from halotile.ops.depthwise.decoding import FULL_UPDATE, UPDATE
 from halotile.ops.depthwise.options import Options
+from halotile.ops.depthwise.prefill import PREFILL, PrefillOptions
 from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT
 from halotile.ops.elementwise import primitive as elementwise
 from halotile.ops.filters import recipes
@@ -44,6 +45,20 @@ def depthwise_calls():
     yield CONVOLVE, Options(stride=2**21, padding=2, padding_mode="reflect"), x, weight
     for tokens in ((2, 64), (2, 64, 5)):
         yield UPDATE, causal, dense(tokens, BFLOAT16), weight, None, None, None, dense((2, 64, 4), BFLOAT16)
+
+
+def serving_calls():
+    weight, causal, pool = dense((128, 4), BFLOAT16), Options(padding="causal"), dense((2, 128, 4), BFLOAT16)
+    for order in ((0, 1, 2), (0, 2, 1)):
+        yield (
+            PREFILL,
+            PrefillOptions(returns_states=True),
+            Spec((2, 128, 50), BFLOAT16).dense(0, order),
+            weight,
+        )
+    for tokens, accepted in (((2, 128), None), ((2, 128, 2), None), ((2, 128, 2), dense((2,), INT32))):
+        x = dense(tokens, BFLOAT16)
+        yield FULL_UPDATE, causal, x, weight, None, None, None, pool, accepted, x
 
 
 def spatial_calls():
@@ -116,7 +131,9 @@ def family_of(kernel):
 @pytest.mark.parametrize("name", GPUS)
 def test_every_family_compiles(name):
     gpu, families = KNOWN_GPUS[name], {}
-    for call in itertools.chain(depthwise_calls(), spatial_calls(), filter_calls(), other_calls()):
+    for call in itertools.chain(
+        depthwise_calls(), serving_calls(), spatial_calls(), filter_calls(), other_calls()
+    ):
         for launch, _ in plan_for(gpu, *call).steps:
             families.setdefault(family_of(launch.kernel), launch.kernel)
     headers = "".join(path.read_text() for path in (Path(ht.__file__).parent / "ops").rglob("*.cuh"))

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import halotile as ht
-from halotile.torch import causal_conv1d_fn, causal_conv1d_update
+from halotile.torch import causal_conv1d_fn, causal_conv1d_update, packed_causal_conv1d
 
 Shape = Sequence[int]
 _NO_RESERVE = getattr(mmap, "MAP_NORESERVE", 0x4000)  # Python names Linux's flag from 3.13 on.
@@ -72,6 +72,14 @@ def seams(shape: Shape, channels: int, taps: int, dtype: str, options: dict[str,
     causal_conv1d_fn(x, weight, bias, activation="silu", **{argument: given})
 
 
+def pool(length: int, channels: int, count: int, taps: int) -> None:
+    x, weight, bias = _operands([length, channels], channels, taps, "bfloat16")
+    states, slots = untouched([2 * count, taps - 1, channels], "bfloat16").mT, torch.arange(count).int()
+    indices = {"state_indices": slots, "has_initial_state": slots >= 0}
+    starts = torch.linspace(0, length, count + 1).int()
+    packed_causal_conv1d(x.T, weight, bias, starts, activation="silu", state_pool=states, **indices)
+
+
 def decoding(batch: int, channels: int, taps: int) -> None:
     x, weight, bias = _operands([batch, channels], channels, taps, "bfloat16")
     causal_conv1d_update(x, untouched([batch, channels, taps], "bfloat16"), weight, bias, "silu")
@@ -117,6 +125,7 @@ CALLS: dict[str, Callable[..., None]] = {
     "training": training,
     "layer": layer,
     "seams": seams,
+    "pool": pool,
     "decoding": decoding,
     "correlation": correlation,
     "filtering": filtering,

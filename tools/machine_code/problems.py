@@ -65,6 +65,10 @@ def _describe(name: str, row: Row) -> Problem:
             return Problem(name, "training", _layer(layer))
         case "training", "measure_seams", [layer, argument]:
             return Problem(name, "seams", {**_layer(layer), "argument": argument})
+        case "training", "measure_pool", [length, channels, count, taps]:
+            return Problem(
+                name, "pool", {"length": length, "channels": channels, "count": count, "taps": taps}
+            )
         case "training", "measure_decoding", []:
             batch, channels, taps = training._DECODING
             return Problem(name, "decoding", {"batch": batch, "channels": channels, "taps": taps})

@@ -44,6 +44,29 @@ def _causal(with_ids: bool) -> Tiny:
     return Tiny(lambda: causal_conv1d_fn(x, weight, bias, ids), expected)
 
 
+def _with_states(form: str) -> Tiny:
+    """The first tokens are the state of the rest."""
+    import torch
+
+    from halotile.torch import causal_conv1d_fn, packed_causal_conv1d
+
+    whole, weight, bias, expected = _layer_operands()
+    reach = _LAYER.taps - 1
+    states, x, expected = whole[..., :reach].clone(), whole[..., reach:].clone(), expected[..., reach:]
+    if form == "rows":
+        return Tiny(lambda: causal_conv1d_fn(x, weight, bias, None, states, True)[0], expected)
+    tokens, starts = x[0].T.contiguous().T, torch.tensor([0, x.shape[2]], dtype=torch.int32, device="cuda")
+    if form == "packed":
+        return Tiny(lambda: packed_causal_conv1d(tokens, weight, bias, starts, states, True)[0], expected[0])
+    slots, flags = torch.zeros_like(starts[:1]), torch.ones(1, dtype=torch.bool, device="cuda")
+    return Tiny(
+        lambda: packed_causal_conv1d(
+            tokens, weight, bias, starts, state_pool=states, state_indices=slots, has_initial_state=flags
+        ),
+        expected[0],
+    )
+
+
 def _update() -> Tiny:
     from halotile.torch import causal_conv1d_update
 
@@ -93,11 +116,19 @@ _CALLS: dict[str, tuple[str, Callable[[], Tiny]]] = {
 }
 
 
+_CALLS_WITH_SEQUENCES: dict[str, tuple[str, Callable[[], Tiny]]] = {
+    "ids": ("causal_conv1d_fn with seq_idx", functools.partial(_causal, True)),
+    "states": ("causal_conv1d_fn with states in and out", functools.partial(_with_states, "rows")),
+    "packed": ("packed_causal_conv1d with states in and out", functools.partial(_with_states, "packed")),
+    "pool": ("packed_causal_conv1d with a pool", functools.partial(_with_states, "pool")),
+}
+
+
 def rows() -> Iterator[Row]:
     for name, (description, make) in _CALLS.items():
         yield Row(f"host-{name}", description, "gpu", Target(2), functools.partial(measure, make))
-    with_ids = functools.partial(measure, functools.partial(_causal, True))
-    yield Row("host-ids", "causal_conv1d_fn with seq_idx", "gpu", Target(3), with_ids)
+    for name, (description, make) in _CALLS_WITH_SEQUENCES.items():
+        yield Row(f"host-{name}", description, "gpu", Target(3), functools.partial(measure, make, 0))
     for dtype in ("float16", "float32"):  # torch gives the first to cuDNN, which takes the host longer.
         layer = functools.partial(measure, functools.partial(_converted_layer, dtype))
         yield Row(
@@ -105,7 +136,7 @@ def rows() -> Iterator[Row]:
         )
 
 
-def measure(make: Callable[[], Tiny]) -> Result:
+def measure(make: Callable[[], Tiny], further_launch: float = _FURTHER_LAUNCH) -> Result:
     import torch
 
     tiny, x = make(), _random(*_LAYER.shape)
@@ -114,5 +145,5 @@ def measure(make: Callable[[], Tiny]) -> Result:
     peers = dict([tiny.peer] if tiny.peer else [])
     ours, floor, *others = timing.time_host([tiny.call, lambda: torch.add(x, x), *peers.values()])
     # A target is twice the floor, so each further launch adds half of its allowance.
-    floor += (len(ht.explain(tiny.call).launches) - 1) * _FURTHER_LAUNCH / 2
+    floor += (len(ht.explain(tiny.call).launches) - 1) * further_launch / 2
     return Result(ours, floor, None, error, dict(zip(peers, others, strict=True)))

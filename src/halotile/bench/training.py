@@ -1,6 +1,7 @@
-"""The rows for models: forward plus backward, sequence ids and states, and one decoding step."""
+"""The rows for models: forward plus backward, sequence ids, states and pools, and one decoding step."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -12,6 +13,8 @@ from halotile.bench.model import Result, Row, Target, checked_error
 TRAINING_TARGETS = {"mamba2": 1.25, "mamba": 1.15, "vocos": 1.4, "conformer": 2.5}
 _MEAN_SEQUENCE = 512  # Tokens.
 _DECODING = 256, 8192, 4  # Batch, channels and taps. The state holds as many tokens as there are taps.
+_POOLS = {"short": (256, 2048, 1), "chunk": (2048, 4096, 8), "long": (32768, 8192, 256)}  # T, D, sequences.
+_POOL_TAPS = 4
 _TOLERANCE, _PEER_TOLERANCE = {"float16": 2.0**-10, "bfloat16": 2.0**-7, "float32": 1e-5}, 0.05
 
 
@@ -25,6 +28,12 @@ def rows() -> Iterator[Row]:
             description = f"forward with {argument}; the floor is the plain call"
             measure = functools.partial(measure_seams, layers[name], argument)
             yield Row(f"{label}-{name}", description, "gpu", Target(1.1), measure)
+    for name, (length, channels, count) in _POOLS.items():
+        description = (
+            f"prefill into a pool: T {length}, D {channels}, {count} sequences; the floor is the plain call"
+        )
+        measure = functools.partial(measure_pool, length, channels, count, _POOL_TAPS)
+        yield Row(f"pool-{name}", description, "gpu", Target(1.1), measure)
     yield Row("decode", "one token: B 256, D 8192, K 4, bf16, SiLU", "gpu", Target(1.3), measure_decoding)
 
 
@@ -130,6 +139,36 @@ def measure_seams(layer: Layer, argument: str) -> Result:
         _checked("causal-conv1d", [theirs[0]()], [expected], layer.dtype)
         result.peers["causal-conv1d"] = timing.time_graph(theirs)
     return result
+
+
+def measure_pool(length: int, channels: int, count: int, taps: int) -> Result:
+    """In bf16 with SiLU. Channels are adjacent, the lengths are drawn, and every sequence has a state."""
+    import torch
+
+    from halotile.torch import causal_conv1d_fn, packed_causal_conv1d
+
+    random = functools.partial(torch.randn, device="cuda", dtype=torch.bfloat16)
+    weight, bias = random(channels, taps), random(channels)
+    copies = range(timing.copies_to_defeat_l2(2 * length * channels))
+    cases = [(random(1, length, channels).mT, random(2 * count, taps - 1, channels).mT) for _ in copies]
+    bounds = [0, *sorted(torch.randint(length, (count - 1,)).tolist()), length]
+    starts = torch.tensor(bounds, dtype=torch.int32, device="cuda")
+    slots = torch.randperm(2 * count, dtype=torch.int32, device="cuda")[:count]
+    common = {"weight": weight, "bias": bias, "activation": "silu"}
+    indices = {"cu_seqlens": starts, "state_indices": slots, "has_initial_state": slots >= 0}
+    ours: list[timing.Call] = [
+        functools.partial(packed_causal_conv1d, x, state_pool=pool, **indices, **common) for x, pool in cases
+    ]
+    plain: list[timing.Call] = [functools.partial(causal_conv1d_fn, x, **common) for x, _ in cases]
+
+    (x, pool), pieces, after = cases[0], [], cases[0][1].double()
+    for slot, (start, end) in zip(slots.tolist(), itertools.pairwise(bounds), strict=True):
+        joined = torch.cat([after[slot], x[0, :, start:end]], 1)
+        terms = (joined[:, k : k + end - start] * weight[:, k, None] for k in range(taps))
+        pieces.append(torch.nn.functional.silu(sum(terms, bias[:, None])))
+        after[slot] = joined[:, end - start :]
+    error = _checked("halotile", [ours[0]()[0], pool], [torch.cat(pieces, 1), after], "bfloat16")
+    return Result(timing.time_graph(ours), timing.time_graph(plain), timing.time_calls(ours), error)
 
 
 def measure_decoding() -> Result:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from halotile.errors import ArgumentTypeError
-from halotile.torch import _causal
+from halotile.torch import _causal_checks
 from halotile.torch._drop_in import functions
 
 _FORWARD_LISTS = (
@@ -98,7 +98,7 @@ def _by_name(function: str, lists: tuple[str, ...], arguments: tuple[Any, ...]) 
 
 def _destination(name: str, given: dict[str, Any], result: Tensor) -> Tensor:
     """Checked, since torch would broadcast a result into a tensor of the wrong shape."""
-    _causal.check(name, given[name], result, result.shape)
+    _causal_checks.check(name, given[name], result, result.shape)
     return given[name]
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from halotile.ops.depthwise.primitives import BACKWARD, BACKWARD_CALLER
-from halotile.torch import _causal
+from halotile.torch import _causal, _causal_checks, _causal_composed
 
 
 def causal_conv1d_fwd_function(
@@ -24,8 +24,11 @@ def causal_conv1d_bwd_function(
     initial_states: Tensor | None, dfinal_states: Tensor | None, dx: Tensor | None,
     return_dinitial_states: bool, silu_activation: bool,
 ) -> tuple[Tensor | None, ...]:  # fmt: skip
-    ids, reach = _causal.checked_ids(seq_idx, x), _causal.checked_reach(x, weight, bias, None, 1)
-    _causal.check("dout", dout, x, x.shape)
+    ids, reach = (
+        _causal_checks.checked_ids(seq_idx, x),
+        _causal_checks.checked_reach(x, weight, bias, None, 1),
+    )
+    _causal_checks.check("dout", dout, x, x.shape)
     with torch.no_grad():
         states = (
             x.new_zeros(*x.shape[:2], reach)
@@ -33,7 +36,7 @@ def causal_conv1d_bwd_function(
             else initial_states
         )
         own, dweight, dbias, dstates = BACKWARD.call(
-            _causal.causal_options("silu" if silu_activation else None, 1),
+            _causal_checks.causal_options("silu" if silu_activation else None, 1),
             (dout.to(x.dtype), x, weight, bias, ids, states, None),
             caller=BACKWARD_CALLER,
         )
@@ -57,4 +60,4 @@ def causal_conv1d_update_function(
 
 
 def causal_conv1d_varlen_states(x: Tensor, cu_seqlens: Tensor, state_len: int) -> Tensor:
-    return _causal.last_tokens(x.T, cu_seqlens, state_len)
+    return _causal_composed.last_tokens(x.T, cu_seqlens, state_len)

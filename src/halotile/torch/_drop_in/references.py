@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from halotile.ops.depthwise import standard
-from halotile.torch._causal import causal_options
+from halotile.torch._causal_checks import causal_options
 
 
 def causal_conv1d_ref(
