@@ -43,6 +43,10 @@ def depthwise_calls():
     long_ids = x, dense((64, 12), FLOAT32), None, dense((2, 3000), INT32), dense((2, 64, 11), BFLOAT16)
     yield BACKWARD, causal._replace(activation="gelu"), x, *long_ids
     yield CONVOLVE, Options(stride=2**21, padding=2, padding_mode="reflect"), x, weight
+    long, by_fft = dense((8, 4, 2**14), BFLOAT16), causal._replace(method="fft")
+    for kernel in ("convolve_segments 512", "convolve_rows 16384"):
+        with preferring(kernel):
+            yield CONVOLVE, by_fft, long, dense((4, 2**14), FLOAT32)
     for tokens in ((2, 64), (2, 64, 5)):
         yield UPDATE, causal, dense(tokens, BFLOAT16), weight, None, None, None, dense((2, 64, 4), BFLOAT16)
 

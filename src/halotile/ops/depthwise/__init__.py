@@ -12,6 +12,7 @@ from halotile.runtime.integers import integer
 
 _NAME_OR_NONE = (str, type(None))
 _LAYOUTS = LAYOUTS[1]
+_METHODS = ("direct", "fft", "auto")
 
 
 def depthwise_conv1d(
@@ -25,7 +26,7 @@ def depthwise_conv1d(
     padding_mode: Literal["zeros", "reflect", "replicate", "circular"] = "zeros",
     activation: Literal["silu", "swish", "gelu", "relu", "relu6"] | None = None,
     layout: Literal["BDL", "BLD"] = "BDL",
-    method: Literal["direct"] = "direct",
+    method: Literal["direct", "fft", "auto"] = "direct",
     input_gate: Any = None,
     output_gate: Any = None,
     residual: Any = None,
@@ -45,7 +46,8 @@ def depthwise_conv1d(
         padding_mode: What the padding holds, as in ``torch.nn.Conv1d``.
         activation: Applied before the result is rounded. ``"swish"`` is another name for ``"silu"``.
         layout: Names the axes of ``x`` and of the result: batch, channels (D) and length.
-        method: ``"direct"`` sums the products.
+        method: ``"direct"`` sums the products. ``"fft"`` is for long filters, and ``"auto"`` takes whichever
+            should be quicker. An FFT's rounding errors follow the whole row, later tokens included.
         input_gate: Multiplies ``x``, and has its shape. The product is rounded to the dtype of ``x``.
         output_gate: Multiplies what the activation gives, and has the result's shape.
         residual: Is added last, and has the result's shape. These three may have any strides.
@@ -63,9 +65,9 @@ def depthwise_conv1d(
     if layout not in _LAYOUTS:
         check_layout(layout, 1)
     sides = padding if type(padding) is int or type(padding) is str else sides_of(padding)
-    options = Options(stride, sides, dilation, activation, layout, padding_mode)
-    if method != "direct":
-        raise ArgumentValueError(f"method={method!r} must be 'direct'")
+    if type(method) is not str or method not in _METHODS:
+        raise ArgumentValueError(f"method={method!r} must be 'direct', 'fft' or 'auto'")
+    options = Options(stride, sides, dilation, activation, layout, padding_mode, 0, method)
     if input_gate is None and output_gate is None and residual is None:
         return CONVOLVE.call(options, (x, weight, bias, None, None, None), out, "depthwise_conv1d", True)[0]
     arrays = x, weight, bias, None, None, None, input_gate, output_gate, residual

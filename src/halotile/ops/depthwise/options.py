@@ -31,6 +31,7 @@ class Options(NamedTuple):
     layout: str = "BDL"
     padding_mode: str = "zeros"
     output_padding: int | tuple[int, ...] = 0  # For a transposed convolution with no template.
+    method: str = "direct"  # At rank 1, with no ids or states, also "fft" or "auto".
 
     @property
     def rank(self) -> int:

@@ -203,6 +203,8 @@ CONVOLVE, TRANSPOSE, FILTER_GRADIENT, BACKWARD = Convolve(), Transpose(), Filter
 
 
 def _planner(options: Options) -> Any:
+    if options.method != "direct":
+        return shelter.load("halotile.ops.depthwise.long.planning")
     return planning if options.rank == 1 else shelter.load("halotile.ops.depthwise.spatial.planning")
 
 

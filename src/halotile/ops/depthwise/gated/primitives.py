@@ -13,6 +13,7 @@ from halotile.ops.depthwise.options import Options, check_float
 from halotile.ops.depthwise.primitives import BACKWARD, BACKWARD_CALLER, CONVOLVE, Depthwise, Operands
 from halotile.primitives.arrays import Arrays, total
 from halotile.primitives.primitive import Forms, Specs, Values
+from halotile.runtime import shelter
 from halotile.runtime.plans import Plan
 from halotile.runtime.view import Spec
 
@@ -57,7 +58,7 @@ class GatedConvolve(Depthwise):
         return CONVOLVE.orders(options, _split(inputs)[0], results)
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
-        gated_planning.convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
+        _planner(options).convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
 
     def kept(self, options: Options, inputs: Specs) -> Sequence[bool]:
         return [name != "residual" or not spec for name, spec in zip(self.inputs, inputs, strict=True)]
@@ -106,7 +107,7 @@ class GatedBackward(Depthwise):
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         arrays = planning.located((*self.inputs, *self.results), (*inputs, *results))
-        gated_planning.backward(plan, options, arrays)
+        _planner(options).backward(plan, options, arrays)
 
     def composed(self, xp: Arrays, options: Options, inputs: Values, caller: str) -> Values:
         dy, (given, gates) = inputs[0], _split(inputs[1:])
@@ -121,6 +122,12 @@ class GatedBackward(Depthwise):
 
 
 GATED_CONVOLVE, GATED_BACKWARD = GatedConvolve(), GatedBackward()
+
+
+def _planner(options: Options) -> Any:
+    return (
+        gated_planning if options.method == "direct" else shelter.load("halotile.ops.depthwise.long.planning")
+    )
 
 
 def _product(xp: Arrays, a: Any, b: Any, like: Any) -> Any:
