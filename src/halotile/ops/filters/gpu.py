@@ -32,10 +32,10 @@ def candidates(plan: Plan, p: Problem) -> list[Candidate]:
     """For one pass."""
     job = job_of(p)
     general = gpu_general.candidates(plan, job) if len(p.filters) == 1 else []
-    return [*tuned_candidates(plan, job), *general]
+    return [*_tuned_candidates(plan, job), *general]
 
 
-def tuned_candidates(plan: Plan, job: Job) -> list[Candidate]:
+def _tuned_candidates(plan: Plan, job: Job) -> list[Candidate]:
     """Depthwise convolution's kernels compile their taps in, so they are tried only where they gain."""
     found, p = gpu_tiles.candidates(plan, job), job.problem
     has_channel_filters = job.axes[0].filter != 0

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Iterator
-from functools import partial
+from dataclasses import replace
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,26 +12,19 @@ from numpy.typing import NDArray
 from halotile.ops.common.indexing import ceil_div, evenly
 from halotile.ops.filters import gpu_costs
 from halotile.ops.filters.gpu_arguments import FOLDER, Job
-from halotile.ops.filters.gpu_cores import (
-    MOST_SLAB_COLUMNS,
-    MOST_TERMS,
-    Along,
-    Core,
-    Down,
-    Ordered,
-    Separable,
-    Stencil,
-    Wide,
-)
+from halotile.ops.filters.gpu_cores import MOST_TERMS, Core
+from halotile.ops.filters.gpu_dense_cores import MOST_SLAB_COLUMNS, Ordered, Stencil, Wide
 from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout, layouts
+from halotile.ops.filters.gpu_separable_cores import Along, Down, Separable
 from halotile.ops.filters.gpu_tiling import TALL_ROWS, WIDE_RUNS, Tiling, Triple
+from halotile.ops.filters.problem import Problem
 from halotile.runtime.device import Launch
 from halotile.runtime.gpus import MAX_GRID, Gpu
-from halotile.runtime.plans import Candidate, Plan
+from halotile.runtime.plans import NULL, PREFERRED, Candidate, Plan
 from halotile.runtime.sources import asserting, packaged_kernel
 
 _THREADS, _PLANES = (64, 128, 192, 256, 384), (1, 2, 4, 8)
-_SLABS_TRIED = 3
+_SLABS_TRIED, _SURELY_FITTING_ROWS = 3, 128
 
 
 class Option(NamedTuple):
@@ -40,17 +34,26 @@ class Option(NamedTuple):
 
 
 def candidates(plan: Plan, job: Job) -> list[Candidate]:
-    assert plan.gpu
-    best: dict[str, Option] = {}
-    for option in sorted(options(plan.gpu, job), key=lambda option: option.microseconds):
-        best.setdefault(option.core.name, option)
+    p = job.problem
+    filters = tuple(replace(own, at=NULL, values=None) for own in p.filters)
+    outline = replace(job, problem=replace(p, x_at=NULL, y_at=NULL, filters=filters))
     return [
-        Candidate(f"filter_{name}", own.microseconds, partial(add, plan, own)) for name, own in best.items()
+        Candidate(f"filter_{own.core.name}", own.microseconds, partial(_add, plan, p, own))
+        for own in _quickest(plan.gpu, outline, bool(PREFERRED.get()))
     ]
 
 
-def options(gpu: Gpu, job: Job) -> Iterator[Option]:
-    for core in (core for layout in layouts(job) for core in _cores(layout)):
+@lru_cache(maxsize=1024)
+def _quickest(gpu: Gpu, job: Job, wants_every_core: bool) -> list[Option]:
+    """For each core. The search takes milliseconds, and serves any taps of one shape."""
+    best: dict[str, Option] = {}
+    for option in sorted(options(gpu, job, wants_every_core), key=lambda option: option.microseconds):
+        best.setdefault(option.core.name, option)
+    return list(best.values())
+
+
+def options(gpu: Gpu, job: Job, wants_every_core: bool) -> Iterator[Option]:
+    for core in (core for layout in layouts(job) for core in _cores(layout, wants_every_core)):
         for extents in sorted(set(_extents(core))):
             tilings = (core.tiling(extents, slab) for slab in core.slabs())
             able = (
@@ -60,7 +63,7 @@ def options(gpu: Gpu, job: Job) -> Iterator[Option]:
                 yield Option(gpu_costs.microseconds(gpu, core, tiling), core, tiling)
 
 
-def _cores(layout: Layout) -> list[Core]:
+def _cores(layout: Layout, wants_every_core: bool) -> list[Core]:
     job = layout.job
     is_flat = layout.taps[PLANES] == layout.outer_taps == 1 and job.taps <= MOST_TERMS ** len(
         job.problem.filters
@@ -74,6 +77,14 @@ def _cores(layout: Layout) -> list[Core]:
     found: list[Core] = [stencil] if stencil.is_able else []
     if is_flat and layout.taps[COLUMNS] == 1 and layout.channels == 1 and not layout.lead:
         found.append(Down(layout))
+    # Those two are never the slower, if their items have rows to fill and their boxes fit.
+    if (
+        found
+        and layout.outputs[ROWS] >= TALL_ROWS
+        and layout.taps[ROWS] <= _SURELY_FITTING_ROWS
+        and not wants_every_core
+    ):
+        return found
     needs_mending = job.drops_padding or job.problem.skips_zero_taps
     if job.taps == layout.taps[COLUMNS] <= MOST_SLAB_COLUMNS and not needs_mending:
         found.append(Along(layout))
@@ -95,10 +106,10 @@ def _extents(core: Core) -> Iterator[Triple]:
                 yield columns, evenly(all_rows, lines // planes) * item_rows, planes
 
 
-def add(plan: Plan, option: Option) -> None:
+def _add(plan: Plan, p: Problem, option: Option) -> None:
     assert plan.gpu
     _, core, tiling = option
-    job = core.layout.job
+    job = replace(core.layout.job, problem=p)
     kernel = packaged_kernel(
         f"{FOLDER}/{core.file}.cuh",
         f"filter_{core.name}",

@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 from halotile.ops.common.indexing import ceil_div, round_up
 from halotile.ops.filters import gpu as filters
-from halotile.ops.filters.gpu_arguments import job_of
 from halotile.ops.filters.problem import Problem as FilterProblem
 from halotile.ops.signal.arguments import FOLDER, Job
 from halotile.ops.signal.problem import Problem
@@ -78,7 +77,7 @@ def tile_candidates(plan: Plan, p: Problem, as_filter: FilterProblem) -> list[Ca
     is_batch = p.rows > 1 or bool(PREFERRED.get())
     if p.method == "fft" or p.h.length > _MOST_TILE_TAPS or not is_batch:
         return []
-    found = filters.tuned_candidates(plan, job_of(as_filter))
+    found = [own for own in filters.candidates(plan, as_filter) if own.name != "filter_spread"]
     is_accurate = p.h.length <= _MOST_TERMS_IN_ONE_SUM or p.y.dtype.is_half
     return [own for own in found if is_accurate or own.name == "filter_wide"]  # Which adds in blocks.
 
