@@ -71,6 +71,13 @@ def test_every_candidate(device, case):
     long.check(device, case)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("bits", [16, 17, 20, 21])
+def test_tall_matrices(bits):
+    case = Case((2, 1, 2**bits - 5), 2**bits - 9, prefer=f"convolve_rows {2**bits}")
+    long.check(backends.get("torch-cuda"), case)
+
+
 @pytest.mark.sampled(2)
 @pytest.mark.parametrize("case", named([case for case in FORMS if case.dtype == "float32"]))
 def test_more_forms_on_the_cpu(case):

@@ -2,7 +2,7 @@
 
 import ctypes
 
-from halotile.ops.common.indexing import ceil_div
+from halotile.ops.common.indexing import DIVISOR_LIMIT, ceil_div
 from halotile.ops.depthwise.long import gpu_blocks, gpu_passes, steps
 from halotile.ops.depthwise.long.cuts import Cut
 from halotile.ops.depthwise.long.gpu_job import Job, launch, source
@@ -12,6 +12,7 @@ from halotile.runtime.gpus import WARP
 from halotile.runtime.plans import SCRATCH, Plan, Pointer
 
 _MARKING_THREADS, _LONGEST_RUN = 256, 1 << 30
+_ANY_CUT = Cut(size=2, tile_outputs=1, partition_taps=1, lead=0, tiles=1, partitions=1)  # For marking.
 
 
 def add_sums(plan: Plan, sums: Sums) -> None:
@@ -41,13 +42,13 @@ def _add_in_place(plan: Plan, sums: Sums) -> None:
 
 
 def _add_marks(plan: Plan, sums: Sums, flag: Pointer) -> None:
-    """See kernels/nonfinite.cuh. It takes no transform, so any cut will do."""
+    """See kernels/nonfinite.cuh."""
     assert plan.gpu
-    job = Job(sums, Cut(size=2, tile_outputs=1, partition_taps=1, lead=0, tiles=1, partitions=1))
     run = min(length(sums.a), length(sums.b), length(sums.out), _LONGEST_RUN)
-    a, b = source(sums, sums.a, sums.a_gate), source(sums, sums.b)
-    warps = job.tiles * ceil_div(length(sums.out), run)
-    blocks, _, _ = grids.striding(plan.gpu, warps * WARP, _MARKING_THREADS)
-    kernel = "mark_windows", a.cuda_type, b.cuda_type, sums.out.form.dtype.cuda
-    pointers = [*a.pointers, *b.pointers, sums.out.at, flag]
-    launch(plan, "nonfinite", kernel, blocks, _MARKING_THREADS, pointers, ctypes.c_int32(run), job.struct())
+    for job in Job(sums, _ANY_CUT).rounds(DIVISOR_LIMIT - 1):
+        a, b, out = source(sums, job.sums.a, job.sums.a_gate), source(sums, job.sums.b), job.sums.out
+        warps = job.tiles * ceil_div(length(out), run)
+        blocks, _, _ = grids.striding(plan.gpu, warps * WARP, _MARKING_THREADS)
+        kernel = "mark_windows", a.cuda_type, b.cuda_type, out.form.dtype.cuda
+        pointers, constants = [*a.pointers, *b.pointers, out.at, flag], (ctypes.c_int32(run), job.struct())
+        launch(plan, "nonfinite", kernel, blocks, _MARKING_THREADS, pointers, *constants)

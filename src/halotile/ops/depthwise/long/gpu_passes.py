@@ -79,5 +79,5 @@ def _add(plan: Plan, job: Job, is_stored: bool, flag: Pointer) -> None:
             plan, "passes", ("convolve_rows", real.cuda, row_bits, is_stored, rows.keeps_sums),
             own.tiles << height_bits, [of_a, of_b], height, struct,
         )  # fmt: skip
-        kernel = "join_columns", real.cuda, out.cuda_type, strip
-        columns.launch(plan, "passes", kernel, own.tiles * strips, [of_a, *out.pointers], struct)
+        joining = "join_columns", real.cuda, out.cuda_type, strip
+        columns.launch(plan, "passes", joining, own.tiles * strips, [of_a, *out.pointers], struct)

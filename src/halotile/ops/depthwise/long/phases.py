@@ -6,7 +6,7 @@ period apart. Neighbouring phases of one size go together, along an axis of thei
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from halotile.ops.common.window import Window
@@ -55,11 +55,11 @@ def phases(x: Placed, h: Placed, y: Placed, window: Window) -> Iterator[Plain]:
         for _, group in itertools.groupby(line, lambda own: own.size):
             alike = list(group)
             if all(alike[0].parts):
-                views = (_view(array, [own.parts[n] for own in alike]) for n, array in enumerate((x, h, y)))
-                yield Plain(*views, alike[0].left)  # type: ignore[call-arg]
+                of_x, of_h, of_y = zip(*(own.parts for own in alike), strict=True)
+                yield Plain(_view(x, of_x), _view(h, of_h), _view(y, of_y), alike[0].left)
 
 
-def _view(array: Placed, parts: list[range]) -> Placed:
+def _view(array: Placed, parts: Sequence[range]) -> Placed:
     """The parts start at even distances. If they are all the same, the view has just the one."""
     first, apart = parts[0], parts[1].start - parts[0].start if len(parts) > 1 else 0
     form, at = array.along(ALONG, first.start, len(first), first.step if len(first) > 1 else 1)
