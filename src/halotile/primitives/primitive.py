@@ -38,6 +38,7 @@ class Primitive(Generic[Options]):
     in_place = False  # Whether ``out`` may be an input, element for element.
     plain_options: Any = None
     standard_module = ""  # It has a function of this primitive's name, made of torch's own operators.
+    sharded_module = ""  # Its ``call(request, tensors)`` takes a first input that is a DTensor.
 
     def __init__(self) -> None:
         self.cache = calls.Cache()
@@ -101,6 +102,13 @@ class Primitive(Generic[Options]):
         ]
         return [None if parts[0] is None else xp.stack(parts) for parts in zip(*examples, strict=True)]
 
+    def may_exchange(self, options: Options, inputs: Values) -> bool:
+        """Whether ranks may send each other parts of these DTensors. Dynamo traces this.
+
+        Such a call stays out of a compiled graph, which would drop a message whose result a rank never uses.
+        """
+        return False
+
     def call(
         self, options: Options, arrays: Values, out: Any = None, caller: str = "", autocast: bool = False
     ) -> Values:
@@ -143,6 +151,7 @@ class Primitive(Generic[Options]):
             self.plain_options
             and out is None
             and all(a is None or isinstance(a, torch.Tensor) for a in arrays)
+            and not (hasattr(arrays[0], "placements") and self.may_exchange(options, arrays))
         ):
             import halotile.primitives.torch_compiling as compiling  # Dynamo runs it as it traces.
 

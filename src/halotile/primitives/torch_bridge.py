@@ -18,6 +18,8 @@ from halotile.runtime.frameworks import torch_private
 from halotile.runtime.frameworks.torch import has_memory, not_traceable
 
 FALLBACK = "fallback"  # The name that calls of torch's own operators are counted under.
+# Their tensors take any operator: the compiler's stand-ins, and results that a collective is still filling.
+_SEE_THROUGH = ("torch._subclasses", "torch.distributed._functional_collectives")
 
 
 def route(request: Request, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
@@ -51,6 +53,8 @@ def route(request: Request, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
             else given[0].from_local(r, given[0].device_mesh, given[0].placements, run_check=False)
             for r in results
         ]
+    if primitive.sharded_module and is_distributed(given[0]) and not is_being_exported():
+        return shelter.load(primitive.sharded_module).call(request, arrays)  # type: ignore[no-any-return]
     if is_being_exported() or (primitive.standard_module and needs_standard_operators(given)):
         return _by_standard_operators(request, arrays)
 
@@ -81,15 +85,16 @@ def needs_standard_operators(tensors: Sequence[Any]) -> bool:
 def _is_foreign_wrapper(tensor: Tensor) -> bool:
     kind = type(tensor)
     is_wrapper = kind.__torch_dispatch__ is not Tensor.__torch_dispatch__
-    return is_wrapper and not kind.__module__.startswith("torch._subclasses") and not are_replicated([tensor])
+    return is_wrapper and not kind.__module__.startswith(_SEE_THROUGH) and not are_replicated([tensor])
+
+
+def is_distributed(tensor: Any) -> bool:
+    distributed = shelter.loaded("torch.distributed.tensor", "DTensor")
+    return distributed is not None and isinstance(tensor, distributed)
 
 
 def are_replicated(tensors: Sequence[Any]) -> bool:
-    distributed = shelter.loaded("torch.distributed.tensor", "DTensor")
-    return bool(distributed) and all(
-        isinstance(tensor, distributed) and all(place.is_replicate() for place in tensor.placements)
-        for tensor in tensors
-    )
+    return all(is_distributed(t) and all(place.is_replicate() for place in t.placements) for t in tensors)
 
 
 def _needs_operator(tensors: Sequence[Any]) -> bool:

@@ -10,6 +10,8 @@ from halotile.ops.common.activations import ACTIVATIONS
 from halotile.ops.depthwise.gated.primitives import Gates
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.prefill import Arrays
+from halotile.ops.depthwise.standard import narrow_ids
+from halotile.primitives.torch_bridge import is_distributed
 from halotile.runtime.frameworks.torch import check_storage, has_memory
 
 _INDEX_TYPES = (torch.int32, torch.int64)
@@ -76,13 +78,10 @@ def checked_ids(seq_idx: Tensor | None, x: Tensor) -> Tensor | None:
     if seq_idx is None:
         return None
     check("seq_idx", seq_idx, x, (x.shape[0], x.shape[2]), _INDEX_TYPES)
-    if seq_idx.dtype is torch.int32:
+    if seq_idx.dtype is torch.int32 or is_distributed(x):  # Then each rank narrows its own, with their halo.
         return seq_idx
     check_is_not_freed("seq_idx", seq_idx)
-    # Kernels read 32 bits. An id's rank within its row fits those, and is equal where the id is.
-    seq_idx = seq_idx.contiguous()
-    ranks = torch.searchsorted(seq_idx.sort().values, seq_idx, out_int32=True)
-    return ranks.masked_fill(seq_idx < 0, -1)
+    return narrow_ids(seq_idx)
 
 
 def check_gates(given: Arrays) -> None:

@@ -13,6 +13,7 @@ from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.prefill import Arrays, PrefillOptions, final_state_type
 from halotile.ops.depthwise.primitives import CONVOLVE
 from halotile.ops.depthwise.serving.standard import gated, read_slots, write_live
+from halotile.primitives.torch_bridge import is_distributed
 from halotile.runtime.frameworks.torch import TORCH_DTYPES, dtype_of
 from halotile.torch._causal_checks import causal_options, check_is_not_freed
 
@@ -30,6 +31,10 @@ def rows(options: Options, given: Arrays, out: Tensor | None, caller: str) -> tu
         earlier = earlier.clone()  # The backward pass needs them as they are now.
     y = convolve(options, (x, given.weight, given.bias, given.seq_idx, earlier, None), given.gates, caller)
     reach = (given.weight.shape[1] - 1) * options.dilation
+    if is_distributed(x):
+        from halotile.ops.depthwise.sharded.states import final_states  # It loads torch.distributed.
+
+        return y, final_states(x, given.input_gate, earlier, reach, _state_type(x, earlier), out)
     first = 0 if x.shape[2] < reach else x.shape[2] - reach
     last = gated(x[..., first:], None if given.input_gate is None else given.input_gate[..., first:])
     if x.shape[2] < reach:

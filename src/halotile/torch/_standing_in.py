@@ -49,7 +49,8 @@ def is_for_halotile(x: Any, weight: Any) -> bool:
     if type(x) in PLAIN_TYPES and type(weight) in PLAIN_TYPES:
         is_usable = x.is_cuda or x.is_cpu or x.is_meta
         return is_usable and x.is_floating_point() and not (x.is_nested or torch_bridge.is_being_exported())
-    return torch_bridge.are_replicated([x, weight]) and not torch_bridge.is_being_exported()
+    is_known = type(weight) in PLAIN_TYPES or torch_bridge.is_distributed(weight)
+    return torch_bridge.is_distributed(x) and is_known and not torch_bridge.is_being_exported()
 
 
 def by_torch(convolve: Callable[..., Tensor], *arguments: Any, **keywords: Any) -> Tensor:

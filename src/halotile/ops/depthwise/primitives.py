@@ -38,6 +38,18 @@ class Depthwise(Primitive[Options]):
     def is_differentiable(self, options: Options) -> bool:
         return True
 
+    def may_exchange(self, options: Options, inputs: Values) -> bool:
+        x, weight = inputs[0], inputs[self.inputs.index("weight")]
+        axes, channel = list(options.position_axes), options.channel_axis
+        if weight.shape[0] != x.shape[channel]:  # A filter's channel may be on another rank.
+            axes.append(channel)
+        return any(
+            (place.dim % x.ndim - x.ndim if array.ndim == x.ndim and array is not weight else channel) in axes
+            for array in inputs
+            for place in getattr(array, "placements", ())
+            if place.is_shard()
+        )
+
     def batch(
         self, xp: Arrays, options: Options, inputs: Values, mapped: Sequence[bool], count: int, caller: str
     ) -> Values:
@@ -48,6 +60,7 @@ class Depthwise(Primitive[Options]):
 class Convolve(Depthwise):
     name, inputs = "convolve", Operands._fields
     standard_module = "halotile.ops.depthwise.standard"
+    sharded_module = "halotile.ops.depthwise.sharded"
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         given = Operands(*inputs)
@@ -86,7 +99,7 @@ class Transpose(Depthwise):
 
     name, inputs, results = "transpose", ("y", *Operands._fields), ("out", "out_states")
     optional, templates = (*Depthwise.optional, "x"), ("x", "states")
-    standard_module = Convolve.standard_module
+    standard_module, sharded_module = Convolve.standard_module, Convolve.sharded_module
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         y, given = inputs[0], Operands(*inputs[1:])

@@ -94,6 +94,14 @@ def update(
     return [y if x.ndim == 3 else y[..., 0]]
 
 
+def narrow_ids(ids: Tensor) -> Tensor:
+    """Kernels read 32 bits. An id's rank within its row fits those, and is equal where the id is."""
+    if ids.dtype is torch.int32:
+        return ids
+    ids = ids.contiguous()
+    return torch.searchsorted(ids.sort().values, ids, out_int32=True).masked_fill(ids < 0, -1)
+
+
 def _turned(steps: Tensor, length: int, device: torch.device) -> Tensor:
     return (steps.long()[:, None, None] + torch.arange(length, device=device)) % length
 

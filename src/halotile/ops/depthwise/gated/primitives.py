@@ -45,7 +45,7 @@ def check_gates(gates: Gates, x: Spec, result: Spec) -> None:
 class GatedConvolve(Depthwise):
     name, inputs = "gated_convolve", (*Operands._fields, *Gates._fields)
     optional = (*Depthwise.optional, *Gates._fields)
-    standard_module = CONVOLVE.standard_module
+    standard_module, sharded_module = CONVOLVE.standard_module, CONVOLVE.sharded_module
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         given, gates = _split(inputs)

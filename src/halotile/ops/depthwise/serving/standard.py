@@ -25,8 +25,11 @@ def full_update(
 
 
 def gated(x: Tensor, gate: Tensor | None) -> Tensor:
-    wide = torch.promote_types(x.dtype, torch.float32)
-    return x if gate is None else (x.to(wide) * gate.to(wide)).to(x.dtype)
+    if gate is None:
+        return x
+    # torch rounds a product of one type just so, with no wider copies.
+    wide = x.dtype if gate.dtype == x.dtype else torch.promote_types(x.dtype, torch.float32)
+    return (x.to(wide) * gate.to(wide)).to(x.dtype)
 
 
 def write_live(pool: Tensor, slots: Tensor, is_live: Tensor, states: Tensor) -> None:
