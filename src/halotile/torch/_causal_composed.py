@@ -48,8 +48,15 @@ def rows(options: Options, given: Arrays, out: Tensor | None, caller: str) -> tu
 
 def packed(options: PrefillOptions, given: Arrays, caller: str) -> tuple[Tensor, Tensor | None]:
     """Gives the result, and the final states if they are to be returned."""
-    x, *gates = (t if t is None or t.ndim == 3 else t[None] for t in (given.x, *given.gates))
-    own, gate = (t if t is None else t[0] if options.layout == "BDL" else t[0].T for t in (x, gates[0]))
+
+    def batched(tensor: Any) -> Any:
+        return tensor if tensor is None or tensor.ndim == 3 else tensor[None]
+
+    def by_channel(tensor: Any) -> Any:
+        return tensor if tensor is None else tensor[0] if options.layout == "BDL" else tensor[0].T
+
+    x, gates = batched(given.x), tuple(map(batched, given.gates))
+    own, gate = by_channel(x), by_channel(gates[0])
     starts, earlier, pool = given.cu_seqlens.contiguous(), given.initial_states, given.state_pool
     count, reach = starts.shape[0] - 1, (given.weight.shape[1] - 1) * options.dilation
     tokens = torch.arange(own.shape[1], dtype=starts.dtype, device=x.device)
@@ -63,7 +70,7 @@ def packed(options: PrefillOptions, given: Arrays, caller: str) -> tuple[Tensor,
             earlier = torch.where((is_live & given.has_initial_state.bool())[:, None, None], held, 0)
     operands = x, given.weight, given.bias, ids[None], earlier, None if earlier is None else starts.long()
     y = convolve(
-        causal_options(options.activation, options.dilation, options.layout), operands, tuple(gates), caller
+        causal_options(options.activation, options.dilation, options.layout), operands, gates, caller
     )
     y = y if given.x.ndim == 3 else y[0]
     if pool is not None:

@@ -37,7 +37,7 @@ def _update(job: Decoding, addresses: Sequence[int], stream: int) -> None:
     with np.errstate(all="ignore"):
         # float64 holds both types, so the state's old entries stay as they are.
         joined = np.concatenate([state[rows, read], tokens.inputs(is_live)], axis=1, dtype=np.float64)
-        tokens.store(is_live, tokens.convolved(joined[:, read.shape[1] - p.left :]))
+        tokens.store(is_live, tokens.convolved(joined[:, read.shape[1] - p.left :], p.left))
         if len(rows) < batch:
             tokens.store(~is_live)
         state[rows, written] = joined[:, 1 if job.is_speculative else new :]

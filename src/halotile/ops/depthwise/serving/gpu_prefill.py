@@ -34,12 +34,12 @@ def in_one_launch(plan: Plan, job: Prefilling) -> Candidate | None:
     (batch, channels, length), width = p.x.shape, lanes.width(p, job.gates)
     warps = evenly(ceil_div(channels, WARP * width), _THREADS // WARP)
     groups, tiles = ceil_div(channels, warps * WARP * width), ceil_div(length, _TILE)
-    turns = batch * tiles + job.count
+    turns = batch * tiles + job.sequences
     if turns * groups >= DIVISOR_LIMIT or not _fits_32_bits(job):
         return None
     orders = (lanes.order(states, width, p.left) for states in (job.source, job.target))
     tuning = p.taps, width, _TILE, lanes.has_packed_filters(p), *orders, _THREADS, _SEARCH_FIRST
-    own = _TURNS(heads_share=(job.count << 32) // turns, groups=divisor(groups), tiles=divisor(tiles))
+    own = _TURNS(heads_share=(job.sequences << 32) // turns, groups=divisor(groups), tiles=divisor(tiles))
     launch = _launch(job, "prefill.cuh", "prefill", tuning, turns * groups, warps * WARP, own)
     copies = _COPIES_BY_ACCESS[width * p.x.dtype.size] * groups * warps * WARP * width / channels
     return Candidate("prefill", copies * gpu_costs.copy(p), lambda: plan.add(launch, *job.pointers))
@@ -49,7 +49,7 @@ def _fits_32_bits(job: Prefilling) -> bool:
     p = job.p
     walked = filter(None, (p.x, p.y, *job.gates, job.starts, job.slots, job.flags))
     step_bytes = (abs(form.step(-1)) * form.dtype.size for form in walked)
-    return max(*p.x.shape, job.count, *step_bytes) < _LONGEST
+    return max(*p.x.shape, job.sequences, *step_bytes) < _LONGEST
 
 
 def mended_microseconds(job: Prefilling) -> float:
@@ -61,7 +61,7 @@ def add_mending(plan: Plan, job: Prefilling, has_heads: bool) -> None:
     p = job.p
     together = max(_THREADS // max(p.left, 1), _LEAST_TOGETHER if p.channels_last else 1)
     together = together // _LEAST_TOGETHER * _LEAST_TOGETHER or together
-    blocks = (job.count + (2 if job.starts else 0)) * ceil_div(p.x.shape[CHANNEL], together)
+    blocks = (job.sequences + (2 if job.starts else 0)) * ceil_div(p.x.shape[CHANNEL], together)
     own = _MENDING(together=together, has_heads=has_heads, channels_last=p.channels_last)
     plan.add(_launch(job, "heads.cuh", "mend_heads", (_THREADS,), blocks, _THREADS, own), *job.pointers)
 
@@ -77,7 +77,7 @@ def _launch(
 ) -> Launch:
     p, indices = job.p, {"starts": job.starts, "slots": job.slots, "flags": job.flags}
     packing = _PACKING(
-        count=job.count,
+        count=job.sequences,
         slots=job.states,
         resumes=bool(job.source),
         **{f"{index}_step": form.strides[0] if form else 0 for index, form in indices.items()},

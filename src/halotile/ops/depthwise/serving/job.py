@@ -19,13 +19,13 @@ class Prefilling(NamedTuple):
     pointers: tuple[Pointer, ...]  # To the arrays in PREFILL_ARRAYS.
 
     @property
-    def count(self) -> int:
+    def sequences(self) -> int:
         return self.starts.size - 1 if self.starts else self.p.x.shape[BATCH]
 
     @property
     def states(self) -> int:
         """A slot that is not below this marks a sequence to skip."""
-        return self.target.shape[BATCH] if self.target else self.count
+        return self.target.shape[BATCH] if self.target else self.sequences
 
 
 PREFILL_ARRAYS = ("x", "weight", "bias", *Gates._fields, "starts", "slots", "flags", "source", "target", "y")

@@ -43,10 +43,10 @@ class Tokens:
         products = np.multiply(values, self._gates.input_gate[where], dtype=wide)
         return decode(encode(products, dtype).astype(dtype.storage, copy=False), dtype)
 
-    def convolved(self, samples: Array) -> Array:
-        """With no padding, and with the bias and the activation."""
+    def convolved(self, samples: Array, history: int) -> Array:
+        """With the bias and the activation. The first samples are history, and zeros lie before those."""
         p, samples = self._p, samples.astype(self._p.sum_type.storage, copy=False)
-        sums = np.empty_like(samples[:, p.left :])
+        sums = np.empty_like(samples[:, history:])
         if sums.size:
             x, y = (
                 view_of(
@@ -54,10 +54,16 @@ class Tokens:
                 )
                 for a in (samples.swapaxes(1, 2), sums.swapaxes(1, 2))
             )
-            unpadded = Problem(
-                x.form, p.weight, p.bias, y.form, p.window._replace(left=0), Places(), p.activation
+            own = Problem(
+                x.form,
+                p.weight,
+                p.bias,
+                y.form,
+                p.window._replace(left=p.left - history),
+                Places(),
+                p.activation,
             )
-            cpu_terms.convolve(unpadded, Places(x.pointer, self._at["weight"], self._at["bias"], y=y.pointer))
+            cpu_terms.convolve(own, Places(x.pointer, self._at["weight"], self._at["bias"], y=y.pointer))
         return sums
 
     def store(self, where: Any, results: Array | None = None) -> None:
