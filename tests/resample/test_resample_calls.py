@@ -217,3 +217,10 @@ def test_more_than_2_to_the_32_samples():
     x[-1000:] = 2
     y = resample_poly(x, 2, 5)
     torch.testing.assert_close(y[-800:], resample_poly(x[-(len(x) % 5 + 5000) :], 2, 5)[-800:])
+
+
+def test_new_lengths_and_ratios_need_no_proof_on_the_cpu(monkeypatch):
+    monkeypatch.setattr("halotile.te.executable.prove", None)
+    for length, up in ((17, 3), (23, 7), (29, 1013)):
+        x = X[0, :length]
+        np.testing.assert_allclose(resample_poly(x, up, 11), scipy.signal.resample_poly(x, up, 11), atol=1e-5)

@@ -61,7 +61,7 @@ def _add_blocks(plan: Plan, p: Problem, dtype: DType, bands: Bands | None) -> No
 
         threads.parallel_for(len(boxes) * across, task)
 
-    plan.add(host_work(f"te program resample_{'bands' if bands else 'terms'}", run, p.products), *p.at)
+    plan.add(host_work("te program resample_bands" if bands else "resample_terms", run, p.products), *p.at)
 
 
 def _block_size(p: Problem, bands: Bands | None) -> tuple[int, int]:
@@ -87,11 +87,11 @@ def _by_terms(block: Block, dtype: DType, taps: list[Array], outputs: range) -> 
     if first >= stop:
         return np.zeros(shape, block.dtype)
     offset = rates.offset + outputs.start * rates.down - first * rates.up
-    sizes = cpu_programs.sizes_of(rates._replace(offset=offset), stop - first)
+    sizes = cpu_programs.sizes_of(rates._replace(offset=offset))
 
     def real_sums(samples: Array, taps: Array) -> Array:
         sums = np.empty(shape, samples.dtype)
-        cpu_programs.terms(dtype)(samples, taps, sums, *sizes)
+        cpu_programs.terms(dtype, dtype, dtype)(x=samples, h=taps, y=sums, sizes=sizes)
         return sums
 
     return _multiplied(real_sums, block.samples(range(first, stop)), taps)

@@ -1,4 +1,4 @@
-"""The CPU's two te programs. Rates, lengths and taps are all given at the call."""
+"""The CPU's two kernels. Rates, lengths and taps are all given at the call."""
 
 import functools
 
@@ -7,9 +7,8 @@ from halotile.ops.resample.cpu_blocks import Array
 from halotile.ops.resample.problem import Rates
 from halotile.runtime import jit
 from halotile.runtime.dtypes import DType
-from halotile.te.executable import Executable
-from halotile.te.loops import Program
-from halotile.te.lowering import lower_program
+from halotile.runtime.native.code import Code, Kernel
+from halotile.runtime.native.values import DOUBLE
 
 TILE_ROWS, _TILE_VECTORS = 4, 2  # Of sums in registers: enough to hide the latency of a multiply-add.
 
@@ -49,36 +48,27 @@ def _products(dtype: DType, multiple: int) -> te.Function:
     return te.build(s, [a, b, c], "llvm", "resample_bands")
 
 
-def sizes_of(rates: Rates, length: int) -> tuple[int, ...]:
-    """For ``_terms``. Sizes can't be negative, so the offset comes in two parts."""
-    whole, phase = divmod(rates.offset, rates.up)
-    return rates.up, rates.down, min(rates.terms, length), phase, max(whole, 0), max(-whole, 0)
+def sizes_of(rates: Rates) -> tuple[int, ...]:
+    """For ``terms``. It can divide nothing negative, so the offset comes as samples and a phase."""
+    return rates.up, rates.down, *divmod(rates.offset, rates.up)
 
 
 @functools.cache
-def terms(dtype: DType) -> te.Function:
-    return te.Function(_terms(dtype, dtype, dtype))
+def terms(x_type: DType, h_type: DType, y_type: DType) -> Kernel:
+    """Each output from exactly its own terms, with nothing beyond the signal.
 
-
-@functools.cache
-def terms_for_a_plan(x: DType, h: DType, y: DType) -> Executable:
-    return Executable(_terms(x, h, y))
-
-
-def _terms(x_type: DType, h_type: DType, dtype: DType) -> Program:
-    """Each output from exactly its own terms, with nothing beyond the signal. It takes x, h, y and sizes."""
-    slow, fast, length, outputs, taps = map(te.var, ("slow", "fast", "length", "outputs", "taps"))
-    sizes = up, down, count, phase, ahead, behind = [
-        te.var(name) for name in ("up", "down", "count", "phase", "ahead", "behind")
-    ]
-    x, h = te.placeholder((slow, fast, length), x_type, "x"), te.placeholder((taps,), h_type, "h")
-
-    def output(a: te.Expr, b: te.Expr, m: te.Expr) -> te.Expr:
-        term, position = te.reduce_axis((0, count), "term"), m * down + phase
-        latest = position // up + ahead - behind
-        beyond = te.max(latest - (length - 1), 0)  # Terms that would lie past the end.
-        k, i = position % up + (beyond + term) * up, latest - beyond - term
-        return te.sum(x[a, b, i].astype(dtype) * h[k].astype(dtype), term, te.all(k < taps, i >= 0))
-
-    y = te.compute((slow, fast, outputs), output, "y")
-    return lower_program(te.create_schedule(y.op), [x, h, y, *sizes], "llvm", "resample_terms")
+    Its indices are products of sizes, so as a te program it would need a proof for every length and ratio.
+    """
+    code = Code()
+    x, h = code.array("x", x_type.name, 3, False), code.array("h", h_type.name, 1, False)
+    y, (up, down, ahead, phase) = code.array("y", y_type.name, 3, False), code.integers("sizes", 4)
+    for *row, m in code.box(y.shape):
+        position = m * down + phase
+        latest = (position // up + ahead).at_most(x.shape[-1] - 1)
+        first_tap = position - (latest - ahead) * up
+        sample, total = code.variable(latest), code.variable(code.constant(DOUBLE, 0))
+        for tap in code.range(first_tap, h.shape[0].at_most(first_tap + (latest + 1) * up), up):
+            total.now += x.moved([*row, sample.now])[0].to(DOUBLE) * h.moved([tap])[0].to(DOUBLE)
+            sample.now -= 1
+        y.moved([*row, m])[0] = total.now.to(y.origin.element)
+    return code.compile()
