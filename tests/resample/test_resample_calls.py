@@ -224,3 +224,11 @@ def test_new_lengths_and_ratios_need_no_proof_on_the_cpu(monkeypatch):
     for length, up in ((17, 3), (23, 7), (29, 1013)):
         x = X[0, :length]
         np.testing.assert_allclose(resample_poly(x, up, 11), scipy.signal.resample_poly(x, up, 11), atol=1e-5)
+
+
+def test_remembered_plans_hold_a_bounded_amount_of_taps(monkeypatch):
+    monkeypatch.setattr("halotile.primitives.calls._MOST_HELD_BYTES", 2**19)  # Three of these filters.
+    RESAMPLE.cache.clear()
+    for up in range(1001, 1009):
+        resample_poly(X[0], up, 997)
+    assert 1 <= len(RESAMPLE.cache) <= 3

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 COUNTS: collections.Counter[str] = collections.Counter()  # By the callers' names.
 OBSERVERS: list[Callable[[Bound], None]] = []  # Each is told of every plan that starts.
 _MOST_KEYS, _MOST_CALLS_A_KEY = 4096, 32  # A plan is cheap to make again, unlike its kernels.
+_MOST_HELD_BYTES = 2**26
 
 Key = tuple[Any, ...]
 # Given a call's results and then its inputs, it ties them together for a framework, and returns the results.
@@ -30,6 +31,15 @@ Recorder = Callable[..., Sequence[Any]]
 
 class Cache(dict[Key, tuple["Call", ...]]):
     """A primitive's earlier calls. The key is quick to make, and each call's shortcut checks the rest."""
+
+    _held_bytes = 0
+
+    def make_room(self, size: int) -> None:
+        """For a plan that holds so many bytes of the host's taps. A loop may bring new ones on every call."""
+        self._held_bytes += size
+        if self._held_bytes > _MOST_HELD_BYTES:
+            self._held_bytes = size
+            self.clear()
 
     def add(self, key: Key, call: "Call") -> None:
         if len(self) >= _MOST_KEYS:

@@ -20,14 +20,12 @@ from halotile.runtime.dtypes import BOOL, FLOAT32, UINT8
 from halotile.runtime.plans import Plan
 from halotile.runtime.view import Spec
 
-_MOST_HELD_BYTES = 1 << 26
 _FOLD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap", "symmetric": "symmetric"}
 
 
 class Filtering(Primitive[Options]):
     name, inputs, optional, results = "filter", ("input", "weights"), ("weights",), ("output",)
     plain_options = Options
-    _held_bytes = 0  # Of the host's taps, in the plans that are remembered.
 
     def shapes(self, options: Options, inputs: Specs) -> Specs:
         image, weights = inputs
@@ -42,10 +40,7 @@ class Filtering(Primitive[Options]):
         (image, weights), (result,) = inputs, results
         assert image
         assert result
-        self._held_bytes += sum(len(own.taps.data) for own in options.passes if own.taps)
-        if self._held_bytes > _MOST_HELD_BYTES:  # A loop may bring new weights on every call.
-            self._held_bytes = 0
-            self.cache.clear()
+        self.cache.make_room(sum(len(own.taps.data) for own in options.passes if own.taps))
         if result.dtype is BOOL and len(options.passes) > 1:
             # Between passes, each of SciPy's booleans holds a whole byte.
             between = Spec(result.shape, UINT8).dense(result.device, result.memory_order)

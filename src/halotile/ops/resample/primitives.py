@@ -52,6 +52,7 @@ class Resample(Primitive[Options]):
         p = Problem(
             signals, rates, h, at, options.mode, options.fill, options.gain, values=host_taps(options)
         )
+        self.cache.make_room(0 if p.values is None else p.values.nbytes)
         if options.is_adjoint:
             p = replace(p, conjugates=h.dtype.is_complex).with_taps(range(h.size)[::-1])
         # The CPU's brings the schedule compiler, which takes a moment to load.
