@@ -126,7 +126,8 @@ struct Sink {
   // Takes what the inverse transforms leave, which is M times too large.
   template <int APART, typename R>
   HT_INLINE void store(Points<R>& v, const Job& job, OutputTile tile, int own) const {
-    constexpr int TOGETHER = POINTS / HALVES;  // So many gates and residuals fit in the registers that are free.
+    // So many gates and residuals fit in the registers that are free.
+    constexpr int TOGETHER = POINTS / HALVES / (is_given<Gate> && is_given<Residual> ? 2 : 1);
     const Comb<APART, STEP> comb{job.of_out(tile), own};
     R offset = 0;
     if constexpr (is_given<Bias>) offset = convert<R>(bias[job.bias.to(comb.segment.row)]);
