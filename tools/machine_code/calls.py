@@ -85,6 +85,22 @@ def decoding(batch: int, channels: int, taps: int) -> None:
     causal_conv1d_update(x, untouched([batch, channels, taps], "bfloat16"), weight, bias, "silu")
 
 
+def sequence_block(
+    batch: int, channels: int, length: int, gated_taps: int, dtype: str, is_trained: bool
+) -> None:
+    if gated_taps:
+        x, input_gate, output_gate = untouched([batch, length, 3 * channels], dtype).chunk(3, 2)
+        arrays = {"weight": untouched([channels, gated_taps], dtype)}
+        arrays |= {"x": x, "input_gate": input_gate, "output_gate": output_gate}
+    else:
+        arrays = {"weight": untouched([channels, length]), "x": untouched([batch, channels, length], dtype)}
+    leaves = {name: tensor.detach().requires_grad_(is_trained) for name, tensor in arrays.items()}
+    options: dict[str, Any] = {"layout": "BLD"} if gated_taps else {"method": "fft"}
+    y = ht.depthwise_conv1d(**leaves, padding="causal", **options)
+    if is_trained:
+        torch.autograd.grad(y, list(leaves.values()), untouched(y.shape, dtype))
+
+
 def correlation(length: int, taps: int) -> None:
     ht.signal.correlate(untouched([length]), untouched([taps]), "valid")
 
@@ -127,6 +143,7 @@ CALLS: dict[str, Callable[..., None]] = {
     "seams": seams,
     "pool": pool,
     "decoding": decoding,
+    "sequence_block": sequence_block,
     "correlation": correlation,
     "filtering": filtering,
     "maps": maps,

@@ -72,6 +72,8 @@ def _describe(name: str, row: Row) -> Problem:
         case "training", "measure_decoding", []:
             batch, channels, taps = training._DECODING
             return Problem(name, "decoding", {"batch": batch, "channels": channels, "taps": taps})
+        case "sequences", "measure_gpu", [block, is_trained, _]:
+            return Problem(name, "sequence_block", {**block._asdict(), "is_trained": is_trained})
         case "signal", "measure_gpu", [length, taps]:
             return Problem(name, "correlation", {"length": length, "taps": taps})
         case "filters.measuring", "measure_gpu", [job, _]:

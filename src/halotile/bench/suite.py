@@ -10,6 +10,7 @@ from importlib import metadata
 from pathlib import Path
 
 import halotile as ht
+from halotile.bench import sequences
 from halotile.bench.census.cases import RANKS, Case, cases
 from halotile.bench.filters import census as filter_census
 from halotile.bench.filters import table as filter_table
@@ -20,6 +21,7 @@ from halotile.runtime import cuda, nvrtc
 GROUPS = (
     "depthwise",
     "training",
+    "sequences",
     "signal",
     "filters",
     "random",
@@ -60,6 +62,8 @@ def select(
 
 
 def _rows(group: str, seed: int, with_peers: bool) -> Iterable[Row]:
+    if group == "sequences":
+        return sequences.rows(with_peers)
     if group == "filters":
         return filter_table.rows(with_peers)
     if group == "filter-census":

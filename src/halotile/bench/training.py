@@ -61,7 +61,7 @@ def _exact_gradients(layer: Layer, x: Any, weight: Any, bias: Any, dy: Any) -> l
     return [torch.cat(dx), sum(dweight), sum(dbias)]
 
 
-def _time_steps(steps: list[timing.Call]) -> float:
+def time_steps(steps: list[timing.Call]) -> float:
     """Without the hand-over to autograd's own thread, which a model pays once a step and not once a layer."""
     import torch
 
@@ -87,12 +87,12 @@ def measure_training(layer: Layer) -> Result:
         "halotile", Peer(lambda x: ht.depthwise_conv1d(x, weight, bias, **layer.options), layer)
     )
     floor = timing.time_copy(5 * layer.input_bytes)
-    result = Result(timing.time_graph(ours), floor, _time_steps(ours), error)
+    result = Result(timing.time_graph(ours), floor, time_steps(ours), error)
     y = ht.depthwise_conv1d(inputs[0], weight, bias, **layer.options)
     result.memory = timing.extra_memory(lambda: torch.autograd.grad(y, cases[0][:3], cases[0][3]))
     for name, factory in GPU_PEERS.items():
         with result.trying(name):
-            result.peers[name] = _time_steps(steps(name, factory(layer, weight, bias))[0])
+            result.peers[name] = time_steps(steps(name, factory(layer, weight, bias))[0])
     return result
 
 

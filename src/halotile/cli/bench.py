@@ -43,7 +43,9 @@ def bench(
             min=1, max=3, help="Takes the census in 1-D (the default), 2-D or 3-D. May be repeated."
         ),
     ] = None,
-    peers: Annotated[bool, typer.Option(help="Whether the filters and the censuses time peers too.")] = True,
+    peers: Annotated[
+        bool, typer.Option(help="Whether sequences, filters and the censuses time peers too.")
+    ] = True,
 ) -> None:
     """Check, then time, halotile, the floor and every installed peer."""
     progress = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
