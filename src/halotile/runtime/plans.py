@@ -67,6 +67,11 @@ class Plan:
         self.choices: list[Choice] = []
         self.scratch = 0  # Bytes.
 
+    @property
+    def microseconds(self) -> float:
+        """The estimates of all that was chosen, added up."""
+        return sum(choice.estimates[choice.chosen] for choice in self.choices)
+
     def reserve(self, size: int) -> int:
         """The offset of that many new bytes of scratch memory."""
         offset = -(-self.scratch // _ALIGNMENT) * _ALIGNMENT

@@ -4,15 +4,18 @@ import ctypes
 import math
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, divisor
-from halotile.ops.depthwise.problem import POSITION, Problem
+from halotile.ops.depthwise.problem import POSITION, Placed, Problem
 from halotile.plan import grids
 from halotile.runtime.device import Launch
+from halotile.runtime.plans import NULL, Pointer
 from halotile.runtime.sources import KernelSource, packaged_kernel
 from halotile.runtime.structs import Struct
 
 FOLDER = "ops/depthwise/kernels"
 _GEOMETRY = Struct(f"{FOLDER}/conv.cuh", "Geometry")
 _TILING = Struct(f"{FOLDER}/conv.cuh", "Tiling", Divisor=DIVISORS[32])
+_LAYOUT = Struct(f"{FOLDER}/gates.cuh", "Layout")
+_GATE_LAYOUTS = Struct(f"{FOLDER}/gates.cuh", "GateLayouts", Layout=_LAYOUT)
 
 
 def strides_of(prefix: str, strides: tuple[int, ...]) -> dict[str, int]:
@@ -51,10 +54,36 @@ def conv_type(p: Problem) -> str:
     return f"halotile::Conv<{', '.join(types)}, halotile::{activation}>"
 
 
+def gates_type(p: Problem) -> str:
+    return f"halotile::Gates<{p.x.dtype.cuda}, {', '.join(str(bool(gate)).lower() for gate in p.gates)}>"
+
+
+def gate_pointers(p: Problem) -> list[Pointer]:
+    return [gate.at if gate else NULL for gate in p.gates] if p.has_gates else []
+
+
+def gate_constants(p: Problem, doutput: Placed | None = None) -> tuple[ctypes.Structure, ...]:
+    if not p.has_gates:
+        return ()
+    layouts = {}
+    for name, gate in zip(("input", "output", "residual", "doutput"), (*p.gates, doutput), strict=True):
+        (batch, channel, step), (low, high) = (
+            (gate.form.strides, gate.form.reach) if gate else ([0] * 3, [0] * 2)
+        )
+        layouts[name] = _LAYOUT(batch=batch, channel=channel, step=step, low=low, high=high)
+    return (_GATE_LAYOUTS(**layouts),)
+
+
+def entry_point(name: str, p: Problem) -> tuple[str, ...]:
+    """A kernel's name, or that of its gated twin with the template argument that only that one has."""
+    return (f"gated_{name}", gates_type(p)) if p.has_gates else (name,)
+
+
 def kernel(name: str, p: Problem, *arguments: object) -> KernelSource:
     """A tuned forward kernel."""
+    entry, *gates = entry_point(name, p)
     return packaged_kernel(
-        f"{FOLDER}/{name}.cuh", name, conv_type(p), *arguments, *(["int"] if p.ids else [])
+        f"{FOLDER}/{name}.cuh", entry, conv_type(p), *gates, *arguments, *(["int"] if p.ids else [])
     )
 
 
@@ -79,4 +108,5 @@ def tiled_launch(
         count=count, multiplier=divisor(p.multiplier), **{name: divisor(n) for name, n in axes.items()}
     )
     grid = grids.covering(count, pieces_per_block)
-    return Launch(source, grid, (threads, 1, 1), 5 if p.ids else 4, (geometry(p), tiling), shared)
+    pointers = (5 if p.ids else 4) + len(gate_pointers(p))
+    return Launch(source, grid, (threads, 1, 1), pointers, (geometry(p), tiling, *gate_constants(p)), shared)

@@ -28,12 +28,12 @@ def add_convolve(plan: Plan, p: Problem) -> None:
         _add_terms(plan, cpu_terms.convolve, p)
         return
     if p.window.boundary != "zeros":
-        _part("convolve").add_convolve(plan, p)
+        add_program(plan, p)
         return
     own = (p.window.outputs_inside if p.states else p.window.outputs_touching)(length, outputs)
     if middle := own and p.only_outputs(own).without_negative_padding().with_arrays(states=(None, NULL)):
-        if _suits_a_program(middle):
-            _part("convolve").add_convolve(plan, middle)
+        if suits_a_program(middle):
+            add_program(plan, middle)
         else:
             _add_terms(plan, cpu_terms.convolve, middle)
     for margin in filter(None, (range(own.start), range(own.stop, outputs))):
@@ -41,6 +41,11 @@ def add_convolve(plan: Plan, p: Problem) -> None:
             _add_terms(plan, cpu_terms.convolve, p.only_outputs(margin))
         else:
             _add_constant(plan, p.only_outputs(margin))
+
+
+def add_program(plan: Plan, p: Problem) -> None:
+    """For a problem that suits one. It may have gates."""
+    _part("convolve").add_convolve(plan, p)
 
 
 def _add_constant(plan: Plan, p: Problem) -> None:
@@ -57,7 +62,7 @@ def _add_constant(plan: Plan, p: Problem) -> None:
 def add_transpose(plan: Plan, p: Problem, room: int | None = None) -> None:
     """``room`` is the bytes of scratch memory that it may take."""
     is_mostly_padding = _MOSTLY_PADDING * p.stride * p.y.shape[POSITION] < p.x.shape[POSITION]
-    if not _suits_a_program(p) or is_mostly_padding or p.stride > _MAX_UPSAMPLING:
+    if not suits_a_program(p) or is_mostly_padding or p.stride > _MAX_UPSAMPLING:
         _add_terms(plan, cpu_terms.transpose, p)
     elif p.window.boundary == "zeros":
         _part("convolve").add_transpose(plan, p)
@@ -66,7 +71,7 @@ def add_transpose(plan: Plan, p: Problem, room: int | None = None) -> None:
 
 
 def add_filter_gradient(plan: Plan, p: Problem, room: int | None = None) -> None:
-    if _suits_a_program(p) and p.taps <= _MAX_GRADIENT_TAPS:
+    if suits_a_program(p) and p.taps <= _MAX_GRADIENT_TAPS:
         _part("filter_gradient").add_filter_gradient(plan, p, room or _room(p, parts=2))
     else:
         _add_terms(plan, cpu_terms.filter_gradient, p)
@@ -77,7 +82,7 @@ def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
     linear, room = replace(p, activation=None), None
     channels_last = is_channels_last(p.x)
     # One blocked copy costs less than two programs that gather.
-    is_turned = p.channels_last != channels_last and all(p.y.strides[1:]) and _suits_a_program(p)
+    is_turned = p.channels_last != channels_last and all(p.y.strides[1:]) and suits_a_program(p)
     if p.y.size and (p.activation or is_turned):
         # This takes one output's memory. The two steps after it share a tenth.
         form, room = dense_like(p.y, p.y.dtype, channels_last), _room(p, parts=21)
@@ -94,7 +99,7 @@ def add_backward(plan: Plan, p: Problem, solved: Problem) -> None:
 
 def _add_times_slope(plan: Plan, p: Problem, dy: Form, dy_at: Pointer) -> None:
     """y becomes dy times the activation's slope."""
-    if _suits_a_program(p):
+    if suits_a_program(p):
         _part("convolve").add_convolve(plan, p, (dy, dy_at))
         return
 
@@ -112,7 +117,7 @@ def _is_small(p: Problem) -> bool:
     return p.y.size * p.taps < _PRODUCTS_WORTH_A_COMPILE
 
 
-def _suits_a_program(p: Problem) -> bool:
+def suits_a_program(p: Problem) -> bool:
     """A program would multiply every zero, where a short input has only a few products."""
     is_mostly_padding = _MOSTLY_PADDING * p.x.shape[POSITION] < p.y.shape[POSITION]
     return not (p.ids or p.states or _is_small(p) or is_mostly_padding)

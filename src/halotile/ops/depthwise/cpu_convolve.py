@@ -17,7 +17,7 @@ from halotile.ops.depthwise.cpu_stages import (
 )
 from halotile.ops.depthwise.cpu_tiles import Tile, Tiling, distance_to_next_chunk, tiling_of
 from halotile.ops.depthwise.cpu_upsampling import Upsampling
-from halotile.ops.depthwise.problem import BATCH, Problem
+from halotile.ops.depthwise.problem import BATCH, NO_GATES, Gates, Problem
 from halotile.ops.elementwise.derivatives import slope
 from halotile.runtime.dtypes import DType
 from halotile.runtime.plans import Plan, Pointer
@@ -37,6 +37,7 @@ class _Kind(NamedTuple):
     dy: DType | None = None
     transposed: Upsampling | None = None
     summed: int = 1  # The neighbouring channels of x that add up to one of y.
+    gates: Gates = NO_GATES  # Their types.
 
     @property
     def upsampling(self) -> int:
@@ -50,6 +51,7 @@ class _Scalars(NamedTuple):
     skipped: Any  # Negative padding.
     x_ahead: Any  # From an element to its like in the next chunk.
     y_ahead: Any
+    gate_ahead: Any
 
 
 def add_convolve(plan: Plan, p: Problem, dy: tuple[Form, Pointer] | None = None) -> None:
@@ -66,22 +68,28 @@ def add_transpose(plan: Plan, p: Problem) -> None:
 
 
 def _kind_of(p: Problem, tiling: Tiling) -> _Kind:
-    return _Kind(tiling, p.weight.dtype, p.bias.dtype if p.bias else None, p.y.dtype, p.activation)
+    gates = Gates(*(gate and gate.form.dtype for gate in p.gates))
+    return _Kind(
+        tiling, p.weight.dtype, p.bias.dtype if p.bias else None, p.y.dtype, p.activation, gates=gates
+    )
 
 
 def _add(plan: Plan, kind: _Kind, p: Problem, dy: tuple[Form, Pointer] | None) -> None:
     t, rows = kind.tiling, p.x.shape[BATCH]
     channels, steps = t.chunk.channels, t.chunk.positions * t.phases
     x_chunk = Tile(channels * kind.summed // t.multiplier, steps * t.stride)
+    y_chunk, late_gate = Tile(channels, steps * kind.upsampling), p.gates.output_gate or p.gates.residual
     scalars = _Scalars(
         left=max(p.left, 0),
         skipped=max(-p.left, 0),
         x_ahead=distance_to_next_chunk(t, p.x, x_chunk, rows),
-        y_ahead=distance_to_next_chunk(t, p.y, Tile(channels, steps * kind.upsampling), rows),
+        y_ahead=distance_to_next_chunk(t, p.y, y_chunk, rows),
+        gate_ahead=distance_to_next_chunk(t, late_gate.form, y_chunk, rows) if late_gate else 0,
     )
     arrays = [(t.arranged_form(p.x), p.at.x), (p.weight, p.at.weight)]
     arrays += [(p.bias, p.at.bias)] if p.bias else []
     arrays += [(t.arranged_form(dy[0]), dy[1])] if dy else []
+    arrays += [(t.arranged_form(gate.form), gate.at) for gate in p.gates if gate]
     forms, pointers = zip(*arrays, (t.arranged_form(p.y), p.at.y), strict=True)
     _program(kind).add_to(plan, forms, scalars, pointers)
 
@@ -91,6 +99,7 @@ class _Tensors(NamedTuple):
     weight: te.Tensor
     bias: te.Tensor | None
     dy: te.Tensor | None
+    gates: Gates
     y: te.Tensor
     padded: te.Tensor
     taps: te.Tensor
@@ -101,7 +110,7 @@ class _Tensors(NamedTuple):
 def _program(kind: _Kind) -> Executable:
     scalars = _Scalars(*map(te.var, _Scalars._fields))
     own = _define(kind, scalars.left - scalars.skipped)
-    arrays = [tensor for tensor in (own.x, own.weight, own.bias, own.dy, own.y) if tensor]
+    arrays = [tensor for tensor in (own.x, own.weight, own.bias, own.dy, *own.gates, own.y) if tensor]
     name = "depthwise_conv_transpose1d" if kind.transposed else "depthwise_conv1d"
     return Executable(lower_program(_schedule(kind, own, scalars), [*arrays, *scalars], "llvm", name))
 
@@ -115,6 +124,9 @@ def _define(kind: _Kind, left: te.Expr) -> _Tensors:
     weight = te.placeholder((results * summed, (transposed or t).taps), kind.weight, "weight")
     bias = te.placeholder((results,), kind.bias, "bias") if kind.bias else None
     dy = te.placeholder(t.arranged(batch, results, outputs), kind.dy, "dy") if kind.dy else None
+    shapes = x.shape, *[t.arranged(batch, results, outputs)] * 2
+    described = zip(shapes, kind.gates, Gates._fields, strict=True)
+    gates = Gates(*(dtype and te.placeholder(shape, dtype, name) for shape, dtype, name in described))
 
     # The stages between are padded to whole tiles.
     all_results = rounded_up(results, t.held.channels)
@@ -122,7 +134,7 @@ def _define(kind: _Kind, left: te.Expr) -> _Tensors:
     samples = t.reach(steps) + (transposed.most_shift if transposed else 0)
 
     def padded_sample(b: te.Expr, phase: te.Expr, part: te.Expr, c: te.Expr, i: te.Expr) -> te.Expr:
-        return sample(t, x, (b,), c * summed + part, i * t.phases + phase * t.stride - left)
+        return sample(t, x, (b,), c * summed + part, i * t.phases + phase * t.stride - left, gates.input_gate)
 
     def tap(phase: te.Expr, part: te.Expr, c: te.Expr, k: te.Expr) -> te.Expr:
         exists = c < results
@@ -152,10 +164,14 @@ def _define(kind: _Kind, left: te.Expr) -> _Tensors:
         value: te.Expr = kind.activation(z) if kind.activation else z
         if dy:
             value = dy[t.arranged(b, c, at)].astype(t.wide) * slope(value, z)
+        if gates.output_gate:
+            value = value * gates.output_gate[t.arranged(b, c, at)].astype(t.wide)
+        if gates.residual:
+            value = value + gates.residual[t.arranged(b, c, at)].astype(t.wide)
         return value.astype(kind.y)
 
     y = compute(t, (batch, results, outputs), result, "y")
-    return _Tensors(x, weight, bias, dy, y, padded, taps, sums)
+    return _Tensors(x, weight, bias, dy, gates, y, padded, taps, sums)
 
 
 def _schedule(kind: _Kind, own: _Tensors, scalars: _Scalars) -> te.Schedule:
@@ -238,6 +254,9 @@ def _fetch_next_chunk(
     """What an output's like in the next chunk needs, so that memory works while the sums are made."""
     t, (b, c, at) = kind.tiling, output
     index = b, c * kind.summed // t.multiplier, at // kind.upsampling
-    fetch_samples(t, stage, own.x, index, scalars.x_ahead, loop)
+    for array in filter(None, (own.x, own.gates.input_gate)):
+        fetch_samples(t, stage, array, index, scalars.x_ahead, loop)
     for array in filter(None, (own.dy, own.y)):
         stage.fetch_ahead(further(t, array, output, scalars.y_ahead), loop)
+    for array in filter(None, (own.gates.output_gate, own.gates.residual)):
+        stage.fetch_ahead(further(t, array, output, scalars.gate_ahead), loop)

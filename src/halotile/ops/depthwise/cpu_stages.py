@@ -22,13 +22,23 @@ def compute(tiling: Tiling, shape: tuple[Any, ...], element: Callable[..., Any],
     return te.compute(tiling.arranged(*shape), lambda *index: element(*tiling.arranged(*index)), name)
 
 
-def sample(tiling: Tiling, x: te.Tensor, outer: tuple[te.Expr, ...], c: te.Expr, at: te.Expr) -> te.Expr:
+def sample(
+    tiling: Tiling,
+    x: te.Tensor,
+    outer: tuple[te.Expr, ...],
+    c: te.Expr,
+    at: te.Expr,
+    gate: te.Tensor | None = None,
+) -> te.Expr:
     """What filter c finds at any position, widened. Beyond the padding and the last filter it is zero."""
     *_, channels, length = tiling.arranged(*x.shape)
 
     def if_inside(position: te.Expr, otherwise: Any) -> te.Expr:
         is_inside = te.all(c < channels * tiling.multiplier, position >= 0, position < length)
-        value = x[tiling.arranged(*outer, c // tiling.multiplier, position)].astype(tiling.wide)
+        index = tiling.arranged(*outer, c // tiling.multiplier, position)
+        value = x[index].astype(tiling.wide)
+        if gate:
+            value = (value * gate[index].astype(tiling.wide)).astype(tiling.x).astype(tiling.wide)
         return te.if_then_else(is_inside, value, otherwise)
 
     if tiling.boundary == "zeros":

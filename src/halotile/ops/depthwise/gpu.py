@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import partial
 
 from halotile.ops.depthwise import gpu_costs, gpu_plain, gpu_scalar
+from halotile.ops.depthwise.arguments import gate_pointers
 from halotile.ops.depthwise.problem import POSITION, Problem
 from halotile.ops.depthwise.tiled import convolve, sweep
 from halotile.runtime.device import Launch
@@ -45,7 +46,8 @@ def plain_candidates(plan: Plan, p: Problem) -> list[Candidate]:
     found = []
 
     def offer(name: str, fit: gpu_plain.Fit | None, reads_ids: bool = False) -> None:
-        if fit and (launch := fit.launch):
+        can_be_mended = reads_ids or not (p.ids and p.has_gates)  # mend_seams knows no gates.
+        if fit and (launch := fit.launch) and can_be_mended:
             time = fit.microseconds + gpu_scalar.edge_microseconds(p) + (0 if reads_ids else _mending_ids(p))
             found.append(Candidate(name, time, lambda: _add(plan, p, launch, reads_ids)))
 
@@ -67,14 +69,17 @@ def _mending_ids(p: Problem) -> float:
 def _add(plan: Plan, p: Problem, launch: Launch, reads_ids: bool) -> None:
     """The tuned kernels pad with zeros. The few outputs that this leaves wrong are worked out again."""
     at = p.at
-    plan.add(launch, at.x, at.weight, at.bias if p.bias else NULL, *([at.ids] if reads_ids else []), at.y)
+    ids = [at.ids] if reads_ids else []
+    plan.add(launch, at.x, at.weight, at.bias if p.bias else NULL, *ids, at.y, *gate_pointers(p))
     if p.window.boundary != "zeros":
         gpu_scalar.add_convolve(plan, p, p.window.outputs_inside(p.x.shape[POSITION], p.y.shape[POSITION]))
-    if p.states or (p.ids and not reads_ids):
+    if p.states and p.has_gates:
+        gpu_scalar.add_gated_heads(plan, p)
+    elif p.states or (p.ids and not reads_ids):
         gpu_scalar.add_seams(plan, p, only_heads=reads_ids)
 
 
 def _has_wide_steps(p: Problem) -> bool:
     """Whether the bytes between two taps, in any array, are too many for the tuned kernels' 32 bits."""
-    steps = [p.dilation * form.step(POSITION) * form.dtype.size for form in (p.x, p.y)]
+    steps = [p.dilation * form.step(POSITION) * form.dtype.size for form in (p.x, p.y, *p.gate_forms)]
     return max(map(abs, [*steps, p.weight.step(1) * p.weight.dtype.size])) >= 2**31

@@ -4,8 +4,10 @@ Each is the time to move the bytes, combined with that of the threads' instructi
 instructions are fitted to some hundreds of layers on an H100, so they include what the waits cost.
 """
 
+from dataclasses import replace
+
 from halotile.ops.common.indexing import ceil_div, round_up
-from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Problem
+from halotile.ops.depthwise.problem import BATCH, CHANNEL, NO_GATES, POSITION, Problem
 from halotile.runtime.gpus import WARP
 from halotile.runtime.view import VECTOR_BYTES
 
@@ -13,11 +15,12 @@ BYTES_PER_MICROSECOND, _INSTRUCTIONS_PER_MICROSECOND = 3e6, 33e6
 _OVERLAP = 4  # The norm that combines the two times.
 _ROOMY_WINDOW = 32  # Taps in a thread's registers.
 _STRIDED_BAND = 6  # Copies.
+_A_GATE = 5  # Instructions for each element.
 
 
 def copy(p: Problem) -> float:
-    """Of x and y."""
-    return (p.x.size * p.x.dtype.size + p.y.size * p.y.dtype.size) / BYTES_PER_MICROSECOND
+    """Of x, y and any gates."""
+    return sum(form.size * form.dtype.size for form in (p.x, p.y, *p.gate_forms)) / BYTES_PER_MICROSECOND
 
 
 def _combined(moving: float, instructions: float) -> float:
@@ -30,7 +33,8 @@ def _rows(p: Problem) -> int:
 
 
 def _activation(p: Problem) -> int:
-    return 7 if p.activation else 0
+    """Instructions for each output, with those for any gates."""
+    return (7 if p.activation else 0) + _A_GATE * len(p.gate_forms)
 
 
 def _outputs_in_tiles(p: Problem, tile: int) -> int:
@@ -79,14 +83,19 @@ def rows_band(
 
 
 def _fused_moving(p: Problem) -> float:
-    """It reads x and y, and writes dx."""
-    return 1.2 * 1.5 * copy(p)
+    """It reads x, y and the gates, and writes the gradients of all but y."""
+    gates = bool(p.gates.input_gate) + bool(p.gates.output_gate)
+    return 1.2 * (1.5 + gates) * copy(replace(p, gates=NO_GATES))
+
+
+def _needs_sums(p: Problem) -> bool:
+    return bool(p.activation or p.gates.output_gate)
 
 
 def backward_channels(p: Problem, width: int, threads_a_row: int, steps: int) -> float:
     """A thread takes so many steps, with those that only fill its windows."""
     walkers = p.x.shape[BATCH] * round_up(p.x.shape[CHANNEL], WARP * width) * threads_a_row
-    each = (4 if p.activation else 2) * p.taps + 63 / width
+    each = (4 if _needs_sums(p) else 2) * p.taps + 63 / width * (1 + len(p.gate_forms) / 2)
     return _combined(_fused_moving(p), walkers * (steps * each + 750))
 
 
@@ -94,6 +103,8 @@ def backward_rows(p: Problem, is_aligned: bool) -> float:
     vector = VECTOR_BYTES // p.x.dtype.size
     # Each lane works the activation out for its neighbours' outputs too.
     activation = 9.7 * p.taps * (1 + p.taps / vector) if p.activation else 0
-    each = 4.6 * p.taps + activation + (0 if is_aligned else 42)
+    if p.gates.output_gate and not p.activation:
+        activation = 2 * p.taps
+    each = 4.6 * p.taps + activation + (0 if is_aligned else 42) + 3 * _A_GATE * len(p.gate_forms)
     a_row = round_up(p.x.shape[POSITION], WARP * vector) * each + 225 * (p.taps + 1) + 33_000
     return _combined(_fused_moving(p), _rows(p) * a_row)

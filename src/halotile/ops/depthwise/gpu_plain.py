@@ -15,7 +15,7 @@ from halotile.runtime.device import Launch
 from halotile.runtime.dtypes import BFLOAT16, FLOAT64
 from halotile.runtime.gpus import WARP, Gpu
 from halotile.runtime.sources import asserting
-from halotile.runtime.view import VECTOR_BYTES
+from halotile.runtime.view import VECTOR_BYTES, Form
 
 _ANY_SHIFT = -1
 _MAX_WINDOW_TAPS = 32  # Past this a window no longer fits in registers.
@@ -23,6 +23,7 @@ _MAX_WINDOW_LOADS = 20  # 16-byte vectors in a thread's registers.
 _MAX_WINDOW_STRIDE = 8
 _MAX_RESIDENT_TAPS = 1024  # channels_band holds a whole filter in registers on its way to shared memory.
 _MAX_SLAB = 320  # The band that rows_band holds at once: 256 taps and their slack.
+_GATED_BAND_BLOCKS = 10
 _MAX_SPAN = 2**24  # Offsets within a row's tile are 32-bit.
 
 
@@ -42,6 +43,8 @@ def channels_window(p: Problem) -> Fit | None:
     # A tile about as long as the filter bounds the rereading; narrow loads need more of them in flight.
     tile = 6 if p.taps <= 4 else 8 if p.taps <= 8 else 16 if p.taps <= 16 else 32
     tile = max((max(tile, 16) if width * size < 8 else tile) // p.stride, 2)
+    if p.has_gates and p.taps > 8:  # Their windows need registers too.
+        tile = max(tile // 2, 2)
     threads = 256 if width * size < 4 else 128
     w = p.weight
     packed = w.misalignment == 0 and w.step(0, p.taps) == p.taps and w.step(1, 1) == 1
@@ -74,6 +77,10 @@ def rows_window(p: Problem, threads: int = 128) -> Fit | None:
         if p.dilation > spread
         else ceil_div(lead + spread + p.window.span - 1, vector)
     )
+    in_step = _gates_in_step(p)
+    if p.gates.input_gate:
+        loads += loads if in_step else loads + (p.taps if p.dilation > spread else 1)
+    loads += (bool(p.gates.output_gate) + bool(p.gates.residual)) * (1 if in_step else 2)
     if loads > _MAX_WINDOW_LOADS:
         return None
     # As many vectors a thread as keep the loads in flight within about 48 registers.
@@ -83,7 +90,9 @@ def rows_window(p: Problem, threads: int = 128) -> Fit | None:
     # Short rows share their vectors out evenly, in whole 32-byte sectors, so that few lanes idle.
     lanes = WARP if tiles > 8 else round_up(ceil_div(vectors, tiles * unroll), 2 if vectors > unroll else 1)
     launch = tiled_launch(
-        kernel("rows_window", p, p.taps, p.stride, p.dilation, shift, unroll, threads),
+        kernel(
+            "rows_window", p, p.taps, p.stride, p.dilation, shift, unroll, threads, *[in_step] * p.has_gates
+        ),
         p,
         threads=threads,
         pieces_per_block=threads,
@@ -100,12 +109,18 @@ def rows_band(p: Problem, gpu: Gpu, warps: int = 4) -> Fit | None:
     if p.stride > 1 or p.window.span > _MAX_SPAN or p.dilation > (32 if core.tensor else 4):
         return None
     slabs, adjacent = core.depth > _MAX_SLAB, positions_adjacent(p)
+    if p.has_gates and not adjacent:
+        return None
     tiles = 4 if core.tensor else 2
+    if p.has_gates:  # Each has a buffer of its own, and a block has 48 KB.
+        tiles, warps = (2 if core.depth <= 256 else tiles), 2
     # Tiles computed together share their reads of the band. That costs registers, and pays once it is deep.
     group = tiles if slabs or (core.tensor and core.depth > 256) else 1
     light = group == 1 and p.x.dtype is p.weight.dtype
     blocks = grids.blocks_per_sm(gpu, warps * WARP) // 2 if light else 3 if slabs else 4
     blocks -= light and core.depth > 128  # Such a band would spill from 64 registers.
+    if p.has_gates:
+        blocks = _GATED_BAND_BLOCKS if group == 1 else _GATED_BAND_BLOCKS // 2
     pieces = ceil_div(_longest_row(p) if adjacent else p.y.shape[POSITION], tiles * core.tile)
     launch = tiled_launch(
         asserting(
@@ -128,14 +143,22 @@ def channels_band(p: Problem, gpu: Gpu, warps: int = 8) -> Fit | None:
     core = core_of(p, 1, p.taps)
     channels, width = 64 // size, _channel_width(p)  # Two sectors a position: DRAM fetches them in pairs.
     groups, vector = channels // width, VECTOR_BYTES // size
-    group_pitch = round_up(width * core.row, 8 * vector) + max(8 // groups, 1) * vector
-    shared = groups * group_pitch * size + warps * core.band_bytes
+
+    def bytes_of_rows(length: int) -> int:
+        return groups * (round_up(width * length, 8 * vector) + max(8 // groups, 1) * vector) * size
+
+    tile_bytes = bytes_of_rows(core.row) + warps * core.band_bytes
+    shared = tile_bytes + (bool(p.gates.output_gate) + bool(p.gates.residual)) * bytes_of_rows(core.tile)
     if p.taps > _MAX_RESIDENT_TAPS or shared > gpu.shared_per_block:
         return None
-    blocks = min(3 if core.depth <= _MAX_SLAB else 2, grids.blocks_per_sm(gpu, warps * WARP, shared=shared))
+    is_light = core.depth <= _MAX_SLAB and not p.gates.input_gate
+    blocks = min(3 if is_light else 2, grids.blocks_per_sm(gpu, warps * WARP, shared=shared))
     length = p.y.shape[POSITION]
     tile_type = f"halotile::ChannelTile<{conv_type(p)}, {core.name}, {channels}, {width}, {warps}>"
-    sizes = core.sizes | {f"sizeof({tile_type})": shared}
+    sizes = core.sizes | {
+        f"sizeof({tile_type})": tile_bytes,
+        f"sizeof({tile_type}::Outputs)": bytes_of_rows(core.tile),
+    }
     launch = tiled_launch(
         asserting(kernel("channels_band", p, core.name, channels, width, warps, blocks), sizes),
         p,
@@ -187,12 +210,13 @@ def core_of(p: Problem, dilation: int, span: int, most_held: int = _MAX_SPAN) ->
 
 
 def positions_adjacent(p: Problem) -> bool:
-    return p.x.step(POSITION, 1) == 1 and p.y.step(POSITION, 1) == 1
+    return all(form.step(POSITION, 1) == 1 for form in (p.x, p.y, *p.gate_forms))
 
 
 def _channel_width(p: Problem) -> int:
     """How many channels one aligned access can take, from x and into y."""
-    widths = (form.widest_access(CHANNEL, VECTOR_BYTES // p.x.dtype.size) for form in (p.x, p.y))
+    most = VECTOR_BYTES // p.x.dtype.size
+    widths = (form.widest_access(CHANNEL, most) for form in (p.x, p.y, *p.gate_forms))
     return 1 if p.multiplier > 1 else math.gcd(p.y.shape[CHANNEL], *widths)
 
 
@@ -201,6 +225,17 @@ def _longest_row(p: Problem) -> int:
     vector = VECTOR_BYTES // p.y.dtype.size
     grain = math.gcd(vector, p.y.step(BATCH), p.y.step(CHANNEL))
     return p.y.shape[POSITION] + vector - grain + p.y.misalignment // p.y.dtype.size % grain
+
+
+def _gates_in_step(p: Problem) -> bool:
+    """Whether each row of each gate starts as far into a vector as that of x, or of y, does."""
+    vector = VECTOR_BYTES // p.x.dtype.size
+
+    def phases(form: Form) -> tuple[int, ...]:
+        return form.misalignment, form.step(BATCH) % vector, form.step(CHANNEL) % vector
+
+    pairs = zip(p.gates, (p.x, p.y, p.y), strict=True)
+    return all(phases(gate.form) == phases(owner) for gate, owner in pairs if gate)
 
 
 def _common_shift(p: Problem) -> int:

@@ -4,7 +4,15 @@ import ctypes
 
 from halotile.ops.common.indexing import ceil_div
 from halotile.ops.depthwise import gpu_costs
-from halotile.ops.depthwise.arguments import FOLDER, conv_type, geometry, strides_of
+from halotile.ops.depthwise.arguments import (
+    FOLDER,
+    conv_type,
+    entry_point,
+    gate_constants,
+    gate_pointers,
+    geometry,
+    strides_of,
+)
 from halotile.ops.depthwise.problem import BATCH, POSITION, Problem, is_channels_last
 from halotile.plan import grids
 from halotile.runtime.device import Launch
@@ -56,7 +64,16 @@ def surroundings(p: Problem, skipped: range = range(0)) -> ctypes.Structure:
 def add_convolve(plan: Plan, p: Problem, skipped: range = range(0)) -> None:
     """For all outputs but those at some positions."""
     batch, channels, length = p.y.shape
-    _add(plan, p, "general", (p.channels_last,), batch * channels * (length - len(skipped)), skipped, *p.at)
+    tuning = (p.channels_last, False) if p.has_gates else (p.channels_last,)
+    _add(plan, p, "general", tuning, batch * channels * (length - len(skipped)), skipped, *p.at)
+
+
+def add_gated_heads(plan: Plan, p: Problem) -> None:
+    """For the outputs that a state reaches."""
+    assert p.states
+    _, channels, length = p.y.shape
+    count = p.states.shape[BATCH] * channels * min(p.left, length)
+    _add(plan, p, "general", (p.channels_last, True), count, range(0), *p.at)
 
 
 def add_inner_gradient(plan: Plan, p: Problem, inner: Pointer) -> None:
@@ -99,8 +116,10 @@ def _add(
 ) -> None:
     assert plan.gpu
     if threads:
-        source = packaged_kernel(f"{FOLDER}/general.cuh", name, conv_type(p), edges_type(p), *tuning)
-        grid, constants = grids.striding(plan.gpu, threads, _THREADS), (geometry(p), surroundings(p, skipped))
+        entry, *gates = entry_point(name, p)
+        source = packaged_kernel(f"{FOLDER}/general.cuh", entry, conv_type(p), *gates, edges_type(p), *tuning)
+        grid, pointers = grids.striding(plan.gpu, threads, _THREADS), (*pointers, *gate_pointers(p))
+        constants = geometry(p), surroundings(p, skipped), *gate_constants(p)
         plan.add(Launch(source, grid, (_THREADS, 1, 1), len(pointers), constants), *pointers)
 
 

@@ -32,6 +32,7 @@ class Options(NamedTuple):
     padding_mode: str = "zeros"
     output_padding: int | tuple[int, ...] = 0  # For a transposed convolution with no template.
     method: str = "direct"  # At rank 1, with no ids or states, also "fft" or "auto".
+    residual_is_x: bool = False  # For the gated primitives: dx then takes in the gradient of the residual.
 
     @property
     def rank(self) -> int:

@@ -18,12 +18,12 @@ def located(names: Sequence[str], forms: Forms) -> dict[str, Located]:
 
 
 def convolve(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
-    (gpu if plan.gpu else cpu).add_convolve(plan, _problem(plan, options, arrays))
+    (gpu if plan.gpu else cpu).add_convolve(plan, problem_for(plan, options, arrays))
 
 
 def transpose(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
     add = gpu_general.add_transpose if plan.gpu else cpu.add_transpose
-    whole, (weight, weight_at) = _problem(plan, options, arrays), arrays["weight"]
+    whole, (weight, weight_at) = problem_for(plan, options, arrays), arrays["weight"]
     assert weight
     spread = weight.shape[1] if len(weight.shape) == 3 else 1
     if plan.gpu and spread > 1 and weight.step(0, spread * weight.strides[1]) == spread * weight.strides[1]:
@@ -45,21 +45,25 @@ def transpose(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
 
 
 def filter_gradient(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
-    (gpu_general if plan.gpu else cpu).add_filter_gradient(plan, _problem(plan, options, arrays))
+    (gpu_general if plan.gpu else cpu).add_filter_gradient(plan, problem_for(plan, options, arrays))
 
 
 def backward(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
+    (gpu_backward if plan.gpu else cpu).add_backward(plan, *backward_problems(plan, options, arrays))
+
+
+def backward_problems(plan: Plan, options: Options, arrays: dict[str, Located]) -> tuple[Problem, Problem]:
+    """One holds the inputs, and the other the gradients in their places."""
     gradients = {own: arrays.pop(name) for name, own in _GRADIENTS.items()}
-    given = _problem(plan, options, arrays)
+    given = problem_for(plan, options, arrays)
     if plan.gpu and given.y.size:
         dx = gradients["x"][0]
         assert dx
         given = _with_y_in_order(plan, given, canonical(dx, options.layout).strides[CHANNEL] == 1)
-    solved = problem_of(options, arrays | gradients)
-    (gpu_backward if plan.gpu else cpu).add_backward(plan, given, solved)
+    return given, problem_of(options, arrays | gradients)
 
 
-def _problem(plan: Plan, options: Options, arrays: dict[str, Located]) -> Problem:
+def problem_for(plan: Plan, options: Options, arrays: dict[str, Located]) -> Problem:
     p = problem_of(options, arrays)
     for name in ("ids", "starts"):
         form = getattr(p, name)

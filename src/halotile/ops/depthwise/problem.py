@@ -24,6 +24,22 @@ class Places(NamedTuple):
     y: Any = NULL
 
 
+class Placed(NamedTuple):
+    form: Form
+    at: Any
+
+
+class Gates(NamedTuple):
+    """The arrays round a convolution, or their specs, forms or tangents. Any may be None."""
+
+    input_gate: Any = None
+    output_gate: Any = None
+    residual: Any = None
+
+
+NO_GATES = Gates()
+
+
 @dataclass(frozen=True)
 class Problem:
     """y[b, c, l] = activation(bias[c] + the sum over k of weight[c, k] * x[b, c // m, position of tap k]).
@@ -43,6 +59,16 @@ class Problem:
     ids: Form | None = None  # (B, L) int32, adjacent along L.
     states: Form | None = None  # (B or sequences, D, left)
     starts: Form | None = None  # (sequences + 1,) int64, adjacent.
+    # Each is Placed. Only gated/planning.py, and what it calls for one pass, take a problem that has any.
+    gates: Gates = NO_GATES
+
+    @property
+    def has_gates(self) -> bool:
+        return any(self.gates)
+
+    @property
+    def gate_forms(self) -> list[Form]:
+        return [gate.form for gate in self.gates if gate]
 
     @property
     def taps(self) -> int:

@@ -4,26 +4,19 @@ The gated input is rounded to the type of x, so states, which hold it, change no
 """
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from halotile.errors import ArgumentValueError
 from halotile.ops.depthwise import planning
 from halotile.ops.depthwise.gated import planning as gated_planning
 from halotile.ops.depthwise.options import Options, check_float
 from halotile.ops.depthwise.primitives import BACKWARD, BACKWARD_CALLER, CONVOLVE, Depthwise, Operands
+from halotile.ops.depthwise.problem import Gates
 from halotile.primitives.arrays import Arrays, total
 from halotile.primitives.primitive import Forms, Specs, Values
 from halotile.runtime import shelter
 from halotile.runtime.plans import Plan
 from halotile.runtime.view import Spec
-
-
-class Gates(NamedTuple):
-    """The arrays, or their specs, forms or tangents. Any may be None."""
-
-    input_gate: Any = None
-    output_gate: Any = None
-    residual: Any = None
 
 
 def _split(values: Values) -> tuple[Operands, Gates]:
@@ -60,6 +53,14 @@ class GatedConvolve(Depthwise):
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
         _planner(options).convolve(plan, options, planning.located((*self.inputs, "y"), (*inputs, *results)))
 
+    def call(
+        self, options: Options, arrays: Values, out: Any = None, caller: str = "", autocast: bool = False
+    ) -> Values:
+        """Only here can it be seen that two inputs are one array, and not merely equal."""
+        if options.residual_is_x != (arrays[-1] is arrays[0]):
+            options = Options(*options[:-1], residual_is_x=not options.residual_is_x)
+        return super().call(options, arrays, out, caller, autocast)
+
     def kept(self, options: Options, inputs: Specs) -> Sequence[bool]:
         return [name != "residual" or not spec for name, spec in zip(self.inputs, inputs, strict=True)]
 
@@ -81,10 +82,13 @@ class GatedConvolve(Depthwise):
         self, xp: Arrays, options: Options, inputs: Values, cotangents: Values, wanted: Sequence[bool]
     ) -> Values:
         (dy,), (given, gates), (needs, _) = cotangents, _split(inputs), _split(wanted)
-        dresidual = xp.cast(dy, xp.spec(gates.residual).dtype) if wanted[-1] else None
+        if not (needs.x and wanted[-1]):
+            options = options._replace(residual_is_x=False)
+        has_own_gradient = wanted[-1] and not options.residual_is_x
+        dresidual = xp.cast(dy, xp.spec(gates.residual).dtype) if has_own_gradient else None
         if not any(wanted[:-1]):
             return *Operands(None, None), None, None, dresidual
-        if gates.input_gate is None and gates.output_gate is None:
+        if gates.input_gate is None and gates.output_gate is None and not options.residual_is_x:
             return *CONVOLVE.vjp(xp, options, given, cotangents, needs), None, None, dresidual
         arrays = dy, *given, gates.input_gate, gates.output_gate
         dx, dweight, dbias, dstates, *dgates = GATED_BACKWARD.call(options, arrays, None, BACKWARD_CALLER)
@@ -118,7 +122,8 @@ class GatedBackward(Depthwise):
             dinput_gate = _product(xp, dinner, given.x, like=gates.input_gate)
         if gates.output_gate is not None:
             doutput_gate = _product(xp, dy, CONVOLVE.call(options, inner)[0], like=gates.output_gate)
-        return _gated(xp, dinner, gates.input_gate), *others, dinput_gate, doutput_gate
+        dx = _gated(xp, dinner, gates.input_gate)
+        return dx + dy if options.residual_is_x else dx, *others, dinput_gate, doutput_gate
 
 
 GATED_CONVOLVE, GATED_BACKWARD = GatedConvolve(), GatedBackward()

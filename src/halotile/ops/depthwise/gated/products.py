@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from halotile.ops.depthwise.options import Located
+from halotile.ops.depthwise.problem import Placed
 from halotile.ops.elementwise import primitive as elementwise
 from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
 from halotile.runtime.plans import NULL, Plan
@@ -24,10 +25,38 @@ def add_product(plan: Plan, result: Located, value: Located, gate: Located, term
     arrays = [(form, at) for form, at in (value, gate, term, result) if form]
     (first, _), (last, _) = arrays[0], arrays[-1]
     if last.size:
-        recipe = _recipe(
-            bool(gate[0]), bool(term[0]), FLOAT64 if first.dtype is FLOAT64 else FLOAT32, last.dtype
-        )
+        recipe = _recipe(bool(gate[0]), bool(term[0]), _sum_type(first.dtype), last.dtype)
         elementwise.add_formula(plan, recipe, arrays, len(arrays) - 1)
+
+
+def add_two_products(plan: Plan, dx: Placed, x: Placed, gate: Placed, dgate: Placed) -> None:
+    """dx holds the gradient of gate * x. It becomes that of x, and the gate's is written."""
+    if not plan.gpu:  # A program for the CPU has a loop for each result anyway.
+        add_product(plan, dgate, dx, x)
+        add_product(plan, dx, dx, gate)
+        return
+    specs = [array.form.spec for array in (dx, x, gate)]
+    first, second = (recipe.formula(specs) for recipe in _GRADIENTS)
+    both = elementwise.Options(first._replace(results=first.results + second.results))
+    elementwise.add_formula(plan, both, (dx, x, gate, dx, dgate), len(specs))
+
+
+def _product(a: Any, b: Any, result: DType) -> Any:
+    wide = _sum_type(a.dtype)
+    return (a.astype(wide) * b.astype(wide)).astype(result)
+
+
+_GRADIENTS = [
+    elementwise.Options(elementwise.Recipe(function, ["outer", "x", "gate"]))
+    for function in (
+        lambda outer, x, gate: _product(outer, gate, x.dtype),
+        lambda outer, x, gate: _product(outer, x, gate.dtype),
+    )
+]
+
+
+def _sum_type(dtype: DType) -> DType:
+    return FLOAT64 if dtype == FLOAT64 else FLOAT32
 
 
 @functools.cache

@@ -4,6 +4,9 @@
 //
 // so one window of g serves both. dw and the bias's gradient go as partial sums to scratch memory, laid out as
 // [part][tap, then bias][filter], and add_parts adds those in a fixed order: every run gives the same bits.
+//
+// With gates, x there is the gated input and g takes in the output gate. The first sum is then the gated input's gradient:
+// dx is that times the input gate, and the gate's gradient is that times x. The output gate's is dy times the activated sum.
 #pragma once
 #include "ops/common/complex.cuh"
 #include "ops/depthwise/kernels/sequences.cuh"
@@ -17,11 +20,14 @@ struct Backward {
   i64 partial_at;                        // An offset in the scratch memory.
 };
 
-#define HT_BACKWARD_PARAMETERS \
+#define HT_BACKWARD_POINTERS \
   const typename C::Element *__restrict__ x, const typename C::Weight *__restrict__ w, const typename C::Bias *__restrict__ bias, \
       const int *__restrict__ ids, const typename C::Element *__restrict__ dy, typename C::Element *__restrict__ dx, \
-      typename C::Weight *__restrict__ dw, typename C::Bias *__restrict__ dbias, char *__restrict__ scratch, \
-      const __grid_constant__ Geometry g, const __grid_constant__ Backward b
+      typename C::Weight *__restrict__ dw, typename C::Bias *__restrict__ dbias, char *__restrict__ scratch
+#define HT_BACKWARD_PARAMETERS HT_BACKWARD_POINTERS, const __grid_constant__ Geometry g, const __grid_constant__ Backward b
+#define HT_GATED_BACKWARD_PARAMETERS \
+  HT_BACKWARD_POINTERS, HT_GATE_POINTERS, typename C::Element *__restrict__ dinput_gate, typename C::Element *__restrict__ doutput_gate, \
+      const __grid_constant__ Geometry g, const __grid_constant__ Backward b, const __grid_constant__ GateLayouts layouts
 
 template <typename Sum> HT_INLINE Sum& partial_sum(char* scratch, const Geometry& g, const Backward& b, i64 part, i64 tap, i64 filter) {
   return reinterpret_cast<Sum*>(scratch + b.partial_at)[(part * (g.taps + 1) + tap) * g.channels + filter];

@@ -30,13 +30,27 @@ template <typename C, int DILATION, int SIZE> struct BandEntries {
   }
 };
 
-// Activates and rounds a vector of outputs, and says whether any is NaN.
-template <typename C, int V> HT_INLINE bool store_outputs(typename C::Sum (&sums)[V], typename C::Element* target) {
+// N elements of shared memory from any address. All of a warp's must be aligned alike, or it would diverge.
+template <int N, typename T> HT_INLINE Pack<T, N> load_unaligned(const T* source) {
+  return phase_of(source) % N ? Pack<T, N>::load_part(source, 0, N) : Pack<T, N>::load(source);
+}
+
+// The output gate and the residual of a row, in shared memory. Their element i goes with outputs[i].
+template <typename C, typename G> struct StagedGates {
+  const typename C::Element *outputs, *gate, *residual;
+};
+
+// Activates, gates and rounds a vector of outputs, and says whether any is NaN.
+template <typename C, typename G, int V>
+HT_INLINE bool store_outputs(typename C::Sum (&sums)[V], typename C::Element* target, const StagedGates<C, G>& staged) {
+  Pack<typename C::Element, V> factors, terms;
+  if constexpr (G::HAS_OUTPUT) factors = load_unaligned<V>(staged.gate + int(target - staged.outputs));
+  if constexpr (G::HAS_RESIDUAL) terms = load_unaligned<V>(staged.residual + int(target - staged.outputs));
   bool has_nan = false;
 #pragma unroll
   for (int v = 0; v < V; v++) {
     has_nan |= sums[v] != sums[v];
-    sums[v] = C::activate(sums[v]);
+    sums[v] = G::finish(C::activate(sums[v]), factors, terms, v);
   }
   Pack<typename C::Element, V>::rounded(sums).store_shared(target);
   return has_nan;
@@ -115,14 +129,14 @@ template <typename C, int DILATION, int DEPTH, int PARTS> struct TensorCore {
     }
   }
 
-  HT_INLINE bool finish(T* outputs, int lane) {
+  template <typename G> HT_INLINE bool finish(T* outputs, int lane, const StagedGates<C, G>& staged) {
     const int g = lane / 4, t = lane % 4;
     bool has_nan = false;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const int half = i / 2, column = i % 2;
       float run[4] = {sums[half][0][2 + column], sums[half][0][column], sums[half][1][2 + column], sums[half][1][column]};
-      has_nan |= store_outputs<C>(run, outputs + half * TILE / 2 + 32 * segment(2 * t + column) + 4 * g);
+      has_nan |= store_outputs<C>(run, outputs + half * TILE / 2 + 32 * segment(2 * t + column) + 4 * g, staged);
     }
     return has_nan;
   }
@@ -159,10 +173,10 @@ template <typename C, int DILATION, int DEPTH> struct FmaCore {
     for (int tile = 0; tile < TILES; tile++) cores[tile].slide(row + tile * TILE + lane * OWNED, band, depth);
   }
 
-  HT_INLINE bool finish(T* outputs, int lane) {
+  template <typename G> HT_INLINE bool finish(T* outputs, int lane, const StagedGates<C, G>& staged) {
     bool has_nan = false;
 #pragma unroll
-    for (int i = 0; i < 3; i++) has_nan |= store_outputs<C>(sums[i], outputs + lane * OWNED + i * V);
+    for (int i = 0; i < 3; i++) has_nan |= store_outputs<C>(sums[i], outputs + lane * OWNED + i * V, staged);
     return has_nan;
   }
 
@@ -196,14 +210,15 @@ template <typename C, int DILATION, int DEPTH> struct FmaCore {
 };
 
 // Called by a whole warp. outputs[i] is position `first + i * step`; those from `from` to `to` exist.
-template <typename C>
+template <typename C, typename G>
 HT_INLINE void repair_nans(typename C::Element* outputs, int from, int to, i64 first, i64 step, const typename C::Element* x_row,
-                           const typename C::Weight* filter, typename C::Sum bias, const Geometry& g, int lane) {
+                           const typename C::Weight* filter, typename C::Sum bias, const Geometry& g, int lane,
+                           const GatedRow<G>& gates) {
   __syncwarp();
 #pragma unroll 1
   for (int i = from + lane; i < to; i += WARP) {
     const auto value = widen(outputs[i]);
-    if (value != value) outputs[i] = plain_output<C>(x_row, filter, bias, g, first + i * step);
+    if (value != value) outputs[i] = plain_output<C>(x_row, filter, bias, g, first + i * step, gates);
   }
 }
 

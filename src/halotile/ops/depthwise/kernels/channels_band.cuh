@@ -7,33 +7,57 @@
 
 namespace halotile {
 
-template <typename C, typename Core, int CHANNELS, int V, int WARPS> struct ChannelTile {
-  using T = typename C::Element;
+template <typename T, int ROW_, int CHANNELS, int V, int WARPS> struct ChannelRows {
   static constexpr int P = VECTOR<T>, GROUPS = CHANNELS / V, THREADS = WARPS * WARP;
-  static constexpr int ROW = Core::TILE - Core::SLACK + Core::MAX_DEPTH, PASS = THREADS / GROUPS * P;
+  static constexpr int ROW = ROW_, PASS = THREADS / GROUPS * P;
   static_assert(THREADS % GROUPS == 0 && CHANNELS % WARPS == 0, "equal shares");
   // Eight lanes share a wavefront of 16-byte accesses. The skew between groups spreads them over the banks.
   static constexpr int SKEW = (GROUPS >= 8 ? 1 : 8 / GROUPS) * P, GROUP_PITCH = round_up(V * ROW, 8 * P) + SKEW;
 
   alignas(16) T rows[GROUPS * GROUP_PITCH];
-  typename Core::Band bands[WARPS];
 
   HT_INLINE T* row(int channel) { return rows + channel / V * GROUP_PITCH + channel % V * ROW; }
+
+  // Fills a thread's share of V rows, which starts at `own_rows`. load(i) gives those channels at position i.
+  template <typename Load> static HT_INLINE void fill(T* own_rows, int own_position, Load load) {
+    using Channels = Pack<T, V>;
+    constexpr int IN_FLIGHT = 32;  // Registers that hold loads. More would cost a resident block.
+    constexpr int BATCH = min_of(ceil_div(ROW, PASS), IN_FLIGHT / (P * Channels::WORDS));
+#pragma unroll 1
+    for (int first = 0; first < ROW; first += BATCH * PASS) {
+      Channels patches[BATCH][P];
+#pragma unroll
+      for (int i = 0; i < BATCH * P; i++) patches[i / P][i % P] = load(own_position + first + i / P * PASS + i % P);
+#pragma unroll
+      for (int i = 0; i < BATCH * V; i++) {
+        const int offset = first + i / V * PASS;
+        Vector<T> positions{};
+#pragma unroll
+        for (int p = 0; p < P; p++) positions.take(p, patches[i / V][p], i % V);
+        if (own_position + offset < ROW) positions.store_shared(own_rows + i % V * ROW + offset);
+      }
+    }
+  }
 };
 
-template <typename C, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM>
-__global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
-    channels_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                  const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
-                  const __grid_constant__ Geometry g, const Tiling tiling) {
+template <typename C, typename Core, int CHANNELS, int V, int WARPS>
+struct ChannelTile : ChannelRows<typename C::Element, Core::TILE - Core::SLACK + Core::MAX_DEPTH, CHANNELS, V, WARPS> {
+  using Outputs = ChannelRows<typename C::Element, Core::TILE, CHANNELS, V, WARPS>;
+  typename Core::Band bands[WARPS];
+};
+
+// In shared memory, the output gate and the residual follow the tile.
+template <typename C, typename Core, int CHANNELS, int V, int WARPS, typename G>
+HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
+                                         typename C::Element* y, const Geometry& g, const Tiling& tiling, const G& gates) {
   using T = typename C::Element;
   using Tile = ChannelTile<C, Core, CHANNELS, V, WARPS>;
   using Channels = Pack<T, V>;
   constexpr int P = Tile::P;
-  constexpr int IN_FLIGHT = 32;  // Registers that hold loads. More would cost a resident block.
-  constexpr int PASSES = ceil_div(Tile::ROW, Tile::PASS), BATCH = min_of(PASSES, IN_FLIGHT / (P * Channels::WORDS));
   extern __shared__ __align__(16) unsigned char shared[];
   Tile& tile = *reinterpret_cast<Tile*>(shared);
+  auto* const output_gates = reinterpret_cast<typename Tile::Outputs*>(&tile + 1);
+  auto* const residuals = output_gates + G::HAS_OUTPUT;
 
   unsigned index = blockIdx.x;
   const unsigned first_channel = tiling.channels.pop(index) * CHANNELS;
@@ -66,24 +90,20 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
   if (own < channels) {
     const int step = g.dilation * g.x_step * sizeof(T);
     const T* source = x + first_in * g.x_step + (V == 1 ? tiling.multiplier.divide(own_channel) * g.x_channel : own_channel);
-#pragma unroll 1
-    for (int first = 0; first < Tile::ROW; first += BATCH * Tile::PASS) {
-      Channels patches[BATCH][P];
-#pragma unroll
-      for (int i = 0; i < BATCH * P; i++) {
-        const int at = own_position + first + i / P * Tile::PASS + i % P;
-        const T* address = advance(source, at, step);
-        patches[i / P][i % P] = at >= from && at < to ? Channels::load(address) : Channels{};
-      }
-#pragma unroll
-      for (int i = 0; i < BATCH * V; i++) {
-        const int offset = first + i / V * Tile::PASS;
-        Vector<T> positions{};
-#pragma unroll
-        for (int p = 0; p < P; p++) positions.take(p, patches[i / V][p], i % V);
-        if (own_position + offset < Tile::ROW) positions.store_shared(own_rows + i % V * Tile::ROW + offset);
-      }
-    }
+    Column<const T, V> input_gate;
+    if constexpr (G::HAS_INPUT)
+      input_gate = {gates.input, gates.layouts->input, batch, V == 1 ? tiling.multiplier.divide(own_channel) : own_channel, first_in, g.dilation};
+    Tile::fill(own_rows, own_position, [&](int at) {
+      const Channels samples = load_if<V>(at >= from && at < to, advance(source, at, step));
+      if constexpr (G::HAS_INPUT) return gated_samples(samples, load_if<V>(at >= from && at < to, input_gate.at(at)));
+      else return samples;
+    });
+    const auto stage_gate = [&](typename Tile::Outputs* room, const T* array, const Layout& layout) {
+      const Column<const T, V> column(array, layout, batch, own_channel, first_out, g.dilation);
+      room->fill(room->row(own) + own_position, own_position, [&](int at) { return load_if<V>(at < outputs, column.at(at)); });
+    };
+    if constexpr (G::HAS_OUTPUT) stage_gate(output_gates, gates.output, gates.layouts->output);
+    if constexpr (G::HAS_RESIDUAL) stage_gate(residuals, gates.residual, gates.layouts->residual);
   }
   __syncthreads();
 
@@ -97,10 +117,11 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     cores[0].start(start);
     Core::accumulate(cores, tile.row(channel), tile.bands[warp], depth, lane);
     __syncwarp();
-    if (__any_sync(ALL_LANES, cores[0].finish(tile.row(channel), lane))) {
-      const unsigned absolute = first_channel + channel;
-      repair_nans<C>(tile.row(channel), 0, outputs, first_out, g.dilation, x + tiling.multiplier.divide(absolute) * g.x_channel,
-                     w + absolute * g.w_channel, start, g, lane);
+    const StagedGates<C, G> staged{tile.row(channel), output_gates->row(channel), residuals->row(channel)};
+    if (__any_sync(ALL_LANES, cores[0].finish(tile.row(channel), lane, staged))) {
+      const unsigned absolute = first_channel + channel, x_channel = tiling.multiplier.divide(absolute);
+      repair_nans<C>(tile.row(channel), 0, outputs, first_out, g.dilation, x + x_channel * g.x_channel,
+                     w + absolute * g.w_channel, start, g, lane, gates.row(batch, x_channel, absolute));
     }
   }
   __syncthreads();
@@ -121,6 +142,23 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
       if (own_position + offset + p < outputs) across.store_global(advance(y, own_position + offset + p, step));
     }
   }
+}
+
+template <typename C, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM>
+__global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
+    channels_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+                  const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
+                  const __grid_constant__ Geometry g, const Tiling tiling) {
+  convolve_channels_by_band<C, Core, CHANNELS, V, WARPS>(x, w, bias, y, g, tiling, NoGates<C>{});
+}
+
+template <typename C, typename G, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM>
+__global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
+    gated_channels_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+                        const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS,
+                        const __grid_constant__ Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
+  const G gates{input_gate, output_gate, residual, &layouts};
+  convolve_channels_by_band<C, Core, CHANNELS, V, WARPS>(x, w, bias, y, g, tiling, gates);
 }
 
 }  // namespace halotile

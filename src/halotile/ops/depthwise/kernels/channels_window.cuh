@@ -7,12 +7,11 @@
 namespace halotile {
 
 // V = 1 takes any channel strides and a multiplier. PACKED_WEIGHTS says that w is aligned and has no gaps.
-// `ids` is empty, or the sequence ids of a causal, undilated filter.
-template <typename C, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS, typename... Ids>
-__global__ void __launch_bounds__(THREADS)
-    channels_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                    const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
-                    const Geometry g, const Tiling tiling) {
+// Ids come only with a causal, undilated filter.
+template <typename C, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS, bool HAS_IDS, typename G>
+HT_INLINE void convolve_channels(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
+                                 typename C::Element* y, const Geometry& g, const Tiling& tiling, const G& gates,
+                                 const int* ids = nullptr) {
   using Sum = typename C::Sum;
   using Channels = Pack<typename C::Element, V>;
   constexpr int WINDOW = (TILE - 1) * STRIDE + K;
@@ -34,8 +33,20 @@ __global__ void __launch_bounds__(THREADS)
       window[i] = inside ? Channels::load(x) : Channels{};
     }
 
-    IdWindow<WINDOW, bool(sizeof...(Ids))> tokens;
-    (tokens.load(ids, g, batch, first_in), ...);
+    Channels input_gates[WINDOW], output_gates[TILE], residuals[TILE];
+    const auto load_gate = [&](auto& packs, const auto* array, const Layout& layout, unsigned own, i64 first, i64 length) {
+      const Column<const typename C::Element, V> column(array, layout, batch, own, first, g.dilation);
+#pragma unroll
+      for (int i = 0; i < sizeof(packs) / sizeof(Channels); i++)
+        packs[i] = load_if<V>(interior || size_t(first + i * g.dilation) < size_t(length), column.at(i));
+    };
+    if constexpr (G::HAS_INPUT)
+      load_gate(input_gates, gates.input, gates.layouts->input, V == 1 ? tiling.multiplier.divide(channel) : channel, first_in, g.length);
+    if constexpr (G::HAS_OUTPUT) load_gate(output_gates, gates.output, gates.layouts->output, channel, first_out, g.out_length);
+    if constexpr (G::HAS_RESIDUAL) load_gate(residuals, gates.residual, gates.layouts->residual, channel, first_out, g.out_length);
+
+    IdWindow<WINDOW, HAS_IDS> tokens;
+    if constexpr (HAS_IDS) tokens.load(ids, g, batch, first_in);
 
     Sum taps[V][K], biases[V];
     if constexpr (PACKED_WEIGHTS) {
@@ -48,6 +59,10 @@ __global__ void __launch_bounds__(THREADS)
     }
 #pragma unroll
     for (int v = 0; v < V; v++) biases[v] = bias_of<C>(bias, g, channel + v);
+    if constexpr (G::HAS_INPUT) {
+#pragma unroll
+      for (int i = 0; i < WINDOW; i++) window[i] = gated_samples(window[i], input_gates[i]);
+    }
 
 #pragma unroll
     for (int i = 0; i < TILE; i++, y += g.dilation * g.y_step) {
@@ -58,7 +73,7 @@ __global__ void __launch_bounds__(THREADS)
         Sum sum = biases[v];
 #pragma unroll
         for (int k = 0; k < K; k++) sum = tokens.joins(i + k, i + K - 1) ? sum + window[i * STRIDE + k][v] * taps[v][k] : sum;
-        results[v] = C::activate(tokens.is_token(i + K - 1) ? sum : 0);
+        results[v] = G::finish(C::activate(tokens.is_token(i + K - 1) ? sum : 0), output_gates[i], residuals[i], v);
       }
       Channels::rounded(results).store_global(y);
     }
@@ -68,6 +83,24 @@ __global__ void __launch_bounds__(THREADS)
                         first_out + (TILE - 1) * g.dilation < g.out_length;
   if (interior) convolve(true);
   else convolve(false);
+}
+
+// `ids` is empty, or the sequence ids.
+template <typename C, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS, typename... Ids>
+__global__ void __launch_bounds__(THREADS)
+    channels_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+                    const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
+                    const Geometry g, const Tiling tiling) {
+  convolve_channels<C, K, STRIDE, V, TILE, PACKED_WEIGHTS, THREADS, bool(sizeof...(Ids))>(x, w, bias, y, g, tiling, NoGates<C>{}, ids...);
+}
+
+template <typename C, typename G, int K, int STRIDE, int V, int TILE, bool PACKED_WEIGHTS, int THREADS, typename... Ids>
+__global__ void __launch_bounds__(THREADS)
+    gated_channels_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+                          const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
+                          HT_GATE_POINTERS, const Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
+  const G gates{input_gate, output_gate, residual, &layouts};
+  convolve_channels<C, K, STRIDE, V, TILE, PACKED_WEIGHTS, THREADS, bool(sizeof...(Ids))>(x, w, bias, y, g, tiling, gates, ids...);
 }
 
 }  // namespace halotile

@@ -2,6 +2,7 @@
 #pragma once
 #include "ops/common/activations.cuh"
 #include "ops/common/pack.cuh"
+#include "ops/depthwise/kernels/gates.cuh"
 
 namespace halotile {
 
@@ -36,18 +37,18 @@ template <typename C> HT_INLINE typename C::Sum bias_of(const typename C::Bias* 
 }
 
 // One output, from its channel's row of x and its filter. Padding counts as zeros.
-template <typename C>
+template <typename C, typename G>
 HT_INLINE typename C::Element plain_output(const typename C::Element* row, const typename C::Weight* filter,
-                                           typename C::Sum bias, const Geometry& g, i64 position) {
+                                           typename C::Sum bias, const Geometry& g, i64 position, const GatedRow<G>& gates) {
   using Sum = typename C::Sum;
   Sum sum = bias;
   i64 at = position * g.stride - g.left;
 #pragma unroll 4
   for (i64 tap = 0; tap < g.taps; tap++, at += g.dilation) {
-    const Sum value = at >= 0 && at < g.length ? widen(row[at * g.x_step]) : 0;
+    const Sum value = at >= 0 && at < g.length ? gates.input(widen(row[at * g.x_step]), at) : 0;
     sum += value * Sum(widen(filter[tap * g.w_tap]));
   }
-  return narrow<typename C::Element>(C::activate(sum));
+  return narrow<typename C::Element>(gates.output(C::activate(sum), position));
 }
 
 }  // namespace halotile

@@ -24,6 +24,18 @@ HT_INLINE i64 offset_in_y(const Geometry& g, i64 batch, i64 filter, i64 output) 
   return batch * g.y_batch + filter * g.y_channel + output * g.y_step;
 }
 
+template <typename C, typename E, typename G>
+HT_INLINE void write_output(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
+                            const typename E::State* states, typename C::Element* y, const Tokens<E>& tokens,
+                            const Surroundings& s, Position p, const G& gates) {
+  const Geometry& g = tokens.g;
+  const auto row = gates.row(p.batch, p.channel / g.multiplier, p.channel);
+  const Samples<C, E, G> samples(x, states, tokens, s, p.batch, row.x_channel, row);
+  const auto sum = samples.sum(w + p.channel * g.w_channel, bias_of<C>(bias, g, p.channel), p.at);
+  y[offset_in_y(g, p.batch, p.channel, p.at)] =
+      narrow<typename C::Element>(row.output(tokens.is_token(p.batch, p.at) ? C::activate(sum) : 0, p.at));
+}
+
 template <typename C, typename E, bool CHANNELS_LAST>
 __global__ void general(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
                         const typename C::Bias* __restrict__ bias, const int* __restrict__ ids,
@@ -32,10 +44,27 @@ __global__ void general(const typename C::Element* __restrict__ x, const typenam
                         const __grid_constant__ Surroundings s) {
   const Tokens<E> tokens{ids, starts, g};
   for_each_element<CHANNELS_LAST>(g.batch, g.channels, g.out_length, s, [&](Position p, i64) {
-    const Samples<C, E> samples(x, states, tokens, s, p.batch, p.channel / g.multiplier);
-    const auto sum = samples.sum(w + p.channel * g.w_channel, bias_of<C>(bias, g, p.channel), p.at);
-    y[offset_in_y(g, p.batch, p.channel, p.at)] =
-        narrow<typename C::Element>(tokens.is_token(p.batch, p.at) ? C::activate(sum) : 0);
+    write_output<C>(x, w, bias, states, y, tokens, s, p, NoGates<C>{});
+  });
+}
+
+// With ONLY_HEADS, it writes just the outputs that a state reaches.
+template <typename C, typename G, typename E, bool CHANNELS_LAST, bool ONLY_HEADS>
+__global__ void gated_general(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
+                              const typename C::Bias* __restrict__ bias, const int* __restrict__ ids,
+                              const typename E::State* __restrict__ states, const i64* __restrict__ starts,
+                              typename C::Element* __restrict__ y, HT_GATE_POINTERS, const __grid_constant__ Geometry g,
+                              const __grid_constant__ Surroundings s, const __grid_constant__ GateLayouts layouts) {
+  const Tokens<E> tokens{ids, starts, g};
+  const G gates{input_gate, output_gate, residual, &layouts};
+  const i64 rows = ONLY_HEADS ? s.states : g.batch, length = ONLY_HEADS ? min(g.left, g.length) : g.out_length;
+  for_each_element<CHANNELS_LAST>(rows, g.channels, length, s, [&](Position p, i64) {
+    if constexpr (ONLY_HEADS) {
+      const Sequence own = tokens.of_state(p.batch);
+      p = {own.batch, p.channel, own.start + p.at};
+      if (p.at >= g.length || tokens.id_at(p.batch, p.at) != own.id) return;
+    }
+    write_output<C>(x, w, bias, states, y, tokens, s, p, gates);
   });
 }
 

@@ -1,6 +1,6 @@
 // Reading rows of any length and alignment with aligned 16-byte loads.
 #pragma once
-#include "ops/common/pack.cuh"
+#include "ops/depthwise/kernels/gates.cuh"
 
 namespace halotile {
 
@@ -36,6 +36,18 @@ template <typename T, int N, bool SHIFT_VARIES> struct RowWindow {
 #pragma unroll
       for (int i = 0; i < N; i++) values[i] = i >= from && i < to ? values[i] : 0;
     }
+  }
+};
+
+// A gate's row, from some position on.
+template <typename T> struct RowStart {
+  const T* first = nullptr;
+  bool needs_exact_loads = false;  // Within `reach` elements.
+
+  RowStart() = default;
+  HT_INLINE RowStart(const T* array, const Layout& layout, i64 batch, i64 channel, i64 position, i64 reach) {
+    const i64 offset = layout.offset(batch, channel, 0) + position;
+    first = array + offset, needs_exact_loads = is_ragged(array, offset, reach, layout.low, layout.high);
   }
 };
 

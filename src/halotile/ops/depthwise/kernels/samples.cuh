@@ -47,7 +47,7 @@ struct Tokens {
 };
 
 // One channel of one row of x, with all that lies round it.
-template <typename C, typename E>
+template <typename C, typename E, typename G = NoGates<C>>
 struct Samples {
   using Sum = typename C::Sum;
   const typename C::Element* row;
@@ -55,14 +55,18 @@ struct Samples {
   Tokens<E> tokens;
   const Surroundings& s;
   i64 batch;
+  GatedRow<G> gates;
 
   HT_INLINE Samples(const typename C::Element* x, const typename E::State* all_states, Tokens<E> tokens,
-                    const Surroundings& s, i64 batch, i64 channel)
+                    const Surroundings& s, i64 batch, i64 channel, GatedRow<G> gates = {})
       : row(x + batch * tokens.g.x_batch + channel * tokens.g.x_channel),
         states(all_states + channel * s.state_channel),
         tokens(tokens),
         s(s),
-        batch(batch) {}
+        batch(batch),
+        gates(gates) {}
+
+  HT_INLINE Sum inside(i64 at) const { return gates.input(widen(row[at * tokens.g.x_step]), at); }
 
   // What the tap on position `at` meets, for one output.
   template <bool WITH_STATES = E::HAS_STATES>
@@ -70,9 +74,9 @@ struct Samples {
     const Geometry& g = tokens.g;
     const int id = tokens.id_at(batch, output);
     if (id < 0) return 0;
-    if (size_t(at) < size_t(g.length) && tokens.id_at(batch, at) == id) return widen(row[at * g.x_step]);
+    if (size_t(at) < size_t(g.length) && tokens.id_at(batch, at) == id) return inside(at);
     if constexpr (E::BOUNDARY != Boundary::ZEROS)
-      return widen(row[repeated_position<E::BOUNDARY>(at, g.length) * g.x_step]);
+      return inside(repeated_position<E::BOUNDARY>(at, g.length));
     if constexpr (WITH_STATES) {
       if (tokens.starts && id >= s.states) return 0;
       const Sequence sequence = tokens.of_state(tokens.starts ? id : batch);
