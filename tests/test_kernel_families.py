@@ -10,6 +10,7 @@ from support.plans import dense, plan_for
 import halotile as ht
 from halotile.ops import random_conv
 from halotile.ops.depthwise.decoding import FULL_UPDATE, UPDATE
+from halotile.ops.depthwise.gated.primitives import GATED_BACKWARD, GATED_CONVOLVE
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.prefill import PREFILL, PrefillOptions
 from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT
@@ -37,6 +38,9 @@ def depthwise_calls():
         yield CONVOLVE, causal, x, dense((64, 31), BFLOAT16)
         yield CONVOLVE, causal, x, weight, None, None, states
         yield BACKWARD, causal._replace(activation="silu"), x, x, weight, None, None, states
+        yield GATED_CONVOLVE, causal, x, dense((64, 64), BFLOAT16), *[None] * 4, x, x, x
+        yield GATED_CONVOLVE, causal, x, weight, None, None, states, None, x, x, x
+        yield GATED_BACKWARD, causal, x, x, weight, *[None] * 4, x, x
     for dtype in (BFLOAT16, FLOAT32):  # Each core of the tile kernels.
         short = dense((512, 512, 49), dtype)
         yield BACKWARD, Options(padding=25), short, short, dense((512, 51), dtype)

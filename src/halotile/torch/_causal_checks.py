@@ -7,9 +7,9 @@ from torch import Tensor
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
 from halotile.ops.common.activations import ACTIVATIONS
-from halotile.ops.depthwise.gated.primitives import Gates
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.prefill import Arrays
+from halotile.ops.depthwise.problem import Gates
 from halotile.ops.depthwise.standard import narrow_ids
 from halotile.primitives.torch_bridge import is_distributed
 from halotile.runtime.frameworks.torch import check_storage, has_memory

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from halotile.errors import ArgumentTypeError, ArgumentValueError
-from halotile.ops.depthwise.gated.primitives import Gates, check_gates
+from halotile.ops.depthwise.gated.primitives import check_gates
 from halotile.ops.depthwise.options import Options, check_float, convolved, problem_of
 from halotile.ops.depthwise.planning import located
+from halotile.ops.depthwise.problem import Gates
 from halotile.ops.depthwise.serving import cpu_decoding, gpu_decoding
 from halotile.ops.depthwise.serving.job import DECODING_ARRAYS, Decoding
 from halotile.primitives.primitive import Forms, Primitive, Specs

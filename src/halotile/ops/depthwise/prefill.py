@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from halotile.ops.depthwise import planning
 from halotile.ops.depthwise.gated import planning as gated_planning
-from halotile.ops.depthwise.gated.primitives import Gates
 from halotile.ops.depthwise.options import Located, Options, canonical, problem_of
+from halotile.ops.depthwise.problem import Gates
 from halotile.ops.depthwise.serving import cpu_prefill, gpu_prefill
 from halotile.ops.depthwise.serving.job import PREFILL_ARRAYS, Prefilling
 from halotile.primitives.primitive import Forms, Primitive, Specs

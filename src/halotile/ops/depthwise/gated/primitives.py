@@ -56,10 +56,12 @@ class GatedConvolve(Depthwise):
     def call(
         self, options: Options, arrays: Values, out: Any = None, caller: str = "", autocast: bool = False
     ) -> Values:
-        """Only here can it be seen that two inputs are one array, and not merely equal."""
-        if options.residual_is_x != (arrays[-1] is arrays[0]):
-            options = Options(*options[:-1], residual_is_x=not options.residual_is_x)
-        return super().call(options, arrays, out, caller, autocast)
+        return super().call(_noting_residual(options, arrays), arrays, out, caller, autocast)
+
+    def repeat(
+        self, options: Options, arrays: Values, out: Any, caller: str, autocast: bool
+    ) -> Values | None:
+        return super().repeat(_noting_residual(options, arrays), arrays, out, caller, autocast)
 
     def kept(self, options: Options, inputs: Specs) -> Sequence[bool]:
         return [name != "residual" or not spec for name, spec in zip(self.inputs, inputs, strict=True)]
@@ -127,6 +129,12 @@ class GatedBackward(Depthwise):
 
 
 GATED_CONVOLVE, GATED_BACKWARD = GatedConvolve(), GatedBackward()
+
+
+def _noting_residual(options: Options, arrays: Values) -> Options:
+    """Only a call can tell that two inputs are one array. Later, equal values may have different tangents."""
+    is_x = arrays[-1] is arrays[0] and options.method == "direct"
+    return options if is_x == options.residual_is_x else Options(*options[:-1], is_x)
 
 
 def _planner(options: Options) -> Any:

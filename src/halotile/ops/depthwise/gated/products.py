@@ -1,7 +1,6 @@
 """The gates as elementwise steps of a plan. Each multiplies in the type of the sums, and rounds once."""
 
 import functools
-from collections.abc import Sequence
 from typing import Any
 
 from halotile.ops.depthwise.options import Located
@@ -14,10 +13,10 @@ from halotile.runtime.view import Form
 ABSENT: Located = (None, NULL)
 
 
-def room_like(plan: Plan, form: Form, dtype: DType | None = None) -> Located:
+def room_like(plan: Plan, form: Form, dtype: DType | None = None) -> Placed:
     """Scratch memory for a gapless array in the same memory order."""
     own = form.spec._replace(dtype=dtype or form.dtype).dense(form.device, form.memory_order)
-    return own, plan.room_for(own)
+    return Placed(own, plan.room_for(own))
 
 
 def add_product(plan: Plan, result: Located, value: Located, gate: Located, term: Located = ABSENT) -> None:
@@ -25,7 +24,7 @@ def add_product(plan: Plan, result: Located, value: Located, gate: Located, term
     arrays = [(form, at) for form, at in (value, gate, term, result) if form]
     (first, _), (last, _) = arrays[0], arrays[-1]
     if last.size:
-        recipe = _recipe(bool(gate[0]), bool(term[0]), _sum_type(first.dtype), last.dtype)
+        recipe = _recipe(bool(gate[0]), bool(term[0]), first.dtype, last.dtype)
         elementwise.add_formula(plan, recipe, arrays, len(arrays) - 1)
 
 
@@ -36,35 +35,32 @@ def add_two_products(plan: Plan, dx: Placed, x: Placed, gate: Placed, dgate: Pla
         add_product(plan, dx, dx, gate)
         return
     specs = [array.form.spec for array in (dx, x, gate)]
-    first, second = (recipe.formula(specs) for recipe in _GRADIENTS)
+    first, second = (recipe.formula(specs) for recipe in _gradient_recipes(x.form.dtype, gate.form.dtype))
     both = elementwise.Options(first._replace(results=first.results + second.results))
     elementwise.add_formula(plan, both, (dx, x, gate, dx, dgate), len(specs))
 
 
-def _product(a: Any, b: Any, result: DType) -> Any:
-    wide = _sum_type(a.dtype)
-    return (a.astype(wide) * b.astype(wide)).astype(result)
-
-
-_GRADIENTS = [
-    elementwise.Options(elementwise.Recipe(function, ["outer", "x", "gate"]))
-    for function in (
-        lambda outer, x, gate: _product(outer, gate, x.dtype),
-        lambda outer, x, gate: _product(outer, x, gate.dtype),
-    )
-]
-
-
 def _sum_type(dtype: DType) -> DType:
-    return FLOAT64 if dtype == FLOAT64 else FLOAT32
+    return FLOAT64 if dtype is FLOAT64 else FLOAT32
 
 
 @functools.cache
-def _recipe(has_gate: bool, has_term: bool, wide: DType, result: DType) -> elementwise.Options:
+def _recipe(has_gate: bool, has_term: bool, given: DType, result: DType) -> elementwise.Options:
     def function(*operands: Any) -> Any:
-        value, *others = (operand.astype(wide) for operand in operands)
+        value, *others = (operand.astype(_sum_type(given)) for operand in operands)
         value = value * others[0] if has_gate else value
         return (value + others[-1] if has_term else value).astype(result)
 
-    names: Sequence[str] = ["value", *["gate"] * has_gate, *["term"] * has_term]
-    return elementwise.Options(elementwise.Recipe(function, names))
+    names = ["value", "gate" if has_gate else "", "term" if has_term else ""]
+    return elementwise.Options(elementwise.Recipe(function, list(filter(None, names))))
+
+
+@functools.cache
+def _gradient_recipes(x_type: DType, gate_type: DType) -> list[elementwise.Options]:
+    """For x and for the gate. They have the same operands, so one kernel can give both."""
+    wide = _sum_type(x_type)
+    functions = (
+        lambda outer, x, gate: (outer.astype(wide) * gate.astype(wide)).astype(x_type),
+        lambda outer, x, gate: (outer.astype(wide) * x.astype(wide)).astype(gate_type),
+    )
+    return [elementwise.Options(elementwise.Recipe(own, ["outer", "x", "gate"])) for own in functions]

@@ -72,7 +72,8 @@ HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const
     for (int v = 0; v < V; v++) biases[v] = bias_of<C>(bias, g, channel + v);
 
 #pragma unroll 1
-    for (int at = first; at < steps; at += TILE, slide<TILE>(inputs), slide<TILE>(window), slide<TILE>(samples), slide<TILE>(input_gates)) {
+    for (int at = first; at < steps; at += TILE, slide<TILE>(inputs), slide<TILE>(window)) {
+      if constexpr (G::HAS_INPUT) slide<TILE>(samples), slide<TILE>(input_gates);
       IdWindow<HALO + TILE, HAS_IDS> tokens;
       tokens.load(ids, g, batch, start + at - HALO);
 #pragma unroll

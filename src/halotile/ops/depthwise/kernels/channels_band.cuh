@@ -18,7 +18,7 @@ template <typename T, int ROW_, int CHANNELS, int V, int WARPS> struct ChannelRo
 
   HT_INLINE T* row(int channel) { return rows + channel / V * GROUP_PITCH + channel % V * ROW; }
 
-  // Fills a thread's share of V rows, which starts at `own_rows`. load(i) gives those channels at position i.
+  // Fills a thread's share of V rows, which starts at `own_rows`. load(pack, i) fetches those channels at position i.
   template <typename Load> static HT_INLINE void fill(T* own_rows, int own_position, Load load) {
     using Channels = Pack<T, V>;
     constexpr int IN_FLIGHT = 32;  // Registers that hold loads. More would cost a resident block.
@@ -27,7 +27,7 @@ template <typename T, int ROW_, int CHANNELS, int V, int WARPS> struct ChannelRo
     for (int first = 0; first < ROW; first += BATCH * PASS) {
       Channels patches[BATCH][P];
 #pragma unroll
-      for (int i = 0; i < BATCH * P; i++) patches[i / P][i % P] = load(own_position + first + i / P * PASS + i % P);
+      for (int i = 0; i < BATCH * P; i++) load(patches[i / P][i % P], own_position + first + i / P * PASS + i % P);
 #pragma unroll
       for (int i = 0; i < BATCH * V; i++) {
         const int offset = first + i / V * PASS;
@@ -93,14 +93,14 @@ HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typ
     Column<const T, V> input_gate;
     if constexpr (G::HAS_INPUT)
       input_gate = {gates.input, gates.layouts->input, batch, V == 1 ? tiling.multiplier.divide(own_channel) : own_channel, first_in, g.dilation};
-    Tile::fill(own_rows, own_position, [&](int at) {
-      const Channels samples = load_if<V>(at >= from && at < to, advance(source, at, step));
-      if constexpr (G::HAS_INPUT) return gated_samples(samples, load_if<V>(at >= from && at < to, input_gate.at(at)));
-      else return samples;
+    Tile::fill(own_rows, own_position, [&](Channels& samples, int at) {
+      const T* address = advance(source, at, step);
+      samples = at >= from && at < to ? Channels::load(address) : Channels{};
+      if constexpr (G::HAS_INPUT) samples = gated_samples(samples, load_if<V>(at >= from && at < to, input_gate.at(at)));
     });
     const auto stage_gate = [&](typename Tile::Outputs* room, const T* array, const Layout& layout) {
       const Column<const T, V> column(array, layout, batch, own_channel, first_out, g.dilation);
-      room->fill(room->row(own) + own_position, own_position, [&](int at) { return load_if<V>(at < outputs, column.at(at)); });
+      room->fill(room->row(own) + own_position, own_position, [&](Channels& values, int at) { values = load_if<V>(at < outputs, column.at(at)); });
     };
     if constexpr (G::HAS_OUTPUT) stage_gate(output_gates, gates.output, gates.layouts->output);
     if constexpr (G::HAS_RESIDUAL) stage_gate(residuals, gates.residual, gates.layouts->residual);

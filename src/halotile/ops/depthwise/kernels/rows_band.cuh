@@ -15,23 +15,23 @@ template <typename T> struct RowCopy {
   static constexpr int V = VECTOR<T>;
   T* row;
   const T* source;
-  int count, from, to;
+  int count, from, to, head, tail;
 
-  HT_INLINE int head() const { return from % V ? from - from % V : -V; }
-  HT_INLINE int tail() const { return to % V && to - to % V != head() ? to - to % V : -V; }
+  static HT_INLINE RowCopy of(T* row, const T* source, int count, int from, int to) {
+    const int head = from % V ? from - from % V : -V, tail = to % V && to - to % V != head ? to - to % V : -V;
+    return {row, source, count, from, to, head, tail};
+  }
 
   template <int CAPACITY> HT_INLINE void start(int lane) const {
-    const int first = head(), last = tail();
 #pragma unroll
     for (int pass = 0; pass < ceil_div(CAPACITY, WARP * V); pass++) {
       const int i = (pass * WARP + lane) * V;
-      if (i < count && i != first && i != last) copy_async(row + i, source + i, i >= from && i < to ? 16 : 0);
+      if (i < count && i != head && i != tail) copy_async(row + i, source + i, i >= from && i < to ? 16 : 0);
     }
   }
 
   HT_INLINE void fill_ends(int lane) const {
-    const int first = head(), last = tail();
-    if (const int i = (lane < V ? first : last) + lane % V; i >= 0 && lane < 2 * V) row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
+    if (const int i = (lane < V ? head : tail) + lane % V; i >= 0 && lane < 2 * V) row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
   }
 };
 
@@ -42,14 +42,15 @@ template <typename T, int COUNT, bool GIVEN> struct alignas(16) GateRoom {
 };
 
 // A gate's row on its way to shared memory. Position `first + i` arrives at values[i].
-template <typename T> struct GateCopy : RowCopy<T> {
+template <typename T> struct GateCopy {
+  RowCopy<T> copy;
   const T* values;
 
   template <typename Room> HT_INLINE void start(Room& room, const T* row, i64 first, int count, i64 length, int lane) {
     const int shift = phase_of(row, first);
     first -= shift, count += shift ? VECTOR<T> : 0, values = room.elements + shift;
-    RowCopy<T>::operator=({room.elements, row + first, count, clamp_to(-first, 0, count), clamp_to(length - first, 0, count)});
-    RowCopy<T>::template start<Room::CAPACITY>(lane);
+    copy = RowCopy<T>::of(room.elements, row + first, count, clamp_to(-first, 0, count), clamp_to(length - first, 0, count));
+    copy.template start<Room::CAPACITY>(lane);
   }
 };
 
@@ -58,7 +59,7 @@ template <typename T> struct GateCopy : RowCopy<T> {
 template <bool ADJACENT, typename Core, typename T, int CAPACITY, typename Weight>
 HT_INLINE void stage(T (&row)[CAPACITY], typename Core::Band& band, const T* source, int count, int from, int to,
                      const Weight* filter, int first_entry, const Geometry& g, int lane) {
-  const RowCopy<T> copy{row, source, count, from, to};
+  const auto copy = RowCopy<T>::of(row, source, count, from, to);
   if constexpr (ADJACENT) {
     copy.template start<CAPACITY>(lane);
   } else {
@@ -76,7 +77,7 @@ HT_INLINE void stage(T (&row)[CAPACITY], typename Core::Band& band, const T* sou
 // Multiplies a staged row by its gate, whose copies have arrived.
 template <typename T> HT_INLINE void gate_row(T* row, const GateCopy<T>& gate, int count, int lane) {
   constexpr int V = VECTOR<T>;
-  gate.fill_ends(lane);
+  gate.copy.fill_ends(lane);
   __syncwarp();
 #pragma unroll 2
   for (int i = lane * V; i < count; i += WARP * V) gated_samples(Vector<T>::load(row + i), load_unaligned<V>(gate.values + i)).store_shared(row + i);
@@ -145,8 +146,8 @@ HT_INLINE void convolve_row_by_band(const typename C::Element* x, const typename
     if constexpr (G::HAS_INPUT) gate_row(row, input_gate, count, lane);
   };
   if constexpr (!SLABS) stage_slab(0, depth);
-  if constexpr (G::HAS_OUTPUT) output_gate.fill_ends(lane);
-  if constexpr (G::HAS_RESIDUAL) residual.fill_ends(lane);
+  if constexpr (G::HAS_OUTPUT) output_gate.copy.fill_ends(lane);
+  if constexpr (G::HAS_RESIDUAL) residual.copy.fill_ends(lane);
   const StagedGates<C, G> staged{row, output_gate.values, residual.values};
 
   bool has_nan = false;

@@ -1,9 +1,8 @@
 """The kernels of a decoding step."""
 
 from halotile.ops.depthwise.arguments import FOLDER, conv_type, geometry
-from halotile.ops.depthwise.gated.primitives import Gates
 from halotile.ops.depthwise.gpu_costs import BYTES_PER_MICROSECOND
-from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION
+from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Gates
 from halotile.ops.depthwise.serving import lanes
 from halotile.ops.depthwise.serving.job import Decoding
 from halotile.plan import grids

@@ -2,8 +2,7 @@
 
 from typing import NamedTuple
 
-from halotile.ops.depthwise.gated.primitives import Gates
-from halotile.ops.depthwise.problem import BATCH, Problem
+from halotile.ops.depthwise.problem import BATCH, Gates, Problem
 from halotile.runtime.plans import Pointer
 from halotile.runtime.view import Form
 

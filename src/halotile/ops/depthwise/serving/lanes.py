@@ -5,8 +5,7 @@ import math
 from collections.abc import Sequence
 
 from halotile.ops.depthwise.arguments import FOLDER
-from halotile.ops.depthwise.gated.primitives import Gates
-from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Problem
+from halotile.ops.depthwise.problem import BATCH, CHANNEL, POSITION, Gates, Problem
 from halotile.runtime.structs import Struct
 from halotile.runtime.view import VECTOR_BYTES, Form
 

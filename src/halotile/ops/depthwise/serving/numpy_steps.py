@@ -7,8 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from halotile.ops.depthwise import cpu_terms
-from halotile.ops.depthwise.gated.primitives import Gates
-from halotile.ops.depthwise.problem import Places, Problem
+from halotile.ops.depthwise.problem import Gates, Places, Problem
 from halotile.runtime.dtypes import decode, encode
 from halotile.runtime.view import CPU, ArrayView, Form, view_of
 
