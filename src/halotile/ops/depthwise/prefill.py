@@ -92,7 +92,7 @@ class Prefill(Primitive[PrefillOptions]):
             if job.p.y.size:
                 own = {name: arrays[name] for name in ("x", "weight", "bias", "y", *Gates._fields)}
                 own |= {"ids": arrays["seq_idx"], "states": arrays["source"] if has_ids else _ABSENT}
-                _convolve(plan, options.convolution, own | {"starts": _ABSENT})
+                gated_planning.convolve(plan, options.convolution, own | {"starts": _ABSENT})
             (gpu_prefill if plan.gpu else cpu_prefill).add_mending(plan, job, has_heads)
 
         if not plan.gpu:
@@ -103,13 +103,6 @@ class Prefill(Primitive[PrefillOptions]):
 
 
 PREFILL = Prefill()
-
-
-def _convolve(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
-    if any(arrays[name][0] for name in Gates._fields):
-        gated_planning.convolve(plan, options, arrays)
-    else:
-        planning.convolve(plan, options, {name: a for name, a in arrays.items() if name not in Gates._fields})
 
 
 def _job(options: PrefillOptions, arrays: dict[str, Located]) -> Prefilling:

@@ -3,6 +3,7 @@
 #pragma once
 #include "ops/common/complex.cuh"
 #include "ops/depthwise/kernels/conv.cuh"
+#include "ops/depthwise/kernels/gates.cuh"
 
 namespace halotile::serving {
 
@@ -74,7 +75,9 @@ struct Lane {
 
     // Rounded to the type of x, so that it is the same whether it comes from here or from a state.
     HT_INLINE Channels gated() const {
-      if constexpr (InputGate::EXISTS) {
+      if constexpr (is_same<typename G::Input, Element>) {
+        return gated_samples(x, gate);
+      } else if constexpr (InputGate::EXISTS) {
         Sum products[V];
 #pragma unroll
         for (int v = 0; v < V; v++) products[v] = x[v] * Sum(gate[v]);
