@@ -11,6 +11,7 @@ from torch.autograd import gradcheck, gradgradcheck
 import halotile as ht
 from halotile import te
 from halotile.ops.depthwise.decoding import UPDATE
+from halotile.ops.depthwise.gated.primitives import GATED_BACKWARD, GATED_CONVOLVE
 from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.primitives import BACKWARD, CONVOLVE, FILTER_GRADIENT, TRANSPOSE
 from halotile.ops.elementwise import primitive as elementwise
@@ -48,6 +49,8 @@ CALLS = {
     "transpose-states": (TRANSPOSE, CAUSAL, X, X, W, None, IDS, STATES, None),
     "filter-gradient": (FILTER_GRADIENT, STRIDED, (2, 2, 3), X, W, BIAS, None, None, None),
     "backward": (BACKWARD, CAUSAL._replace(activation="silu"), X, X, W, BIAS, IDS, STATES, None),
+    "gated": (GATED_CONVOLVE, CAUSAL._replace(activation="silu"), X, W, BIAS, IDS, STATES, None, X, X, X),
+    "gated-backward": (GATED_BACKWARD, STRIDED, (2, 2, 3), X, W, BIAS, *NO_SEQUENCES, X, (2, 2, 3)),
     "convolve-2d": (CONVOLVE, IMAGES._replace(activation="silu"), (2, 2, 4, 5), (4, 1, 3, 2), (4,), *NO_SEQUENCES),
     "convolve-3d": (CONVOLVE, VOLUMES, (3, 3, 4, 2), (2, 2, 3, 2), BIAS, *NO_SEQUENCES),
     "transpose-2d": (TRANSPOSE, Options((2, 1), (1, (0, 1)), (1, 3), layout="NCHW", output_padding=(1, 2)), (2, 2, 3, 2), None, (2, 2, 3, 2), (4,), *NO_SEQUENCES),

@@ -28,6 +28,9 @@ class Arrays(Protocol):
 
     def flip(self, array: Any, axes: Sequence[int]) -> Any: ...
 
+    def places_in_split(self, parts: Sequence[Any], cotangent: Any) -> tuple[int, ...] | None:
+        """For ``vjp``: the parts' order, if their gradients save a copy by being slices of one array."""
+
 
 def total(terms: Iterable[Any]) -> Any:
     """A None stands for zeros, in the terms and in the sum."""

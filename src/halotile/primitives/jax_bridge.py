@@ -40,6 +40,9 @@ class _Arrays:
     def cast(self, array: Any, dtype: DType) -> Any:
         return array.astype(dtype.name)
 
+    def places_in_split(self, parts: Sequence[Any], cotangent: Any) -> None:
+        """JAX has no views."""
+
 
 _ARRAYS = _Arrays()
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from halotile.primitives import torch_splits
 from halotile.primitives.calls import Request
 from halotile.runtime.dtypes import DType
 from halotile.runtime.frameworks.torch import TORCH_DTYPES, dtype_of
@@ -17,6 +18,7 @@ class _Arrays:
     moveaxis = staticmethod(torch.movedim)
     stack = staticmethod(torch.stack)
     flip = staticmethod(torch.flip)
+    places_in_split = staticmethod(torch_splits.places_in_split)
 
     def spec(self, array: Tensor, name: str = "a tensor") -> Spec:
         return Spec(tuple(array.shape), dtype_of(array, name))

@@ -48,6 +48,11 @@ def is_observed() -> bool:
     return not _KNOWS_STATES or bool(_mode_count() or _early_mode_count() or _profiling())  # type: ignore[misc]
 
 
+def is_intercepted() -> bool:
+    """Whether a transformation or a dispatch mode may be at work. The profiler only watches."""
+    return is_transformed() or bool(_mode_count() or _early_mode_count())
+
+
 def has_state_beyond_guards() -> bool:
     return not _KNOWS_STATES or _dual_level() >= 0 or _profiling() or _mode_count() > 0  # type: ignore[misc]
 

@@ -9,7 +9,8 @@ from typing import Any
 from halotile.errors import ArgumentValueError
 from halotile.ops.depthwise import planning
 from halotile.ops.depthwise.gated import planning as gated_planning
-from halotile.ops.depthwise.options import Options, check_float
+from halotile.ops.depthwise.gated.joined import JoinedBackward, Joining
+from halotile.ops.depthwise.options import Located, Options, check_float
 from halotile.ops.depthwise.primitives import BACKWARD, BACKWARD_CALLER, CONVOLVE, Depthwise, Operands
 from halotile.ops.depthwise.problem import Gates
 from halotile.primitives.arrays import Arrays, total
@@ -92,8 +93,7 @@ class GatedConvolve(Depthwise):
             return *Operands(None, None), None, None, dresidual
         if gates.input_gate is None and gates.output_gate is None and not options.residual_is_x:
             return *CONVOLVE.vjp(xp, options, given, cotangents, needs), None, None, dresidual
-        arrays = dy, *given, gates.input_gate, gates.output_gate
-        dx, dweight, dbias, dstates, *dgates = GATED_BACKWARD.call(options, arrays, None, BACKWARD_CALLER)
+        dx, dweight, dbias, dstates, *dgates = _gradients(xp, options, dy, given, gates)
         return *Operands(dx, dweight, dbias, states=dstates), *dgates, dresidual
 
 
@@ -112,7 +112,9 @@ class GatedBackward(Depthwise):
         return [like_x, *others, like_x, like_x]
 
     def plan(self, plan: Plan, options: Options, inputs: Forms, results: Forms) -> None:
-        arrays = planning.located((*self.inputs, *self.results), (*inputs, *results))
+        self.plan_located(plan, options, planning.located((*self.inputs, *self.results), (*inputs, *results)))
+
+    def plan_located(self, plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
         _planner(options).backward(plan, options, arrays)
 
     def composed(self, xp: Arrays, options: Options, inputs: Values, caller: str) -> Values:
@@ -129,6 +131,18 @@ class GatedBackward(Depthwise):
 
 
 GATED_CONVOLVE, GATED_BACKWARD = GatedConvolve(), GatedBackward()
+_JOINED_BACKWARD = JoinedBackward(GATED_BACKWARD)
+
+
+def _gradients(xp: Arrays, options: Options, dy: Any, given: Operands, gates: Gates) -> Values:
+    arrays = dy, *given, gates.input_gate, gates.output_gate
+    named = {"dx": given.x, "dinput_gate": gates.input_gate, "doutput_gate": gates.output_gate}
+    parts = {name: part for name, part in named.items() if part is not None}
+    places = xp.places_in_split(list(parts.values()), dy) if len(parts) > 1 else None
+    if places and dy.shape == given.x.shape:
+        joining = Joining(options, tuple(zip(parts, places, strict=True)))
+        return _JOINED_BACKWARD.gradients(joining, arrays, BACKWARD_CALLER)
+    return GATED_BACKWARD.call(options, arrays, None, BACKWARD_CALLER)
 
 
 def _noting_residual(options: Options, arrays: Values) -> Options:

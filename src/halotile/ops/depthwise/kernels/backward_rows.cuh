@@ -13,6 +13,13 @@ template <bool WHOLE, typename T> HT_INLINE void store_run(const sum_t<T> (&valu
   if (!WHOLE && (skip > 0 || keep < VECTOR<T>)) rounded.store_part(target, skip, keep);
 }
 
+// The same at any target. A gate's gradient is out of step with dx where the convolution changes the length, or where
+// the two are slices of one array with odd sizes.
+template <bool WHOLE, typename T> HT_INLINE void store_any_run(const sum_t<T> (&values)[VECTOR<T>], T* target, int skip, int keep) {
+  if (WHOLE || phase_of(target) == 0) store_run<WHOLE>(values, target, skip, keep);
+  else Vector<T>::rounded(values).store_part(target, skip, keep);
+}
+
 // INNER_LEFT is the left padding, up to K - 1. ALIGNED promises that this is all of it, and that every row of each
 // array is made of whole, aligned vectors.
 template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, typename G, typename T = typename C::Element>
@@ -125,13 +132,8 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
     }
     const int skip = x_from - LEAD - at, keep = x_to - LEAD - at;
     store_run<ALIGNED>(results, dx + at, skip, keep);
-    if constexpr (G::HAS_INPUT) store_run<ALIGNED>(dinputs, dinput_gate + at, skip, keep);
-    if constexpr (G::HAS_OUTPUT) {
-      // It is out of step with dx only where the convolution changes the length.
-      const int y_skip = y_from - OWN - at, y_keep = y_to - OWN - at;
-      if (ALIGNED || phase_of(doutput_gate) == 0) store_run<ALIGNED>(doutputs, doutput_gate + at, y_skip, y_keep);
-      else Vector<T>::rounded(doutputs).store_part(doutput_gate + at, y_skip, y_keep);
-    }
+    if constexpr (G::HAS_INPUT) store_any_run<ALIGNED>(dinputs, dinput_gate + at, skip, keep);
+    if constexpr (G::HAS_OUTPUT) store_any_run<ALIGNED>(doutputs, doutput_gate + at, y_from - OWN - at, y_to - OWN - at);
   }
   static_assert(K <= WARP, "a lane stores each tap's sum");
   Sum own = 0;
