@@ -197,7 +197,7 @@ def causal_function_with_states_and_ids(mesh):
     draw = random.Random(0)
     torch.manual_seed(0)
     for number in range(16):
-        length, placement = draw.choice([2, 4, 7, 40]), draw.choice([S0, S1, S2, S2, S2])
+        length, placement = draw.choice([2, 4, 7, 40]), draw.choice([R, S0, S1, S2, S2, S2])
         arrays = {"x": normal(2, length, 5).mT, "weight": normal(5, 4)}
         arrays |= {name: normal(2, 5, length) for name in draw.sample(GATES, draw.choice([0, 3]))}
         placed = {name: [placement] for name in arrays if name != "weight"}
@@ -210,7 +210,7 @@ def causal_function_with_states_and_ids(mesh):
             arrays["seq_idx"] = torch.randint(
                 -1, 2, (2, length), dtype=draw.choice([torch.int32, torch.int64])
             )
-            placed["seq_idx"] = draw.choice([None, [S0], [S1]])
+            placed["seq_idx"] = draw.choice([None, [R], [S0], [S1]])
         compare(mesh, causal_conv1d_fn, by_tokens, arrays, placed, return_final_states=bool(number & 4))
 
 
@@ -300,6 +300,8 @@ def bad_arguments_raise_on_every_rank(mesh):
         ht.depthwise_conv1d(x, normal(4, 3), padding="same", residual=x.to_local())
     with pytest.raises(ValueError, match="weight spans 11 positions"):
         ht.depthwise_conv1d(x, normal(4, 11))
+    with pytest.raises(TypeError, match="takes no out="):
+        ht.depthwise_conv1d(x, normal(4, 1), out=torch.empty_like(x))
 
 
 @case("square")

@@ -38,6 +38,10 @@ def route(request: Request, arrays: Sequence[Any], out: Any) -> Sequence[Any]:
         and not are_tensors
     ):
         raise ArgumentTypeError(f"for gradients, {', '.join(primitive.inputs[:3])} must all be tensors")
+    if (out is not None or not are_tensors) and is_distributed(arrays[0]):
+        raise ArgumentTypeError(
+            f"{primitive.inputs[0]} is a DTensor, which takes no out=, and no other arrays than tensors"
+        )
     if out is not None or not are_tensors or not primitive.name or (wants_gradient and not is_differentiable):
         return request.run(arrays, out)  # It refuses whatever torch would need to record.
 

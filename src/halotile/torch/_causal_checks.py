@@ -11,7 +11,7 @@ from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.prefill import Arrays
 from halotile.ops.depthwise.problem import Gates
 from halotile.ops.depthwise.standard import narrow_ids
-from halotile.primitives.torch_bridge import is_distributed
+from halotile.primitives.torch_bridge import are_replicated, is_distributed
 from halotile.runtime.frameworks.torch import check_storage, has_memory
 
 _INDEX_TYPES = (torch.int32, torch.int64)
@@ -78,8 +78,10 @@ def checked_ids(seq_idx: Tensor | None, x: Tensor) -> Tensor | None:
     if seq_idx is None:
         return None
     check("seq_idx", seq_idx, x, (x.shape[0], x.shape[2]), _INDEX_TYPES)
-    if seq_idx.dtype is torch.int32 or is_distributed(x):  # Then each rank narrows its own, with their halo.
+    if seq_idx.dtype is torch.int32:
         return seq_idx
+    if is_distributed(seq_idx) and not are_replicated([seq_idx]):
+        return seq_idx  # Each rank narrows its own, once it has their halo.
     check_is_not_freed("seq_idx", seq_idx)
     return narrow_ids(seq_idx)
 
