@@ -212,6 +212,9 @@ def causal_function_with_states_and_ids(mesh):
             )
             placed["seq_idx"] = draw.choice([None, [R], [S0], [S1]])
         compare(mesh, causal_conv1d_fn, by_tokens, arrays, placed, return_final_states=bool(number & 4))
+    arrays = {"x": normal(2, 5, 9), "weight": normal(5, 4), "seq_idx": torch.randint(0, 2, (2, 9)) << 32}
+    for placement in (R, S1):
+        compare(mesh, causal_conv1d_fn, by_tokens, arrays, {"x": [R], "weight": [R], "seq_idx": [placement]})
 
 
 @case("two")

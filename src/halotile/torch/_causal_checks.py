@@ -80,7 +80,9 @@ def checked_ids(seq_idx: Tensor | None, x: Tensor) -> Tensor | None:
     check("seq_idx", seq_idx, x, (x.shape[0], x.shape[2]), _INDEX_TYPES)
     if seq_idx.dtype is torch.int32:
         return seq_idx
-    if is_distributed(seq_idx) and not are_replicated([seq_idx]):
+    if are_replicated([seq_idx]):
+        return seq_idx.from_local(narrow_ids(seq_idx.to_local()), seq_idx.device_mesh, seq_idx.placements)
+    if is_distributed(seq_idx):
         return seq_idx  # Each rank narrows its own, once it has their halo.
     check_is_not_freed("seq_idx", seq_idx)
     return narrow_ids(seq_idx)
