@@ -117,7 +117,6 @@ def filter_calls():
         "filter_wide": correlation((1024, 1024), (31, 31), "direct"),
         "filter_spread": correlation((1024, 1024), (1020, 1020), "direct"),
         "filter_separable": (FILTER, blur, dense((1024, 1024), FLOAT32)),
-        "filter_along": (FILTER, recipes.uniform_1d(2, 9, "wrap", 0, 0, 1), dense((1024, 1024), FLOAT32)),
         "filter_ordered": (FILTER, blur, dense((1024, 1024), UINT8)),
     }.items():
         with preferring(kernel, "two axes in one pass"):  # It holds while the caller plans.

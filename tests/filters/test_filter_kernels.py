@@ -237,7 +237,7 @@ def test_one_axis_along_many_rows(gpu, shape, axis, monkeypatch):
     for size, mode in zip((2, 7, 24, 49, 130), MODES, strict=True):
         options = {"size": size, "axis": axis, "mode": mode, "cval": 2}
         into = "output", arrays.poisoned(shape, "float32")
-        actual = forced(gpu, "filter_along", ht.ndimage.uniform_filter1d, x, into=into, **options)
+        actual = forced(gpu, "filter_wide", ht.ndimage.uniform_filter1d, x, into=into, **options)
         assert_close(actual, ndimage.uniform_filter1d(wide(x), **options), 1)
 
 

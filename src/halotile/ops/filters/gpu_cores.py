@@ -28,14 +28,10 @@ class Work(NamedTuple):
 @dataclass(frozen=True)
 class Core:
     layout: Layout
-    name = ""  # The kernel is filter_<name>.
+    name = ""  # The kernel is filter_<name>, in <name>.cuh.
     most_threads = 256
     items_a_thread = 1
     stages_results = False
-
-    @property
-    def file(self) -> str:
-        return self.name
 
     def registers(self, tiling: Tiling) -> int:
         return 80

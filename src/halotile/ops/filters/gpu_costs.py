@@ -15,30 +15,30 @@ _SECTOR_BYTES, _SCHEDULERS = 32, 4
 
 class Rates(NamedTuple):
     # A warp's instructions: to start and end, for each slab, and for each run that it loads or stores.
-    a_warp: float = 196
-    a_slab: float = 529
-    a_listed_line: float = 2.16
-    wide_product: float = 0.0235  # Extra, for the register banks' conflicts.
-    run_load: float = 18.7
-    sample_load: float = 9.5
-    staged_run: float = 10.1
-    staged_sample: float = 8.41
+    a_warp: float = 463
+    a_slab: float = 432
+    a_listed_line: float = 13.7
+    wide_product: float = 0.0125  # Extra, for the register banks' conflicts.
+    run_load: float = 28.4
+    sample_load: float = 15.5
+    staged_run: float = 6.54
+    staged_sample: float = 7.82
     # An SM's clocks.
-    an_issue: float = 0.995
-    a_read: float = 3.11
-    a_memory_byte: float = 0.0742
-    a_cache_byte: float = 0.0351
-    a_segment: float = 1.38
-    latency: float = 2340
-    lone_issue: float = 1.71
+    an_issue: float = 0.965
+    a_read: float = 3.83
+    a_memory_byte: float = 0.0747
+    a_cache_byte: float = 0.0482
+    a_segment: float = 1.8
+    latency: float = 639
+    lone_issue: float = 1.61
     # What arithmetic loses where a block's warps don't divide among the schedulers, or are only one or two.
     uneven_warps: float = 0.14
-    few_warps: float = 0.0455
+    few_warps: float = 0.0394
     # See estimates.py.
-    unit_overlap: float = 2.94
-    block_overlap: float = 2.24
-    tail: float = 0.306
-    ramp: float = 1600
+    unit_overlap: float = 5.29
+    block_overlap: float = 1.97
+    tail: float = 0.229
+    ramp: float = 3910
 
 
 RATES = Rates()

@@ -14,7 +14,7 @@ from halotile.runtime.structs import Struct
 
 _ORDER = Struct(f"{FOLDER}/ordered.cuh", "Order")
 _MOST_STENCIL_COLUMNS, _MOST_STENCIL_RUNS, _MOST_TAP_REGISTERS = 16, 8, 56
-_MOST_TERMS_OF_A_SLAB, MOST_SLAB_COLUMNS = 1024, 192
+_MOST_TERMS_OF_A_SLAB, _MOST_SLAB_COLUMNS = 1024, 192
 _RUN_REGISTERS = 4
 
 
@@ -85,8 +85,8 @@ class Wide(Core):
 
     def slabs(self) -> Iterator[Triple]:
         columns, rows, planes = self.layout.taps
-        if columns > MOST_SLAB_COLUMNS:  # Whole runs, so that every slab has the same lead.
-            yield round_up(evenly(columns, MOST_SLAB_COLUMNS), self.layout.run), 1, 1
+        if columns > _MOST_SLAB_COLUMNS:  # Whole runs, so that every slab has the same lead.
+            yield round_up(evenly(columns, _MOST_SLAB_COLUMNS), self.layout.run), 1, 1
             return
         shapes = [(columns, rows, own) for own in _halvings(planes)]
         shapes += [(columns, own, 1) for own in _halvings(rows)[1:]]

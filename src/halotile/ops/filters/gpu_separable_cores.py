@@ -51,58 +51,19 @@ class Separable(Down):
         return Tiling(self.layout, extents, self.item, slab, rooms, lines_a_warp)
 
     def work(self, tiling: Tiling) -> Work:
-        return super().work(tiling).plus(_filtering_lines(self, tiling))
+        """A warp that is left idle saves only some of its time."""
+        sweeps, warps = ceil_div(tiling.box.lines, tiling.lines_a_sweep), tiling.threads // WARP
+        a_sweep = self.work_along(self.layout.taps[COLUMNS]).plus(Work(0, WIDE_RUNS, 30))
+        return super().work(tiling).plus(a_sweep.times((sweeps + round_up(sweeps, warps)) / 2))
 
     def template_arguments(self, tiling: Tiling) -> tuple[object, ...]:
         return (True,)
 
     def constants(self, tiling: Tiling) -> tuple[Any, ...]:
-        return (_along_struct(tiling, first_tap=self.layout.taps[ROWS]),)
-
-
-class Along(Core):
-    """A 1-D filter along the columns, of many rows."""
-
-    name, file, items_a_thread, stages_results = "along", "separable", 3, True
-
-    @property
-    def item(self) -> tuple[int, int]:
-        return WIDE_RUNS * self.layout.run, 1
-
-    def widths(self) -> set[int]:
-        return self._wide_widths((4, 8, 16, 32))
-
-    def tiling(self, extents: Triple, slab: Triple) -> Tiling:
-        lines_a_warp = WARP // (extents[COLUMNS] // self.item[COLUMNS])
-        return Tiling(
-            self.layout,
-            extents,
-            self.item,
-            slab,
-            (self._room_along(slab),),
-            lines_a_warp,
-            self.items_a_thread,
+        along = _ALONG(
+            room=tiling.rooms[1].struct(tiling.places[1]),
+            items=divisor(tiling.tile.runs // WIDE_RUNS),
+            lines_a_warp=tiling.lines_a_sweep,
+            first_tap=self.layout.taps[ROWS],
         )
-
-    def work(self, tiling: Tiling) -> Work:
-        return _filtering_lines(self, tiling)
-
-    def constants(self, tiling: Tiling) -> tuple[Any, ...]:
-        return (_along_struct(tiling, first_tap=0),)
-
-
-def _filtering_lines(core: Core, tiling: Tiling) -> Work:
-    """A warp that is left idle saves only some of its time."""
-    sweeps, warps = ceil_div(tiling.box.lines, tiling.lines_a_sweep), tiling.threads // WARP
-    a_sweep = core.work_along(core.layout.taps[COLUMNS]).plus(Work(0, WIDE_RUNS, 30))
-    return a_sweep.times((sweeps + round_up(sweeps, warps)) / 2)
-
-
-def _along_struct(tiling: Tiling, first_tap: int) -> Any:
-    """Its room is the last."""
-    return _ALONG(
-        room=tiling.rooms[-1].struct(tiling.places[len(tiling.rooms) - 1]),
-        items=divisor(tiling.tile.runs // WIDE_RUNS),
-        lines_a_warp=tiling.lines_a_sweep,
-        first_tap=first_tap,
-    )
+        return (along,)

@@ -13,9 +13,9 @@ from halotile.ops.common.indexing import ceil_div, evenly
 from halotile.ops.filters import gpu_costs
 from halotile.ops.filters.gpu_arguments import FOLDER, Job
 from halotile.ops.filters.gpu_cores import MOST_TERMS, Core
-from halotile.ops.filters.gpu_dense_cores import MOST_SLAB_COLUMNS, Ordered, Stencil, Wide
+from halotile.ops.filters.gpu_dense_cores import Ordered, Stencil, Wide
 from halotile.ops.filters.gpu_layouts import COLUMNS, PLANES, ROWS, TILE_AXES, Layout, layouts
-from halotile.ops.filters.gpu_separable_cores import Along, Down, Separable
+from halotile.ops.filters.gpu_separable_cores import Down, Separable
 from halotile.ops.filters.gpu_tiling import TALL_ROWS, WIDE_RUNS, Tiling, Triple
 from halotile.ops.filters.problem import Problem
 from halotile.runtime.device import Launch
@@ -85,9 +85,6 @@ def _cores(layout: Layout, wants_every_core: bool) -> list[Core]:
         and not wants_every_core
     ):
         return found
-    needs_mending = job.drops_padding or job.problem.skips_zero_taps
-    if job.taps == layout.taps[COLUMNS] <= MOST_SLAB_COLUMNS and not needs_mending:
-        found.append(Along(layout))
     return [*found, Wide(layout)]
 
 
@@ -111,7 +108,7 @@ def _add(plan: Plan, p: Problem, option: Option) -> None:
     _, core, tiling = option
     job = replace(core.layout.job, problem=p)
     kernel = packaged_kernel(
-        f"{FOLDER}/{core.file}.cuh",
+        f"{FOLDER}/{core.name}.cuh",
         f"filter_{core.name}",
         job.types,
         *core.template_arguments(tiling),

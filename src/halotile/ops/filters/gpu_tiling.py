@@ -20,7 +20,8 @@ _AREA = Struct(f"{FOLDER}/halo.cuh", "Area", Divisor=DIVISORS[32])
 _RUNS_ACROSS_BANKS, _CACHE_LINE_BYTES = 8, 128
 # What an H100's L2 holds on to while two arrays stream through it. A GPU with fewer SMs has less.
 _BYTES_AHEAD, _BYTES_AHEAD_AN_SM = 6_000_000, 46_000
-_MOST_PRODUCTS_WORTH_PREFETCHING = 110  # For an output. With more, the arithmetic hides the wait.
+# For an output: so many cost nothing beside its bytes, and with so many the arithmetic hides the wait.
+_PRODUCTS_OF_A_COPY, _MOST_PRODUCTS_WORTH_PREFETCHING = 40, 110
 
 Triple = tuple[int, int, int]  # For the columns, the rows and the planes.
 
@@ -136,7 +137,11 @@ class Tiling:
         if layout.x_column != 1 or layout.job.products > _MOST_PRODUCTS_WORTH_PREFETCHING:
             return 0
         tile_bytes = math.prod(self.extents) * layout.job.problem.x.dtype.size
-        return ceil_div(min(gpu.sms * _BYTES_AHEAD_AN_SM, _BYTES_AHEAD), tile_bytes)
+        ahead = min(gpu.sms * _BYTES_AHEAD_AN_SM, _BYTES_AHEAD)
+        is_busy = (
+            layout.job.products > _PRODUCTS_OF_A_COPY
+        )  # Then more of the tiles in between are under way.
+        return ceil_div(ahead * 4 // 3 if is_busy else ahead, tile_bytes)
 
     @property
     def shared(self) -> int:

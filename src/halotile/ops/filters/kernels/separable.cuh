@@ -13,7 +13,7 @@ struct Along {
   int lines_a_warp, first_tap;
 };
 
-template <bool IS_LAST, typename F>
+template <typename F>
 HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
   using Sum = typename F::Sum;
   const Tiles<F::AXES>& tiles = slab.tile.tiles;
@@ -28,7 +28,6 @@ HT_INLINE void filter_lines(const Slab<F>& slab, const Along& along) {
     Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + first_run;
     Run<Sum> sums[WIDE_RUNS] = {};
     slide_along(sums, samples, in_shared<typename F::Tap>(along.room.at), comb);
-    if constexpr (IS_LAST) divide_all<F>(sums, slab.tile.g);
     __syncwarp();
     if (line != first + own_line) continue;
 #pragma unroll
@@ -50,7 +49,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   if constexpr (ALONG) slab.stage_taps(tile.filter(h) + along.first_tap, along.room, [](Tap) {});
   slab.wait_for_box();
   if constexpr (ALONG) {
-    filter_lines<false>(slab, along);
+    filter_lines(slab, along);
     __syncthreads();
   }
 
@@ -61,22 +60,9 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
     const Run<Sum>* samples = in_shared<Run<Sum>>(0) + line * tiles.pitch + item.column;
     slide_down(sums, samples, tiles.pitch, in_shared<Tap>(tiles.room.at), slab.taps[ROWS]);
   }
+  divide_all<F, true>(sums, g);
   store_tall_items(tile, y, item, sums);
   if constexpr (!ALONG) mending.finish(x, h, y, sums);
-}
-
-// Only the filter along the columns. A thread takes several items, so it sets up less often than in filter_wide.
-template <typename F, int REGISTERS>
-__global__ void __launch_bounds__(threads_with(REGISTERS), 1)
-    filter_along(HT_TILE_PARAMETERS, const __grid_constant__ Along along) {
-  const Tile<F> tile(g, tiles);
-  const Slab<F> slab(tile, 0);
-  slab.start_box(x);
-  prefetch_later_tile<F>(x, g, tiles);
-  slab.stage_taps(tile.filter(h), along.room, [](auto) {});
-  slab.wait_for_box();
-  filter_lines<true>(slab, along);
-  store_from_shared(tile, y);
 }
 
 }  // namespace halotile

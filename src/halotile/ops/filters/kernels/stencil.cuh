@@ -80,6 +80,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_stencil(HT_
       taps += S::REST * TAP_PITCH;
     }
   }
+  divide_all<F, false>(sums, g);
   store_tall_items(tile, y, item, sums);
   mending.finish(x, h, y, sums);
 }

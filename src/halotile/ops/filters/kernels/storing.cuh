@@ -4,16 +4,16 @@
 
 namespace halotile {
 
-// Even a product with 1 pays: it lets the sums leave the aligned registers that a wide store needs. There each would
-// share a register bank with its samples.
-template <typename F, int RUNS>
+// After a slide, even a product with 1 pays: it lets the sums leave the aligned registers that a wide store needs.
+// There each would share a register bank with its samples.
+template <typename F, bool EVEN_BY_ONE, int RUNS>
 HT_INLINE void divide_all(Run<typename F::Sum> (&sums)[RUNS], const Filtering<F::AXES>& g) {
   using Sum = typename F::Sum;
   constexpr int V = VECTOR<Sum>;
   if (g.divisor != 1) {
 #pragma unroll
     for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] = divided(sums[i / V].at[i % V], g);
-  } else if constexpr (is_same<Sum, float>) {
+  } else if constexpr (EVEN_BY_ONE && is_same<Sum, float>) {
 #pragma unroll
     for (int i = 0; i < RUNS * V; i++) sums[i / V].at[i % V] *= float(g.reciprocal);
   }
@@ -86,11 +86,10 @@ HT_INLINE void store_through_shared(const Tile<F>& tile, typename F::Y* y, const
 // For items that are one run wide, and so side by side in y.
 template <typename F, int HEIGHT>
 HT_INLINE void store_tall_items(const Tile<F>& tile, typename F::Y* y, const Item& item,
-                                Run<typename F::Sum> (&sums)[HEIGHT]) {
+                                const Run<typename F::Sum> (&sums)[HEIGHT]) {
   constexpr int V = VECTOR<typename F::Sum>;
   const Tiles<F::AXES>& tiles = tile.tiles;
   const int row = item.row * HEIGHT;
-  divide_all<F>(sums, tile.g);
   if (!tiles.tile.in_runs || tile.outputs[COLUMNS] % V) {
     const int line = item.plane * tiles.tile.rows.value + row;
     store_through_shared(tile, y, item, sums, line * tiles.pitch + item.column, tiles.pitch);

@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
       total = IN_SLABS ? total + sums[i / V].at[i % V] : sums[i / V].at[i % V];
     }
   }
-  divide_all<F>(totals, g);
+  divide_all<F, true>(totals, g);
   const int line = item.plane * tiles.tile.rows.value + item.row;
   store_through_shared(tile, y, item, totals, line * tiles.pitch + first_run, 1);
   mending.finish(x, h, y, totals);
