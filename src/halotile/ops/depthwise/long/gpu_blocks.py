@@ -12,8 +12,8 @@ from halotile.runtime.gpus import Gpu
 from halotile.runtime.plans import NULL, SCRATCH, Candidate, Plan, Pointer
 
 _BITS = range(9, 14)
-_POINTS_PER_MICROSECOND = 4.4e5  # One way, in float32.
-_COST_OF_THE_LARGEST, _COST_OF_HOLDING_TWO = 1.4, 1.1
+_POINTS_PER_MICROSECOND = 5.3e5  # One way, in float32.
+_COST_OF_THE_LARGEST, _COST_OF_HOLDING_TWO, _COST_OF_PARTITIONS = 1.35, 1.05, 1.4
 _BYTES_PER_MICROSECOND = 6e6  # What moving them adds, since most of it overlaps with the transforms.
 _TRANSFORM_ALONE, _LAUNCH = 1.2, 2.5  # Microseconds.
 _LEAST_PER_SHARE = 4  # Products.
@@ -56,8 +56,9 @@ def _microseconds(gpu: Gpu, job: Job, is_stored: bool) -> float:
     transforms = rows * sums.extents[TERM] * job.cut.products(sums) * for_a_product + job.tiles * shares
     moved = sum(array.form.size * array.form.dtype.size for array in (sums.a, sums.b, sums.out))
     if is_stored:
-        transforms, moved = transforms + job.spectra, moved + 2 * job.spectra * job.transform_bytes
+        transforms, moved = transforms + job.spectra, moved + 3 * job.spectra * job.transform_bytes
     weight = sums.real.size / 4 * (_COST_OF_THE_LARGEST if block.bits == _BITS[-1] else 1)
+    weight *= _COST_OF_PARTITIONS if job.cut.partitions > 1 else 1
     busy = transforms * job.points * weight * (1 if is_stored else _COST_OF_HOLDING_TWO)
     longest = (ceil_div(job.products, shares) * for_a_product + 1) * weight * _TRANSFORM_ALONE
     launches = 1 + is_stored + (shares.bit_length() + 1 if shares > 1 else 0)

@@ -14,7 +14,7 @@ _BITS = range(14, 24)
 _LEAST_HEIGHT_BITS, _ROW_BITS = 4, 12
 _TALL_BITS = 8  # From this height on, a strip takes a larger block, so that it is a sector wide.
 # For a point in float32: a pass that reads or writes the scratch memory, and a transform of its row.
-_PASS, _ROW_TRANSFORM, _LAUNCH = 3.2e-6, 1e-6, 4  # Microseconds.
+_PASS, _ROW_TRANSFORM, _LAUNCH = 2.75e-6, 0.85e-6, 3.5  # Microseconds.
 
 
 def candidates(plan: Plan, sums: Sums, flag: Pointer) -> Iterator[Candidate]:
