@@ -64,6 +64,7 @@ def serving_calls():
             Spec((2, 128, 50), BFLOAT16).dense(0, order),
             weight,
         )
+    yield PREFILL, PrefillOptions(dilation=2, returns_states=True), dense((2, 128, 50), BFLOAT16), weight
     for tokens, accepted in (((2, 128), None), ((2, 128, 2), None), ((2, 128, 2), dense((2,), INT32))):
         x = dense(tokens, BFLOAT16)
         yield FULL_UPDATE, causal, x, weight, None, None, None, pool, accepted, x

@@ -54,7 +54,7 @@ def check_step(
     assert emulation is None or (emulation.findings, emulation.launches) == ([], 1)
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 @each_place
 @pytest.mark.parametrize("kernel", ["verify_drafts", "gated_update"])
 @pytest.mark.parametrize(
@@ -82,7 +82,7 @@ def test_speculative_steps(
         )
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 @each_place
 @pytest.mark.parametrize(
     ("tokens", "length", "order", "gates", "gate_dtype", "is_ring"),

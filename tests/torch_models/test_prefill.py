@@ -37,7 +37,7 @@ def check_pool(
     return emulation and emulation.launches
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 @each_place
 @pytest.mark.parametrize("kernel", ["prefill", "mend_heads"])
 @pytest.mark.parametrize(
@@ -48,6 +48,7 @@ def check_pool(
         (40, 3, F16, F16, None, 2, GATES, 0),
         (35, 2, F32, BF16, (2, 1, 0), 1, GATES[:1], 1),
         (6, 8, F32, F64, CHANNELS_ADJACENT, 3, GATES[1:], 0),
+        (34, 13, BF16, BF16, CHANNELS_ADJACENT, 0, (), 0),
         (33, 5, F64, F32, None, 0, GATES[2:], 0),
     ],
 )
@@ -73,7 +74,7 @@ def test_a_pool(place, kernel, channels, taps, dtype, pool_dtype, pool_order, sp
     assert place != "emulated" or gates or launches == (1 if kernel == "prefill" else 2)
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 @each_place
 @pytest.mark.parametrize(
     ("taps", "dilation", "order", "gates"),
@@ -92,14 +93,32 @@ def test_a_pool_with_any_filter(place, taps, dilation, order, gates):
     check_pool(place, x, make.floats(19, taps), None, STARTS, pool, SLOTS, FLAGS, gates, dilation=dilation)
 
 
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("place", PLACES[1:])
+@pytest.mark.parametrize(
+    ("taps", "dtype", "length", "gap"), [(4, BF16, 67, 0), (3, F32, 64, 4), (9, F16, 9001, 2)]
+)
+def test_a_pool_with_positions_adjacent(place, taps, dtype, length, gap):
+    make, channels = Maker(place), 70 if length < 100 else 2
+    x, pool = make.floats(channels, length, dtype=dtype, gap=gap), make.floats(14, channels, taps)
+    starts = [*STARTS[:-1], length - 3]
+    with preferring("prefill_rows"):
+        launches = check_pool(
+            place, x, make.floats(channels, taps), make.floats(channels), starts, pool, SLOTS, FLAGS
+        )
+    assert launches in (None, 1)
+
+
+@pytest.mark.sampled(3)
 @each_place
+@pytest.mark.parametrize("order", [TOKENS_FIRST, None])
 @pytest.mark.parametrize("count", [0, 1, 33, 1100])
-def test_any_number_of_sequences(place, count):
+def test_any_number_of_sequences(place, count, order):
     make, draw = Maker(place), random.Random(count)
     lengths = [draw.choice([0, 0, 1, 2, 11]) if n % 500 < 100 else 0 for n in range(count)]
     starts = [0, *itertools.accumulate(lengths)]
     slots = [slot if slot % 7 != 6 else -1 for slot in draw.sample(range(count), count)]
-    x, pool = make.floats(32, starts[-1] + 9, order=TOKENS_FIRST), make.floats(count, 32, 3)
+    x, pool = make.floats(32, starts[-1] + 9, order=order), make.floats(count, 32, 3)
     flags = [draw.random() < 0.7 for _ in slots]
     check_pool(place, x, make.floats(32, 4), make.floats(32), starts, pool, slots, flags)
 
@@ -127,11 +146,11 @@ def test_by_default_sequences_take_the_first_slots_and_read_none(place):
 
 
 @pytest.mark.parametrize("place", PLACES[1:])
-@pytest.mark.parametrize("kernel", ["prefill", "mend_heads"])
+@pytest.mark.parametrize("kernel", ["prefill", "prefill_rows", "mend_heads"])
 def test_bad_indices_stay_inside_every_buffer(place, kernel, monkeypatch):
     monkeypatch.setattr(_causal, "_can_look_at", lambda tensor: False)
     make = Maker(place)
-    x, weight = make.floats(32, 40, order=TOKENS_FIRST), make.floats(32, 4)
+    x, weight = make.floats(32, 40, order=TOKENS_FIRST if kernel == "prefill" else None), make.floats(32, 4)
     memory = make.floats(6, 32, 3)
     pool, slots = memory[1:5], make.indices([2, 2**32 + 1, 4, -(2**63), 0], torch.int64)
     flags = make.indices([True] * 5, torch.bool)
@@ -184,7 +203,7 @@ def test_packed_states_in_and_out(place, has_states):
     assert_same(last, torch.stack(lasts))
 
 
-@pytest.mark.sampled(3)
+@pytest.mark.sampled(5)
 @each_place
 @pytest.mark.parametrize("out", ["new", "given", "in place", "overlapping"])
 @pytest.mark.parametrize(
@@ -211,7 +230,7 @@ def test_rows_with_states_in_and_out(place, out, length, order, has_ids, gates):
     assert target is None or found is target
 
 
-@pytest.mark.sampled(2)
+@pytest.mark.sampled(3)
 @each_place
 @pytest.mark.parametrize("form", ["rows", "packed", "pool"])
 def test_gradients_through_gates_and_states(place, form):

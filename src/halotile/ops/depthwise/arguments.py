@@ -87,6 +87,13 @@ def kernel(name: str, p: Problem, *arguments: object) -> KernelSource:
     )
 
 
+def tiling(p: Problem, **axes: int) -> ctypes.Structure:
+    count = math.prod(axes.values()) * p.y.shape[0]
+    return _TILING(
+        count=count, multiplier=divisor(p.multiplier), **{name: divisor(n) for name, n in axes.items()}
+    )
+
+
 def tiled_launch(
     source: KernelSource,
     p: Problem,
@@ -104,9 +111,8 @@ def tiled_launch(
     count = math.prod(axes.values()) * p.y.shape[0]
     if max(count, p.y.shape[1]) >= DIVISOR_LIMIT:
         return None
-    tiling = _TILING(
-        count=count, multiplier=divisor(p.multiplier), **{name: divisor(n) for name, n in axes.items()}
-    )
     grid = grids.covering(count, pieces_per_block)
     pointers = (5 if p.ids else 4) + len(gate_pointers(p))
-    return Launch(source, grid, (threads, 1, 1), pointers, (geometry(p), tiling, *gate_constants(p)), shared)
+    return Launch(
+        source, grid, (threads, 1, 1), pointers, (geometry(p), tiling(p, **axes), *gate_constants(p)), shared
+    )

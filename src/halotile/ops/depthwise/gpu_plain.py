@@ -61,7 +61,16 @@ def channels_window(p: Problem) -> Fit | None:
     return Fit(launch, gpu_costs.channels_window(p, width, tile))
 
 
-def rows_window(p: Problem, threads: int = 128) -> Fit | None:
+class RowPieces(NamedTuple):
+    """How kernels/rows_window.cuh cuts a row up."""
+
+    shift: int
+    unroll: int
+    lanes: int
+    tiles: int
+
+
+def row_pieces(p: Problem) -> RowPieces | None:
     if (
         p.taps > _MAX_WINDOW_TAPS
         or p.stride > _MAX_WINDOW_STRIDE
@@ -89,6 +98,13 @@ def rows_window(p: Problem, threads: int = 128) -> Fit | None:
     tiles = ceil_div(vectors, unroll * WARP)
     # Short rows share their vectors out evenly, in whole 32-byte sectors, so that few lanes idle.
     lanes = WARP if tiles > 8 else round_up(ceil_div(vectors, tiles * unroll), 2 if vectors > unroll else 1)
+    return RowPieces(shift, unroll, lanes, tiles)
+
+
+def rows_window(p: Problem, threads: int = 128) -> Fit | None:
+    if not (pieces := row_pieces(p)):
+        return None
+    (shift, unroll, lanes, tiles), in_step = pieces, _gates_in_step(p)
     launch = tiled_launch(
         kernel(
             "rows_window", p, p.taps, p.stride, p.dilation, shift, unroll, threads, *[in_step] * p.has_gates

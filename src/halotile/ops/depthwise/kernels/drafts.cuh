@@ -81,7 +81,7 @@ __global__ void gated_step(HT_GATED_UPDATE_PARAMETERS) {
 
 // Speculative decoding with a short undilated filter. The history slides along in registers, and the tokens are
 // loaded AT_ONCE at a time.
-template <typename C, typename State, typename Count, typename Index, typename G, int K, int V, bool PACKED_WEIGHTS,
+template <typename C, typename State, typename Count, typename Index, typename G, int K, int V, bool PACKED_FILTERS,
           int AT_ONCE>
 __global__ void verify_drafts(HT_GATED_UPDATE_PARAMETERS) {
   using Sum = typename C::Sum;
@@ -99,7 +99,8 @@ __global__ void verify_drafts(HT_GATED_UPDATE_PARAMETERS) {
   Entry history[REACH];
 #pragma unroll
   for (int i = 0; i < REACH; i++) history[i] = entry(own.history + i);
-  const Filters<C, K, V, PACKED_WEIGHTS> filters(w, bias, g, own.channel);
+  Filters<C, K, V, PACKED_FILTERS> filters;
+  filters.load(w, bias, g, own.channel);
 
   Sum window[K][V];
   for (i64 first = 0; first < g.length; first += AT_ONCE) {

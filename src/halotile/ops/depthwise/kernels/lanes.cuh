@@ -146,10 +146,11 @@ struct Tokens {
 template <typename C, int K, int V, bool PACKED>
 struct Filters {
   using Sum = typename C::Sum;
-  Pack<typename C::Weight, V * K> taps{};
-  Pack<typename C::Bias, V> biases{};
+  Pack<typename C::Weight, V * K> taps;
+  Pack<typename C::Bias, V> biases;
 
-  HT_INLINE Filters(const typename C::Weight* w, const typename C::Bias* bias, const Geometry& g, i64 channel) {
+  HT_INLINE void load(const typename C::Weight* w, const typename C::Bias* bias, const Geometry& g, i64 channel) {
+    taps = {}, biases = {};
     if constexpr (PACKED) {
       taps = taps.load(w + channel * K);
       if (bias) biases = biases.load(bias + channel);
@@ -197,10 +198,13 @@ struct Entries {
     return held[index / WIDTH].at[index % WIDTH];
   }
 
-  HT_INLINE void load(const T* states, const Steps& steps, i64 slot, i64 channel, bool is_wanted) {
+  HT_INLINE void load(const T* states, const Steps& steps, i64 slot, i64 channel) {
     const T* const first = states + steps.offset < ORDER == Order::CHANNELS_ADJACENT && (V > 1) > (slot, channel);
 #pragma unroll
     for (int i = 0; i < V * N / WIDTH; i++) held[i] = *reinterpret_cast<const Access*>(first + offset(i, steps));
+  }
+
+  HT_INLINE void clear_unless(bool is_wanted) {
 #pragma unroll
     for (int i = 0; i < V * N; i++) (*this)(i / V, i % V) = is_wanted ? (*this)(i / V, i % V) : T{};
   }

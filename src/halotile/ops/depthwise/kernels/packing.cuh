@@ -51,6 +51,14 @@ struct Sequences {
     const bool resumes = flags ? *nth(flags, n, packing.flags_step) != 0 : packing.resumes != 0;
     return {starts ? 0 : n, start, end, slot, size_t(slot) < size_t(packing.slots), resumes};
   }
+
+  // With `starts`, the sequences are followed by two that are not live: the tokens before the first and after the last.
+  HT_INLINE Sequence<Position> stretch(Position n) const {
+    if (n < packing.count) return (*this)[n];
+    const bool is_before = n == packing.count;
+    const Position edge = start_of(is_before ? 0 : packing.count);
+    return {0, is_before ? 0 : edge, is_before ? edge : length, -1, false, false};
+  }
 };
 
 // `source` and `target` may be one pool, and either may be null.

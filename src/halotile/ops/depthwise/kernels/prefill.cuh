@@ -3,7 +3,7 @@
 // A thread has V channels, and a block takes either a tile of tokens or one sequence's head and state. A tile is
 // convolved as if there were one long sequence. While its loads are in flight each warp looks up which of its tokens
 // are in heads, and it leaves those alone. So each output is written once, and no warp waits for another.
-#include "ops/depthwise/kernels/packing.cuh"
+#include "ops/depthwise/kernels/head.cuh"
 
 namespace halotile::serving {
 
@@ -50,10 +50,9 @@ HT_INLINE Roles roles_in_tile(const Sequences<P, int>& sequences, int row, int f
   return roles;
 }
 
-// Every load is made, from a clamped position, since a branch round one would wait for it. What is loaded from the
-// wrong place reaches only outputs that are not stored.
+// As in a head, positions are clamped.
 template <typename C, typename G, typename P, int K, int V, int TILE, bool PACKED_FILTERS, Order SOURCE, Order TARGET,
-          int MOST_THREADS, bool SEARCH_FIRST>
+          int MOST_THREADS>
 __global__ void __launch_bounds__(MOST_THREADS) prefill(HT_PREFILL_PARAMETERS, const __grid_constant__ Turns turns) {
   using Sum = typename C::Sum;
   using Own = Lane<C, G, V, int>;
@@ -72,8 +71,6 @@ __global__ void __launch_bounds__(MOST_THREADS) prefill(HT_PREFILL_PARAMETERS, c
     unsigned row = turn - heads;
     const int first = turns.tiles.pop(row) * TILE;
     const Own lane = tokens.template lane<V, int>(row, channel);
-    Roles roles;
-    if constexpr (SEARCH_FIRST) roles = roles_in_tile<REACH, TILE>(sequences, row, first);
     typename Own::Input inputs[REACH + TILE];
     typename Own::Closing closings[TILE];
 #pragma unroll
@@ -83,8 +80,9 @@ __global__ void __launch_bounds__(MOST_THREADS) prefill(HT_PREFILL_PARAMETERS, c
       inputs[REACH + i] = lane.input(not_after(first + i));
       closings[i] = lane.closing(not_after(first + i));
     }
-    const Filters<C, K, V, PACKED_FILTERS> filters(w, bias, g, channel);
-    if constexpr (!SEARCH_FIRST) roles = roles_in_tile<REACH, TILE>(sequences, row, first);
+    Filters<C, K, V, PACKED_FILTERS> filters;
+    filters.load(w, bias, g, channel);
+    const Roles roles = roles_in_tile<REACH, TILE>(sequences, row, first);
     if (!has_channels) return;
 
 #pragma unroll
@@ -98,36 +96,11 @@ __global__ void __launch_bounds__(MOST_THREADS) prefill(HT_PREFILL_PARAMETERS, c
     return;
   }
 
-  const Filters<C, K, V, PACKED_FILTERS> filters(w, bias, g, channel);
-  const Sequence<int> own = sequences[heads];
-  if (!own.is_live || !has_channels) return;
-  const int count = own.end - own.start;
-  const Own lane = tokens.template lane<V, int>(own.row, channel);
-  typename Own::Input firsts[REACH], lasts[REACH];
-  typename Own::Closing closings[REACH];
-#pragma unroll
-  for (int i = 0; i < REACH; i++) {
-    firsts[i] = lane.input(not_after(own.start + i));
-    closings[i] = lane.closing(not_after(own.start + i));
-    lasts[i] = lane.input(not_before(own.end - REACH + i));
-  }
-  Entries<typename P::Source, V, REACH, SOURCE> earlier;
-  if constexpr (SOURCE != Order::ABSENT) earlier.load(source, packing.source, own.slot, channel, own.resumes);
-
-#pragma unroll
-  for (int i = 0; i < REACH; i++) {
-    Sum results[V];
-    filters.apply(results, [&](int k, int v) {
-      return i + k < REACH ? Sum(widen(earlier(i + k, v))) : firsts[i + k - REACH].gated()[v];
-    });
-    lane.store(own.start + i, results, closings[i], i < count);
-  }
-  if constexpr (TARGET == Order::ABSENT) return;
-  Entries<typename P::Target, V, REACH, TARGET> later;
-#pragma unroll
-  for (int i = 0; i < REACH * V; i++) later(i / V, i % V) = convert<typename P::Target>(lasts[i / V].gated()[i % V]);
-  if (count < REACH) later.keep_last(earlier, REACH - count);
-  later.store(target, packing.target, own.slot, channel);
+  Head<C, G, P, K, V, PACKED_FILTERS, SOURCE, TARGET> head;
+  head.own = sequences[heads], head.channel = channel;
+  if (!head.own.is_live || !has_channels) return;
+  head.load(tokens, w, bias, source, packing);
+  head.finish(tokens, target, packing);
 }
 
 }  // namespace halotile::serving

@@ -3,6 +3,7 @@
 //
 // Rows of odd length start anywhere, so a window begins `shift` elements into its first vector. SHIFT gives
 // that where it is the same for all rows, and ANY_SHIFT makes each row find its own.
+#pragma once
 #include "ops/depthwise/kernels/rows.cuh"
 #include "ops/depthwise/kernels/sequences.cuh"
 
@@ -15,7 +16,7 @@ constexpr int ANY_SHIFT = -1;
 template <typename C, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, bool HAS_IDS, bool GATES_IN_STEP, typename G>
 HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
                              typename C::Element* y, const Geometry& g, const Tiling& tiling, const G& gates,
-                             const int* ids = nullptr) {
+                             const int* ids = nullptr, unsigned index = blockIdx.x * THREADS + threadIdx.x) {
   using T = typename C::Element;
   using Sum = typename C::Sum;
   constexpr int V = VECTOR<T>, SPREAD = (V - 1) * STRIDE + 1;
@@ -23,7 +24,6 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
   constexpr int WINDOWS = DILATION > SPREAD ? K : 1, TAPS = K / WINDOWS, N = SPREAD + (TAPS - 1) * DILATION;
   constexpr int FAR = 1 << 30;
 
-  unsigned index = blockIdx.x * THREADS + threadIdx.x;
   if (index >= tiling.count) return;
   const unsigned lane = tiling.lanes.pop(index), tile = tiling.tiles.pop(index);
   const unsigned channel = tiling.channels.pop(index), batch = index;

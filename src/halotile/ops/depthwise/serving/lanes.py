@@ -11,7 +11,7 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 
 STEPS = Struct(f"{FOLDER}/lanes.cuh", "Steps")
 _GATE_STEPS = Struct(f"{FOLDER}/lanes.cuh", "GateSteps", Steps=STEPS)
-MOST_TAPS = 8  # A lane's window, filters and states are all in registers.
+MOST_TAPS = 16  # A lane's window, filters and states are all in registers.
 _LANE_BYTES, _MOST_WEIGHTS = 8, 20
 
 
@@ -31,7 +31,7 @@ def gate_types(gates: Gates) -> str:
 def width(p: Problem, others: Sequence[Form | None]) -> int:
     """The channels that a thread can take from x, y and other arrays, in one aligned access to each."""
     most = _LANE_BYTES // p.x.dtype.size
-    while most > 1 and most * p.taps > _MOST_WEIGHTS:
+    if most > 1 and most * p.taps > _MOST_WEIGHTS:
         most //= 2
     return math.gcd(p.x.shape[CHANNEL], *(f.widest_access(CHANNEL, most) for f in (p.x, p.y, *others) if f))
 

@@ -10,7 +10,7 @@ struct Mending {
   i64 channels_last;  // Whether neighbouring threads take neighbouring channels, or else positions.
 };
 
-// A block takes one sequence. With `starts`, two more take the tokens before the first and after the last.
+// A block takes some channels of one stretch.
 template <typename C, typename G, typename P, int THREADS>
 __global__ void __launch_bounds__(THREADS) mend_heads(HT_PREFILL_PARAMETERS, const __grid_constant__ Mending m) {
   using Sum = typename C::Sum;
@@ -20,14 +20,7 @@ __global__ void __launch_bounds__(THREADS) mend_heads(HT_PREFILL_PARAMETERS, con
   const i64 channels = min(m.together, g.channels - first_channel);
   const Tokens<C, G> tokens{x, input_gate, output_gate, residual, y, g, gate_steps};
   const Sequences<P, i64> sequences{starts, slots, flags, packing, g.length};
-  Sequence<i64> own{};
-  if (n < packing.count) {
-    own = sequences[n];
-  } else if (n == packing.count) {
-    own.end = sequences.start_of(0);
-  } else {
-    own.start = sequences.start_of(packing.count), own.end = g.length;
-  }
+  const Sequence<i64> own = sequences.stretch(n);
   const i64 count = own.end - own.start;
 
   struct Place {
@@ -44,7 +37,8 @@ __global__ void __launch_bounds__(THREADS) mend_heads(HT_PREFILL_PARAMETERS, con
 
   const i64 mended = !own.is_live ? count : m.has_heads ? min(count, g.left) : 0;
   for (i64 item = threadIdx.x; item < mended * channels; item += THREADS) {
-    const auto [channel, position] = place_of(item, mended);
+    const Place place = place_of(item, mended);
+    const i64 channel = place.channel, position = place.position;
     const auto lane = tokens.template lane<1>(own.row, channel);
     if (!own.is_live) {
       lane.store_nothing(own.start + position);
@@ -52,11 +46,16 @@ __global__ void __launch_bounds__(THREADS) mend_heads(HT_PREFILL_PARAMETERS, con
     }
     const auto closing = lane.closing(own.start + position);
     Sum sum = bias_of<C>(bias, g, channel);
+    const auto add_taps = [&](i64 first, i64 end, const auto& sample) {
+      const typename C::Weight* const filter = w + channel * g.w_channel;
 #pragma unroll 4
-    for (i64 k = 0, at = position - g.left; k < g.taps; k++, at += g.dilation) {
-      const Sum sample = at < 0 ? Sum(widen(earlier(channel, at + g.left))) : lane.input(own.start + at).gated()[0];
-      sum += sample * Sum(widen(w[channel * g.w_channel + k * g.w_tap]));
-    }
+      for (i64 k = first; k < end; k++) sum += sample(position + k * g.dilation) * Sum(widen(filter[k * g.w_tap]));
+    };
+    // Two loops, since a branch in one would wait for each load.
+    i64 in_state = g.left - position + g.dilation - 1;
+    pop(in_state, g.dilation);
+    if (own.resumes) add_taps(0, in_state, [&](i64 entry) { return Sum(widen(earlier(channel, entry))); });
+    add_taps(in_state, g.taps, [&](i64 at) { return lane.input(own.start + at - g.left).gated()[0]; });
     Sum results[] = {C::activate(sum)};
     lane.store(own.start + position, results, closing);
   }
