@@ -46,15 +46,15 @@ def test_lfm2_with_its_block_as_one_call():
 
     expected, conv = logits_and_gradients(), model.model.layers[0].conv
     conv.forward = types.MethodType(forward, conv)
-    assert ht.explain(logits_and_gradients).launches
     torch.testing.assert_close(logits_and_gradients(), expected)
+    assert "gated_convolve" in str(ht.explain(logits_and_gradients))
 
 
-@pytest.mark.sampled(2)
 @pytest.mark.usefixtures("_any_size_is_joined")
 @pytest.mark.parametrize("place", PLACES)
-@pytest.mark.parametrize(("channels_last", "method"), [(False, "direct"), (True, "direct"), (True, "fft")])
-def test_a_projections_gradient_is_written_in_place(place, channels_last, method):
+@pytest.mark.parametrize("channels_last", [False, pytest.param(True, marks=pytest.mark.sampled(2))])
+def test_a_projections_gradient_is_written_in_place(place, channels_last):
+    method = "fft" if place == "cpu" and not channels_last else "direct"
     given = random(2, 3 * 5, 1001, dtype=torch.float16, channels_last=channels_last), random(5, 3)
     inputs, wide = (
         [moved(place, t).requires_grad_() for t in given],

@@ -77,6 +77,7 @@ def tiling_of(
     span = (p.taps - 1) * p.dilation // phases + 1 + shift
     # With a short filter and samples that need no work, the copy would take longer than the sums.
     is_plain = p.x.dtype is p.sum_type and p.window.boundary == "zeros" and max(p.multiplier, summed) == 1
+    is_plain = is_plain and not p.gates.input_gate
     is_direct = channels_last and p.x.strides[CHANNEL] == 1 and is_plain and span <= _SHORT_SPAN
     if channels_last:
         held = Tile(lanes, _SUMS_IN_REGISTERS if is_direct else _sliding_sums())

@@ -9,8 +9,17 @@ from dataclasses import replace
 from halotile.ops.depthwise import cpu, gpu, gpu_backward, gpu_costs, gpu_scalar, planning
 from halotile.ops.depthwise.gated.products import ABSENT, add_product, add_two_products, room_like
 from halotile.ops.depthwise.options import Located, Options, canonical
-from halotile.ops.depthwise.problem import NO_GATES, Gates, Placed, Problem, dense_like, is_channels_last
+from halotile.ops.depthwise.problem import (
+    NO_GATES,
+    POSITION,
+    Gates,
+    Placed,
+    Problem,
+    dense_like,
+    is_channels_last,
+)
 from halotile.runtime.plans import PREFERRED, Candidate, Plan
+from halotile.runtime.view import Form
 
 _LAUNCH = 2  # Microseconds.
 
@@ -30,7 +39,7 @@ def backward(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
         p = replace(p, gates=gates._replace(residual=Placed(p.y, p.at.y)))
         # Apart, a copy of dy in scratch memory would be overwritten by then.
         apart = replace(p, gates=gates._replace(residual=_take_gates(options, arrays, "y")[0]))
-    fused = gpu_backward.fused_candidate(plan, p, solved) if plan.gpu and _has_one_type(p) else None
+    fused = gpu_backward.fused_candidate(plan, p, solved) if plan.gpu and _are_alike(p) else None
     _choose(
         plan, p, [fused] if fused else [], lambda own: _add_backward_apart(own, apart, solved), copies=2.5
     )
@@ -56,14 +65,21 @@ def add_convolve(plan: Plan, p: Problem) -> None:
 
 
 def _fused_candidates(plan: Plan, p: Problem) -> list[Candidate]:
-    if not _has_one_type(p):
+    if not _are_alike(p):
         return []
     general = Candidate("general", gpu_scalar.microseconds(p), lambda: gpu_scalar.add_convolve(plan, p))
     return [*gpu.plain_candidates(plan, p), general]
 
 
-def _has_one_type(p: Problem) -> bool:
-    return all(gate.form.dtype is p.x.dtype for gate in p.gates if gate)
+def _are_alike(p: Problem) -> bool:
+    """Whether the gates have the type of x, and neighbouring threads would read neighbouring elements."""
+
+    def is_in_order(form: Form) -> bool:
+        if p.channels_last:
+            return is_channels_last(form) or form.step(POSITION) == 0
+        return form.step(POSITION, 1) == 1
+
+    return all(form.dtype is p.x.dtype and is_in_order(form) for form in p.gate_forms)
 
 
 def _choose(

@@ -22,9 +22,9 @@ struct GateLayouts {
   Layout input, output, residual, doutput;
 };
 
-#define HT_GATE_POINTERS                                                                                  \
-  const typename C::Element *__restrict__ input_gate, const typename C::Element *__restrict__ output_gate, \
-      const typename C::Element *__restrict__ residual
+#define HT_GATE_POINTERS                                                                                   \
+  const typename C::Element* __restrict__ input_gate, const typename C::Element* __restrict__ output_gate, \
+      const typename C::Element* __restrict__ residual
 
 template <typename T>
 HT_INLINE sum_t<T> gated_sample(sum_t<T> sample, sum_t<T> gate) {

@@ -75,8 +75,7 @@ struct Samples {
     const int id = tokens.id_at(batch, output);
     if (id < 0) return 0;
     if (size_t(at) < size_t(g.length) && tokens.id_at(batch, at) == id) return inside(at);
-    if constexpr (E::BOUNDARY != Boundary::ZEROS)
-      return inside(repeated_position<E::BOUNDARY>(at, g.length));
+    if constexpr (E::BOUNDARY != Boundary::ZEROS) return inside(repeated_position<E::BOUNDARY>(at, g.length));
     if constexpr (WITH_STATES) {
       if (tokens.starts && id >= s.states) return 0;
       const Sequence sequence = tokens.of_state(tokens.starts ? id : batch);
