@@ -8,7 +8,7 @@ import torch
 from support import arrays, depthwise
 from support.backends import root_of
 from support.depthwise import CHANNELS_LAST, ROWS
-from support.gradients import PLACES, causal, compare, random, running
+from support.gradients import PLACES, assert_close, causal, compare, moved, random, running
 from torch.nn import functional
 
 import halotile as ht
@@ -167,6 +167,54 @@ def test_gradients(place, name, channels_last, seed):
             x, weight, bias, *gates,
         )  # fmt: skip
     assert place == "cpu" or name == "gates_apart" or f"gated_{name}" in str(told)
+
+
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("place", PLACES[1:])
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize(
+    ("taps", "dilation", "length", "dtype", "activation"),
+    [
+        (128, 1, 1200, torch.bfloat16, None), (40, 2, 1101, torch.float16, "silu"), (33, 1, 803, torch.float32, "silu"),
+        (400, 1, 2100, torch.bfloat16, None), (7, 3, 99, torch.float64, None),
+    ],
+)  # fmt: skip
+def test_gradients_in_bands(place, channels_last, taps, dilation, length, dtype, activation):
+    """An infinity sends its tile to the plain formula, and must reach no other gradient of the arrays."""
+    x, before, after = random(2, 24, length, dtype=dtype, channels_last=channels_last).chunk(3, 1)
+    weight, options = (
+        random(8, taps, dtype=dtype) / taps**0.5,
+        {"dilation": dilation, "activation": activation},
+    )
+
+    def ours(x, weight, before, after):
+        return ht.depthwise_conv1d(
+            x, weight, padding="causal", input_gate=before, output_gate=after, **options
+        )
+
+    def reference(x, weight, before, after):
+        return after * causal(before * x, weight, **options)[0]
+
+    def gradients():
+        inputs = [moved(place, own).requires_grad_() for own in (x, weight, before, after)]
+        with running(place):
+            found = torch.autograd.grad(ours(*inputs), inputs, torch.ones_like(inputs[0]))
+        return torch.stack([found[0], *found[2:]]).cpu()
+
+    with (
+        preferring("gates_in_bands", "channels_band" if channels_last else "rows_band"),
+        torch.autograd.set_multithreading_enabled(False),
+    ):
+        assert "chose gates_in_bands" in str(
+            ht.explain(compare, place, ours, reference, x, weight, before, after)
+        )
+        finite = gradients()
+        x[1, 2, 50] = after[1, 2, 50] = torch.inf
+        reach = (taps - 1) * dilation
+        spoiled = gradients()
+    for own in (finite, spoiled):
+        own[:, 1, 2, max(50 - reach, 0) : 51 + reach] = 0
+    assert_close(spoiled, finite.double(), dtype)
 
 
 @pytest.mark.sampled(4)

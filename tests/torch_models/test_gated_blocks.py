@@ -64,7 +64,8 @@ def test_a_projections_gradient_is_written_in_place(place, channels_last):
     with running(place) as emulation:
         y = block(*inputs, method=method)
         y.grad_fn.register_hook(lambda gradients, _: seen.append(gradients[0].untyped_storage().data_ptr()))
-        found = torch.autograd.grad(y, inputs, moved(place, dy))
+        y.backward(moved(place, dy))
+    found = [own.grad for own in inputs]
     assert emulation is None or emulation.findings == []
     assert type(found[0]) is torch.Tensor
     assert [found[0].data_ptr()] == seen

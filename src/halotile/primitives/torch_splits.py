@@ -16,19 +16,19 @@ from halotile.runtime.frameworks import torch_private
 from halotile.runtime.frameworks.torch import has_memory
 
 _SPLITS = ("SplitBackward0", "SplitWithSizesBackward0")
-LEAST_BYTES = 2**25  # A GPU copies fewer in the time that the hook takes the host.
+LEAST_BYTES = 2**26  # For fewer, the copy is too quick to be worth the hook's host time.
 
 
 def places_in_split(parts: Sequence[Tensor], cotangent: Tensor) -> tuple[int, ...] | None:
     """For a backward pass: which result of one split each part is. That split is then given the hook."""
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or torch_private.is_intercepted():
         return None
+    if type(parts[0]) is not Tensor or parts[0].nbytes * len(parts) < LEAST_BYTES:
+        return None
     node, places = parts[0].grad_fn, tuple(part.output_nr for part in parts)
     if node is None or node.name() not in _SPLITS or any(part.grad_fn is not node for part in parts):
         return None
-    if sorted(places) != list(range(len(parts))) or not all(map(has_memory, (*parts, cotangent))):
-        return None
-    if sum(part.nbytes for part in parts) < LEAST_BYTES:
+    if sorted(places) != list(range(len(parts))) or not (has_memory(parts[0]) and has_memory(cotangent)):
         return None
     if __name__ not in node.metadata:
         node.metadata[__name__] = node.register_prehook(_wrap_first)
@@ -36,7 +36,12 @@ def places_in_split(parts: Sequence[Tensor], cotangent: Tensor) -> tuple[int, ..
 
 
 def _wrap_first(gradients: Sequence[Any]) -> tuple[Any, ...] | None:
-    if torch.is_grad_enabled() or not all(type(own) is Tensor and has_memory(own) for own in gradients):
+    if torch.is_grad_enabled() or not all(type(own) is Tensor for own in gradients):
+        return None
+    whole = gradients[0]._base
+    if whole is None or any(own._base is not whole for own in gradients) or not has_memory(gradients[0]):
+        return None
+    if whole.dtype is not gradients[0].dtype:  # Such as the real parts of a complex array.
         return None
     return _FirstPart(gradients[0]), *gradients[1:]
 
@@ -56,20 +61,21 @@ class _FirstPart(Tensor):  # type: ignore[misc]
 
     @classmethod
     def __torch_dispatch__(cls, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operator is torch.ops.aten.cat.default and type(args[0][0]) is cls:
+            (first, *others), *axis = args
+            if _are_slices([first.held, *others], *axis):
+                return first.held._base.detach()  # Nothing else holds this one, so a leaf need not copy it.
         args, kwargs = tree_map_only(cls, lambda wrapper: wrapper.held, (args, kwargs or {}))
-        whole = _view_of_all(*args, **kwargs) if operator is torch.ops.aten.cat.default else None
-        return operator(*args, **kwargs) if whole is None else whole
+        return operator(*args, **kwargs)
 
 
-def _view_of_all(parts: Sequence[Tensor], dim: int = 0) -> Tensor | None:
-    """None unless they are, in order, the equal slices of a gapless array."""
-    first, shape = parts[0], list(parts[0].shape)
-    shape[dim] *= len(parts)
-    if first.untyped_storage().nbytes() != first.nbytes * len(parts) or first.storage_offset():
-        return None
-    spans = ((extent - 1) * stride for extent, stride in zip(shape, first.stride(), strict=True))
-    if sum(spans) + 1 != first.numel() * len(parts):
-        return None
-    whole = first.as_strided(shape, first.stride())
-    pairs = zip(whole.chunk(len(parts), dim), parts, strict=True)
-    return whole if all(own.is_set_to(part) for own, part in pairs) else None
+def _are_slices(parts: Sequence[Tensor], axis: int = 0) -> bool:
+    """Whether these views of one array are, in order, its equal slices."""
+    whole, shape = parts[0]._base, list(parts[0].shape)
+    strides, each = whole.stride(), shape[axis]
+    shape[axis] *= len(parts)
+    return list(whole.shape) == shape and all(
+        (part.shape, part.stride(), part.storage_offset())
+        == (parts[0].shape, strides, whole.storage_offset() + n * each * strides[axis])
+        for n, part in enumerate(parts)
+    )

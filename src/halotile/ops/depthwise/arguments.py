@@ -55,18 +55,22 @@ def conv_type(p: Problem) -> str:
 
 
 def gates_type(p: Problem) -> str:
-    return f"halotile::Gates<{p.x.dtype.cuda}, {', '.join(str(bool(gate)).lower() for gate in p.gates)}>"
+    arguments = [p.x.dtype.cuda, *(str(bool(gate)).lower() for gate in p.gates)]
+    if p.second:
+        arguments.append(f"halotile::Second::{'TAKEN_BACK' if p.second.takes_back else 'PRODUCT'}")
+    return f"halotile::Gates<{', '.join(arguments)}>"
 
 
 def gate_pointers(p: Problem) -> list[Pointer]:
-    return [gate.at if gate else NULL for gate in p.gates] if p.has_gates else []
+    second = [p.second.result.at] if p.second else []
+    return [*(gate.at if gate else NULL for gate in p.gates), *second] if p.has_gates else []
 
 
-def gate_constants(p: Problem, doutput: Placed | None = None) -> tuple[ctypes.Structure, ...]:
+def gate_constants(p: Problem, second: Placed | None = None) -> tuple[ctypes.Structure, ...]:
     if not p.has_gates:
         return ()
-    layouts = {}
-    for name, gate in zip(("input", "output", "residual", "doutput"), (*p.gates, doutput), strict=True):
+    layouts, second = {}, p.second.result if p.second else second
+    for name, gate in zip(("input", "output", "residual", "second"), (*p.gates, second), strict=True):
         (batch, channel, step), (low, high) = (
             (gate.form.strides, gate.form.reach) if gate else ([0] * 3, [0] * 2)
         )
@@ -82,9 +86,8 @@ def entry_point(name: str, p: Problem) -> tuple[str, ...]:
 def kernel(name: str, p: Problem, *arguments: object) -> KernelSource:
     """A tuned forward kernel."""
     entry, *gates = entry_point(name, p)
-    return packaged_kernel(
-        f"{FOLDER}/{name}.cuh", entry, conv_type(p), *gates, *arguments, *(["int"] if p.ids else [])
-    )
+    optional = ["int"] if p.ids else [p.y.dtype.cuda] if p.second else []  # The type of a further pointer.
+    return packaged_kernel(f"{FOLDER}/{name}.cuh", entry, conv_type(p), *gates, *arguments, *optional)
 
 
 def tiling(p: Problem, **axes: int) -> ctypes.Structure:

@@ -25,6 +25,7 @@ _CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS = 8, 128, 168
 _WIDE_TILE, _NARROW_TILE = 6, 10  # Narrow loads need more of them in flight.
 _GATED_WIDE_TILE, _GATED_NARROW_TILE = 3, 6  # More arrays share the registers.
 _ROW_RUN, _ROW_REGISTERS, _GATED_ROW_REGISTERS = 4096, 80, 128
+_GATED_SHIFTING_REGISTERS = 255
 WARPS, _HEAD_THREADS = 4, 128
 _TRIVIAL_SCRATCH = 2**14  # Bytes.
 
@@ -169,6 +170,8 @@ def _rows(p: Problem, forms: tuple[Form, ...], gpu: Gpu) -> _Fused:
     is_light = p.taps <= 4 and p.x.dtype.size < 8 and not p.ids
     registers = _GATED_ROW_REGISTERS if p.has_gates else _ROW_REGISTERS
     resident = grids.blocks_per_sm(gpu, WARPS * WARP, registers) if is_light and is_aligned else 1
+    if is_light and p.has_gates and not is_aligned:
+        resident = grids.blocks_per_sm(gpu, WARPS * WARP, _GATED_SHIFTING_REGISTERS)
     return _Fused(
         ("backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), WARPS, resident),
         grid,

@@ -14,6 +14,7 @@ from halotile.runtime.view import VECTOR_BYTES
 BYTES_PER_MICROSECOND, _INSTRUCTIONS_PER_MICROSECOND = 3e6, 33e6
 _OVERLAP = 4  # The norm that combines the two times.
 _ROOMY_WINDOW = 32  # Taps in a thread's registers.
+_ROOMY_GATED_WINDOW = 22
 _STRIDED_BAND = 6  # Copies.
 _A_GATE = 5  # Instructions for each element.
 
@@ -96,6 +97,8 @@ def backward_channels(p: Problem, width: int, threads_a_row: int, steps: int) ->
     """A thread takes so many steps, with those that only fill its windows."""
     walkers = p.x.shape[BATCH] * round_up(p.x.shape[CHANNEL], WARP * width) * threads_a_row
     each = (4 if _needs_sums(p) else 2) * p.taps + 63 / width * (1 + len(p.gate_forms) / 2)
+    if p.gates.input_gate and p.taps > _ROOMY_GATED_WINDOW:
+        each *= 2  # Its windows spill.
     return _combined(_fused_moving(p), walkers * (steps * each + 750))
 
 

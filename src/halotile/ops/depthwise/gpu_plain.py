@@ -33,6 +33,8 @@ class Fit(NamedTuple):
 
 
 def channels_window(p: Problem) -> Fit | None:
+    if p.second:
+        return None
     if p.taps > _MAX_WINDOW_TAPS or p.stride > _MAX_WINDOW_STRIDE or (p.stride > 1 and p.dilation > 1):
         return None
     size = p.x.dtype.size
@@ -76,6 +78,7 @@ def row_pieces(p: Problem) -> RowPieces | None:
         or p.stride > _MAX_WINDOW_STRIDE
         or p.window.span > _MAX_SPAN
         or not positions_adjacent(p)
+        or p.second
     ):
         return None
     vector, shift = VECTOR_BYTES // p.x.dtype.size, _common_shift(p)
@@ -125,7 +128,7 @@ def rows_band(p: Problem, gpu: Gpu, warps: int = 4) -> Fit | None:
     if p.stride > 1 or p.window.span > _MAX_SPAN or p.dilation > (32 if core.tensor else 4):
         return None
     slabs, adjacent = core.depth > _MAX_SLAB, positions_adjacent(p)
-    if p.has_gates and not adjacent:
+    if (p.has_gates and not adjacent) or (p.second and not _gates_in_step(p)):
         return None
     tiles = 4 if core.tensor else 2
     if p.has_gates:  # Each has a buffer of its own, and a block has 48 KB.
@@ -250,7 +253,7 @@ def _gates_in_step(p: Problem) -> bool:
     def phases(form: Form) -> tuple[int, ...]:
         return form.misalignment, form.step(BATCH) % vector, form.step(CHANNEL) % vector
 
-    pairs = zip(p.gates, (p.x, p.y, p.y), strict=True)
+    pairs = zip((*p.gates, p.second and p.second.result), (p.x, p.y, p.y, p.y), strict=True)
     return all(phases(gate.form) == phases(owner) for gate, owner in pairs if gate)
 
 

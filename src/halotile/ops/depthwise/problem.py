@@ -40,6 +40,16 @@ class Gates(NamedTuple):
 NO_GATES = Gates()
 
 
+class Second(NamedTuple):
+    """A second result, shaped like y. The residual is then not added, but is this one's factor.
+
+    It is the factor times the activated sum, or with ``takes_back``, times the output gate and the slope.
+    """
+
+    result: Placed
+    takes_back: bool
+
+
 @dataclass(frozen=True)
 class Problem:
     """y[b, c, l] = activation(bias[c] + the sum over k of weight[c, k] * x[b, c // m, position of tap k]).
@@ -61,6 +71,7 @@ class Problem:
     starts: Form | None = None  # (sequences + 1,) int64, adjacent.
     # Each is Placed. Only gated/planning.py, and what it calls for one pass, take a problem that has any.
     gates: Gates = NO_GATES
+    second: Second | None = None  # Only the band kernels can write one.
 
     @property
     def has_gates(self) -> bool:
@@ -68,7 +79,8 @@ class Problem:
 
     @property
     def gate_forms(self) -> list[Form]:
-        return [gate.form for gate in self.gates if gate]
+        """With that of any second result."""
+        return [own.form for own in (*self.gates, self.second and self.second.result) if own]
 
     @property
     def taps(self) -> int:

@@ -5,9 +5,17 @@ Apart, each gate is an elementwise step round the plain convolution.
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 from halotile.ops.depthwise import cpu, gpu, gpu_backward, gpu_costs, gpu_scalar, planning
-from halotile.ops.depthwise.gated.products import ABSENT, add_product, add_two_products, room_like
+from halotile.ops.depthwise.gated import in_bands
+from halotile.ops.depthwise.gated.products import (
+    ABSENT,
+    add_product,
+    add_two_products,
+    room_in_order,
+    room_like,
+)
 from halotile.ops.depthwise.options import Located, Options, canonical
 from halotile.ops.depthwise.problem import (
     NO_GATES,
@@ -15,13 +23,13 @@ from halotile.ops.depthwise.problem import (
     Gates,
     Placed,
     Problem,
-    dense_like,
     is_channels_last,
 )
 from halotile.runtime.plans import PREFERRED, Candidate, Plan
 from halotile.runtime.view import Form
 
 _LAUNCH = 2  # Microseconds.
+_FORWARD_COPIES, _BACKWARD_COPIES = 1.5, 2.5  # The least that several launches take.
 
 
 def convolve(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
@@ -39,10 +47,21 @@ def backward(plan: Plan, options: Options, arrays: dict[str, Located]) -> None:
         p = replace(p, gates=gates._replace(residual=Placed(p.y, p.at.y)))
         # Apart, a copy of dy in scratch memory would be overwritten by then.
         apart = replace(p, gates=gates._replace(residual=_take_gates(options, arrays, "y")[0]))
-    fused = gpu_backward.fused_candidate(plan, p, solved) if plan.gpu and _are_alike(p) else None
-    _choose(
-        plan, p, [fused] if fused else [], lambda own: _add_backward_apart(own, apart, solved), copies=2.5
-    )
+    candidates = _backward_candidates(plan, p, solved) if plan.gpu and _are_alike(p) else []
+    _choose(plan, p, candidates, lambda own: _add_backward_apart(own, apart, solved), _BACKWARD_COPIES)
+
+
+def _backward_candidates(plan: Plan, p: Problem, solved: Problem) -> list[Candidate]:
+    found = list(filter(None, [gpu_backward.fused_candidate(plan, p, solved)]))
+    if PREFERRED.get() or all(own.microseconds > _BACKWARD_COPIES * gpu_costs.copy(p) for own in found):
+        trial, add = Plan(plan.gpu), partial(in_bands.add_backward, p=p, solved=solved)
+        if add(trial):
+            found.append(Candidate("gates_in_bands", _microseconds(trial), partial(add, plan)))
+    return found
+
+
+def _microseconds(trial: Plan) -> float:
+    return trial.microseconds + _LAUNCH * len(trial.steps)
 
 
 def _take_gates(options: Options, arrays: dict[str, Located], *names: str) -> Gates:
@@ -57,7 +76,7 @@ def add_convolve(plan: Plan, p: Problem) -> None:
     if not p.has_gates:
         (gpu if plan.gpu else cpu).add_convolve(plan, p)
     elif plan.gpu:
-        _choose(plan, p, _fused_candidates(plan, p), lambda own: _add_apart(own, p), copies=1.5)
+        _choose(plan, p, _fused_candidates(plan, p), lambda own: _add_apart(own, p), _FORWARD_COPIES)
     elif cpu.suits_a_program(p):
         cpu.add_program(plan, p)
     else:
@@ -93,7 +112,7 @@ def _choose(
     if not PREFERRED.get() and all(candidate.microseconds > apart for candidate in fused):
         trial = Plan(plan.gpu)
         add_apart(trial)
-        apart = trial.microseconds + _LAUNCH * len(trial.steps)
+        apart = _microseconds(trial)
     plan.choose([*fused, Candidate("gates_apart", apart, lambda: add_apart(plan))])
 
 
@@ -114,7 +133,7 @@ def _with_gated_input(plan: Plan, p: Problem) -> Problem:
     plain = replace(p, gates=NO_GATES)
     if not p.gates.input_gate:
         return plain
-    gated = _room(plan, p, Placed(p.x, p.at.x))
+    gated = room_in_order(plan, p, Placed(p.x, p.at.x))
     add_product(plan, gated, (p.x, p.at.x), p.gates.input_gate)
     return plain.with_arrays(x=gated)
 
@@ -123,7 +142,7 @@ def _add_backward_apart(plan: Plan, p: Problem, solved: Problem) -> None:
     dy, dx, gates = Placed(p.y, p.at.y), Placed(solved.x, solved.at.x), p.gates
     plain = _with_gated_input(plan, p)
     if gates.output_gate:
-        inner, dgate = _room(plan, p, dy), solved.gates.output_gate
+        inner, dgate = room_in_order(plan, p, dy), solved.gates.output_gate
         # The gate's gradient is a forward pass with dy as the gate.
         has_own_type = dgate.form.dtype is p.x.dtype
         forward = replace(plain, gates=Gates(output_gate=dy))
@@ -137,9 +156,3 @@ def _add_backward_apart(plan: Plan, p: Problem, solved: Problem) -> None:
         add_two_products(plan, dx, Placed(p.x, p.at.x), gates.input_gate, solved.gates.input_gate)
     if gates.residual:
         add_product(plan, dx, dx, ABSENT, gates.residual)
-
-
-def _room(plan: Plan, p: Problem, like: Placed) -> Placed:
-    """Gapless, and in the order of x."""
-    form = dense_like(like.form, like.form.dtype, is_channels_last(p.x))
-    return Placed(form, plan.room_for(form))

@@ -4,7 +4,7 @@ import functools
 from typing import Any
 
 from halotile.ops.depthwise.options import Located
-from halotile.ops.depthwise.problem import Placed
+from halotile.ops.depthwise.problem import Placed, Problem, dense_like, is_channels_last
 from halotile.ops.elementwise import primitive as elementwise
 from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
 from halotile.runtime.plans import NULL, Plan
@@ -17,6 +17,12 @@ def room_like(plan: Plan, form: Form, dtype: DType | None = None) -> Placed:
     """Scratch memory for a gapless array in the same memory order."""
     own = form.spec._replace(dtype=dtype or form.dtype).dense(form.device, form.memory_order)
     return Placed(own, plan.room_for(own))
+
+
+def room_in_order(plan: Plan, p: Problem, like: Placed) -> Placed:
+    """Scratch memory for a gapless array in the memory order of x."""
+    form = dense_like(like.form, like.form.dtype, is_channels_last(p.x))
+    return Placed(form, plan.room_for(form))
 
 
 def add_product(plan: Plan, result: Located, value: Located, gate: Located, term: Located = ABSENT) -> None:

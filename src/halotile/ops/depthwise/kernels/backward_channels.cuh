@@ -39,7 +39,7 @@ HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const
     }
     if constexpr (G::HAS_OUTPUT) {
       output_gate = {gates.output, gates.layouts->output, batch, channel, start};
-      doutput = {doutput_gate, gates.layouts->doutput, batch, channel, start};
+      doutput = {doutput_gate, gates.layouts->second, batch, channel, start};
     }
     if constexpr (G::HAS_RESIDUAL) residual = {gates.residual, gates.layouts->residual, batch, channel, start - g.left};
 

@@ -49,7 +49,7 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
   }
   if constexpr (G::HAS_OUTPUT) {
     output_gate = {gates.output, gates.layouts->output, batch, channel, 0, g.out_length}, output_gate.first += y_start;
-    doutput_gate += gates.layouts->doutput.offset(batch, channel, 0) + y_start + OWN;
+    doutput_gate += gates.layouts->second.offset(batch, channel, 0) + y_start + OWN;
   }
   if constexpr (G::HAS_RESIDUAL) residual = {gates.residual, gates.layouts->residual, batch, channel, 0, g.length}, residual.first += start;
   const bool exact = !ALIGNED && (is_ragged(x, x_row, g.length, g.x_low, g.x_high) || is_ragged(dy, y_row, g.out_length, b.dy_low, b.dy_high) ||

@@ -36,8 +36,10 @@ template <int N, typename T> HT_INLINE Pack<T, N> load_unaligned(const T* source
 }
 
 // The output gate and the residual of a row, in shared memory. Their element i goes with outputs[i].
+// A second result takes the residual's place, which is then aligned.
 template <typename C, typename G> struct StagedGates {
-  const typename C::Element *outputs, *gate, *residual;
+  const typename C::Element *outputs, *gate;
+  typename C::Element* residual;
 };
 
 // Activates, gates and rounds a vector of outputs, and says whether any is NaN.
@@ -46,6 +48,12 @@ HT_INLINE bool store_outputs(typename C::Sum (&sums)[V], typename C::Element* ta
   Pack<typename C::Element, V> factors, terms;
   if constexpr (G::HAS_OUTPUT) factors = load_unaligned<V>(staged.gate + int(target - staged.outputs));
   if constexpr (G::HAS_RESIDUAL) terms = load_unaligned<V>(staged.residual + int(target - staged.outputs));
+  if constexpr (G::HAS_SECOND) {
+    typename C::Sum seconds[V];
+#pragma unroll
+    for (int v = 0; v < V; v++) seconds[v] = G::template second_result<C>(sums[v], factors[v], terms[v]);
+    Pack<typename C::Element, V>::rounded(seconds).store_shared(staged.residual + int(target - staged.outputs));
+  }
   bool has_nan = false;
 #pragma unroll
   for (int v = 0; v < V; v++) {
@@ -213,12 +221,18 @@ template <typename C, int DILATION, int DEPTH> struct FmaCore {
 template <typename C, typename G>
 HT_INLINE void repair_nans(typename C::Element* outputs, int from, int to, i64 first, i64 step, const typename C::Element* x_row,
                            const typename C::Weight* filter, typename C::Sum bias, const Geometry& g, int lane,
-                           const GatedRow<G>& gates) {
+                           const GatedRow<G>& gates, typename C::Element* seconds) {
   __syncwarp();
 #pragma unroll 1
   for (int i = from + lane; i < to; i += WARP) {
     const auto value = widen(outputs[i]);
-    if (value != value) outputs[i] = plain_output<C>(x_row, filter, bias, g, first + i * step, gates);
+    if (value != value) {
+      const i64 at = first + i * step;
+      const auto sum = plain_sum<C>(x_row, filter, bias, g, at, gates);
+      outputs[i] = narrow<typename C::Element>(gates.output(C::activate(sum), at));
+      if constexpr (G::HAS_SECOND)
+        seconds[i] = narrow<typename C::Element>(G::template second_result<C>(sum, gates.output_gate(at), gates.residual(at)));
+    }
   }
 }
 

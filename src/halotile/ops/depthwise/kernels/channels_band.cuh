@@ -38,6 +38,23 @@ template <typename T, int ROW_, int CHANNELS, int V, int WARPS> struct ChannelRo
       }
     }
   }
+
+  // The reverse, for the first `count` positions. In the target they are `step` bytes apart.
+  static HT_INLINE void drain(const T* own_rows, int own_position, int count, T* target, int step) {
+#pragma unroll 1
+    for (int offset = 0; own_position + offset < count; offset += PASS) {
+      Vector<T> patch[V];
+#pragma unroll
+      for (int v = 0; v < V; v++) patch[v] = Vector<T>::load(own_rows + v * ROW + offset);
+#pragma unroll
+      for (int p = 0; p < P; p++) {
+        Pack<T, V> across{};
+#pragma unroll
+        for (int v = 0; v < V; v++) across.take(v, patch[v], p);
+        if (own_position + offset + p < count) across.store_global(advance(target, own_position + offset + p, step));
+      }
+    }
+  }
 };
 
 template <typename C, typename Core, int CHANNELS, int V, int WARPS>
@@ -121,7 +138,7 @@ HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typ
     if (__any_sync(ALL_LANES, cores[0].finish(tile.row(channel), lane, staged))) {
       const unsigned absolute = first_channel + channel, x_channel = tiling.multiplier.divide(absolute);
       repair_nans<C>(tile.row(channel), 0, outputs, first_out, g.dilation, x + x_channel * g.x_channel,
-                     w + absolute * g.w_channel, start, g, lane, gates.row(batch, x_channel, absolute));
+                     w + absolute * g.w_channel, start, g, lane, gates.row(batch, x_channel, absolute), staged.residual);
     }
   }
   __syncthreads();
@@ -129,18 +146,10 @@ HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typ
   if (own >= channels) return;
   const int step = g.dilation * g.y_step * sizeof(T);
   y += batch * g.y_batch + first_out * g.y_step + (V == 1 ? own_channel * g.y_channel : own_channel);
-#pragma unroll 1
-  for (int offset = 0; own_position + offset < outputs; offset += Tile::PASS) {
-    Vector<T> patch[V];
-#pragma unroll
-    for (int v = 0; v < V; v++) patch[v] = Vector<T>::load(own_rows + v * Tile::ROW + offset);
-#pragma unroll
-    for (int p = 0; p < P; p++) {
-      Channels across{};
-#pragma unroll
-      for (int v = 0; v < V; v++) across.take(v, patch[v], p);
-      if (own_position + offset + p < outputs) across.store_global(advance(y, own_position + offset + p, step));
-    }
+  Tile::drain(own_rows, own_position, outputs, y, step);
+  if constexpr (G::HAS_SECOND) {
+    const Column<T, V> column(gates.second, gates.layouts->second, batch, own_channel, first_out, g.dilation);
+    residuals->drain(residuals->row(own) + own_position, own_position, outputs, column.first, column.step_bytes);
   }
 }
 
@@ -152,12 +161,12 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
   convolve_channels_by_band<C, Core, CHANNELS, V, WARPS>(x, w, bias, y, g, tiling, NoGates<C>{});
 }
 
-template <typename C, typename G, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM>
+template <typename C, typename G, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM, typename... Seconds>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     gated_channels_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                        const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS,
+                        const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS, Seconds* __restrict__... second,
                         const __grid_constant__ Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
-  const G gates{input_gate, output_gate, residual, &layouts};
+  const G gates{input_gate, output_gate, residual, &layouts, second...};
   convolve_channels_by_band<C, Core, CHANNELS, V, WARPS>(x, w, bias, y, g, tiling, gates);
 }
 

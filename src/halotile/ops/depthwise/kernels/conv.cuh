@@ -36,9 +36,9 @@ template <typename C> HT_INLINE typename C::Sum bias_of(const typename C::Bias* 
   return bias ? typename C::Sum(widen(bias[channel * g.bias_channel])) : 0;
 }
 
-// One output, from its channel's row of x and its filter. Padding counts as zeros.
+// One output before its activation, from its channel's row of x and its filter. Padding counts as zeros.
 template <typename C, typename G>
-HT_INLINE typename C::Element plain_output(const typename C::Element* row, const typename C::Weight* filter,
+HT_INLINE typename C::Sum plain_sum(const typename C::Element* row, const typename C::Weight* filter,
                                            typename C::Sum bias, const Geometry& g, i64 position, const GatedRow<G>& gates) {
   using Sum = typename C::Sum;
   Sum sum = bias;
@@ -48,7 +48,7 @@ HT_INLINE typename C::Element plain_output(const typename C::Element* row, const
     const Sum value = at >= 0 && at < g.length ? gates.input(widen(row[at * g.x_step]), at) : 0;
     sum += value * Sum(widen(filter[tap * g.w_tap]));
   }
-  return narrow<typename C::Element>(gates.output(C::activate(sum), position));
+  return sum;
 }
 
 }  // namespace halotile

@@ -17,10 +17,15 @@ struct Layout {
   HT_INLINE i64 offset(i64 b, i64 c, i64 at) const { return b * batch + c * channel + at * step; }
 };
 
-// In a backward pass, `residual` is added to dx. The input gate's gradient is laid out as dx is.
+// In a backward kernel, `residual` is added to dx, and `second` is the output gate's gradient. The input gate's is laid
+// out as dx is.
 struct GateLayouts {
-  Layout input, output, residual, doutput;
+  Layout input, output, residual, second;
 };
+
+// For a backward pass, a band kernel can write a second result from the same sums. The residual is then not added, but
+// is its factor: of the activated sum, or of the output gate taken back through the activation.
+enum class Second { NONE, PRODUCT, TAKEN_BACK };
 
 #define HT_GATE_POINTERS                                                                                   \
   const typename C::Element* __restrict__ input_gate, const typename C::Element* __restrict__ output_gate, \
@@ -65,29 +70,39 @@ struct GatedRow {
     return sample;
   }
 
+  HT_INLINE Sum output_gate(i64 at) const { return widen(gates.output[gates.layouts->output.offset(batch, channel, at)]); }
+  HT_INLINE Sum residual(i64 at) const { return widen(gates.residual[gates.layouts->residual.offset(batch, channel, at)]); }
+
   HT_INLINE Sum output(Sum value, i64 at) const {
     Sum gate[1], term[1];
-    if constexpr (G::HAS_OUTPUT) gate[0] = widen(gates.output[gates.layouts->output.offset(batch, channel, at)]);
-    if constexpr (G::HAS_RESIDUAL) term[0] = widen(gates.residual[gates.layouts->residual.offset(batch, channel, at)]);
+    if constexpr (G::HAS_OUTPUT) gate[0] = output_gate(at);
+    if constexpr (G::HAS_RESIDUAL) term[0] = residual(at);
     return G::finish(value, gate, term, 0);
   }
 };
 
-template <typename T, bool HAS_INPUT_, bool HAS_OUTPUT_, bool HAS_RESIDUAL_>
+template <typename T, bool HAS_INPUT_, bool HAS_OUTPUT_, bool HAS_RESIDUAL_, Second SECOND = Second::NONE>
 struct Gates {
   using Element = T;
   using Sum = sum_t<T>;
   static constexpr bool HAS_INPUT = HAS_INPUT_, HAS_OUTPUT = HAS_OUTPUT_, HAS_RESIDUAL = HAS_RESIDUAL_;
+  static constexpr bool HAS_SECOND = SECOND != Second::NONE;
 
   const T *input, *output, *residual;
   const GateLayouts* layouts;
+  T* second;
 
   // Element i of the output gate and of the residual go with the value. One that is absent is not looked at.
   template <typename Run>
   static HT_INLINE Sum finish(Sum value, const Run& gate, const Run& term, int i) {
     if constexpr (HAS_OUTPUT) value *= gate[i];
-    if constexpr (HAS_RESIDUAL) value += term[i];
+    if constexpr (HAS_RESIDUAL && !HAS_SECOND) value += term[i];
     return value;
+  }
+
+  template <typename C>
+  static HT_INLINE Sum second_result(Sum sum, Sum gate, Sum factor) {
+    return factor * (SECOND == Second::PRODUCT ? C::activate(sum) : gate * C::slope(sum));
   }
 
   HT_INLINE GatedRow<Gates> row(i64 batch, i64 x_channel, i64 channel) const {

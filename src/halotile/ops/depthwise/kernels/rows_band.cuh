@@ -44,7 +44,7 @@ template <typename T, int COUNT, bool GIVEN> struct alignas(16) GateRoom {
 // A gate's row on its way to shared memory. Position `first + i` arrives at values[i].
 template <typename T> struct GateCopy {
   RowCopy<T> copy;
-  const T* values;
+  T* values;
 
   template <typename Room> HT_INLINE void start(Room& room, const T* row, i64 first, int count, i64 length, int lane) {
     const int shift = phase_of(row, first);
@@ -167,11 +167,13 @@ HT_INLINE void convolve_row_by_band(const typename C::Element* x, const typename
     for (int i = 0; i < GROUP; i++) has_nan |= cores[i].finish(row + first + i * Core::TILE, lane, staged);
   }
   if (__any_sync(ALL_LANES, has_nan))
-    repair_nans<C>(row, out_from, out_to, first_out, 1, x, w, start, g, lane, gates.row(batch, x_channel, channel));
+    repair_nans<C>(row, out_from, out_to, first_out, 1, x, w, start, g, lane, gates.row(batch, x_channel, channel), residual.values);
   __syncwarp();
 
   if constexpr (ADJACENT) {
     copy_out<OUTPUTS>(y + first_out, row, out_from, out_to, lane);
+    if constexpr (G::HAS_SECOND)
+      copy_out<OUTPUTS>(gates.second + gates.layouts->second.offset(batch, channel, 0) + first_out, residual.values, out_from, out_to, lane);
   } else {
     for (int i = lane; i < out_to; i += WARP) y[(first_out + i) * g.y_step] = row[i];
   }
@@ -185,13 +187,13 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
   convolve_row_by_band<C, Core, TILES, GROUP, SLABS, ADJACENT, WARPS>(x, w, bias, y, g, tiling, NoGates<C>{});
 }
 
-template <typename C, typename G, typename Core, int TILES, int GROUP, bool SLABS, bool ADJACENT, int WARPS, int BLOCKS_PER_SM>
+template <typename C, typename G, typename Core, int TILES, int GROUP, bool SLABS, bool ADJACENT, int WARPS, int BLOCKS_PER_SM, typename... Seconds>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     gated_rows_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                    const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS,
+                    const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS, Seconds* __restrict__... second,
                     const __grid_constant__ Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
   static_assert(ADJACENT, "gates are copied in vectors");
-  const G gates{input_gate, output_gate, residual, &layouts};
+  const G gates{input_gate, output_gate, residual, &layouts, second...};
   convolve_row_by_band<C, Core, TILES, GROUP, SLABS, ADJACENT, WARPS>(x, w, bias, y, g, tiling, gates);
 }
 
