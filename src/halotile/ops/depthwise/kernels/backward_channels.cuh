@@ -5,16 +5,17 @@
 namespace halotile {
 
 // Drops the first `DROPPED` rows.
-template <int DROPPED, typename Sum, int ROWS, int V> HT_INLINE void slide(Sum (&rows)[ROWS][V]) {
+template <int DROPPED, typename Sum, int ROWS, int V>
+HT_INLINE void slide(Sum (&rows)[ROWS][V]) {
 #pragma unroll
   for (int i = 0; i < (ROWS - DROPPED) * V; i++) rows[i / V][i % V] = rows[DROPPED + i / V][i % V];
 }
 
 // V = 1 takes any strides.
 template <typename C, int K, int V, int TILE, bool HAS_IDS, int WARPS, typename G, typename T = typename C::Element>
-HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const typename C::Bias* bias, const int* ids, const T* dy, T* dx,
-                                  char* scratch, const Geometry& g, const Backward& b, const G& gates, T* dinput_gate = nullptr,
-                                  T* doutput_gate = nullptr) {
+HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const typename C::Bias* bias, const int* ids,
+                                  const T* dy, T* dx, char* scratch, const Geometry& g, const Backward& b,
+                                  const G& gates, T* dinput_gate = nullptr, T* doutput_gate = nullptr) {
   using Sum = typename C::Sum;
   using Channels = Pack<T, V>;
   constexpr bool NEEDS_SUMS = C::HAS_ACTIVATION || G::HAS_OUTPUT;
@@ -45,7 +46,8 @@ HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const
 
     // Positions count from the run's start. The steps before it only fill the windows.
     const int steps = min(b.run, b.steps - start), first = -round_up(HALO + LEAD, TILE);
-    const int x_from = clamp_to(g.left - start, -LEAD, steps + LEAD), x_to = clamp_to(g.length + g.left - start, x_from, steps + LEAD);
+    const int x_from = clamp_to(g.left - start, -LEAD, steps + LEAD),
+              x_to = clamp_to(g.length + g.left - start, x_from, steps + LEAD);
     const int y_from = clamp_to(-start, -HALO, 0), y_to = clamp_to(g.out_length - start, y_from, steps);
     const int x_bytes = g.x_step * sizeof(*x), dx_bytes = b.dx_step * sizeof(*x), dy_bytes = g.y_step * sizeof(*x);
     const auto has_x = [&](int at) { return unsigned(at - x_from) < unsigned(x_to - x_from); };
@@ -58,7 +60,8 @@ HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const
       for (int i = 0; i < TILE; i++) {
         next_x[i] = has_x(at + LEAD + i) ? Channels::load(advance(x, at + LEAD + i, x_bytes)) : Channels{};
         next_dy[i] = has_y(at + i) ? Channels::load(advance(dy, at + i, dy_bytes)) : Channels{};
-        if constexpr (G::HAS_INPUT) next_input_gates[i] = load_if<V>(has_x(at + LEAD + i), input_gate.at(at + LEAD + i));
+        if constexpr (G::HAS_INPUT)
+          next_input_gates[i] = load_if<V>(has_x(at + LEAD + i), input_gate.at(at + LEAD + i));
         if constexpr (G::HAS_OUTPUT) next_output_gates[i] = load_if<V>(has_y(at + i), output_gate.at(at + i));
         if constexpr (G::HAS_RESIDUAL) next_residuals[i] = load_if<V>(has_x(at + i), residual.at(at + i));
       }
@@ -111,14 +114,17 @@ HT_INLINE void walk_channels_back(const T* x, const typename C::Weight* w, const
 #pragma unroll
           for (int k = 0; k < K; k++) {
             const Sum own = window[HALO + i - k][v];
-            if (at >= 0 && tokens.joins(i, HALO + i - k)) results[v] += taps[k][v] * own, sums[k][v] += inputs[i][v] * own;
+            if (at >= 0 && tokens.joins(i, HALO + i - k))
+              results[v] += taps[k][v] * own, sums[k][v] += inputs[i][v] * own;
           }
           if constexpr (G::HAS_INPUT) dinputs[v] = results[v] * samples[i][0][v], results[v] *= input_gates[i][0][v];
           if constexpr (G::HAS_RESIDUAL) results[v] += residuals[i][v];
         }
         Channels::rounded(results).store_global_if(at >= 0 && has_x(at + i), advance(dx, at + i, dx_bytes));
-        if constexpr (G::HAS_INPUT) Channels::rounded(dinputs).store_global_if(at >= 0 && has_x(at + i), dinput.at(at + i));
-        if constexpr (G::HAS_OUTPUT) Channels::rounded(doutputs).store_global_if(at >= 0 && has_y(at + i), doutput.at(at + i));
+        if constexpr (G::HAS_INPUT)
+          Channels::rounded(dinputs).store_global_if(at >= 0 && has_x(at + i), dinput.at(at + i));
+        if constexpr (G::HAS_OUTPUT)
+          Channels::rounded(doutputs).store_global_if(at >= 0 && has_y(at + i), doutput.at(at + i));
       }
     }
   }
@@ -143,7 +149,8 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_channels(
 template <typename C, typename G, int K, int V, int TILE, bool HAS_IDS, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) gated_backward_channels(HT_GATED_BACKWARD_PARAMETERS) {
   const G gates{input_gate, output_gate, residual, &layouts};
-  walk_channels_back<C, K, V, TILE, HAS_IDS, WARPS>(x, w, bias, ids, dy, dx, scratch, g, b, gates, dinput_gate, doutput_gate);
+  walk_channels_back<C, K, V, TILE, HAS_IDS, WARPS>(x, w, bias, ids, dy, dx, scratch, g, b, gates, dinput_gate,
+                                                    doutput_gate);
 }
 
 }  // namespace halotile

@@ -7,7 +7,8 @@
 namespace halotile {
 
 // Stores the values from `skip` up to `keep` at an aligned target. With WHOLE, that is all of them or none.
-template <bool WHOLE, typename T> HT_INLINE void store_run(const sum_t<T> (&values)[VECTOR<T>], T* target, int skip, int keep) {
+template <bool WHOLE, typename T>
+HT_INLINE void store_run(const sum_t<T> (&values)[VECTOR<T>], T* target, int skip, int keep) {
   const auto rounded = Vector<T>::rounded(values);
   rounded.store_global_if(skip <= 0 && keep >= VECTOR<T>, target);
   if (!WHOLE && (skip > 0 || keep < VECTOR<T>)) rounded.store_part(target, skip, keep);
@@ -15,17 +16,21 @@ template <bool WHOLE, typename T> HT_INLINE void store_run(const sum_t<T> (&valu
 
 // The same at any target. A gate's gradient is out of step with dx where the convolution changes the length, or where
 // the two are slices of one array with odd sizes.
-template <bool WHOLE, typename T> HT_INLINE void store_any_run(const sum_t<T> (&values)[VECTOR<T>], T* target, int skip, int keep) {
-  if (WHOLE || phase_of(target) == 0) store_run<WHOLE>(values, target, skip, keep);
-  else Vector<T>::rounded(values).store_part(target, skip, keep);
+template <bool WHOLE, typename T>
+HT_INLINE void store_any_run(const sum_t<T> (&values)[VECTOR<T>], T* target, int skip, int keep) {
+  if (WHOLE || phase_of(target) == 0)
+    store_run<WHOLE>(values, target, skip, keep);
+  else
+    Vector<T>::rounded(values).store_part(target, skip, keep);
 }
 
 // INNER_LEFT is the left padding, up to K - 1. ALIGNED promises that this is all of it, and that every row of each
 // array is made of whole, aligned vectors.
-template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, typename G, typename T = typename C::Element>
-HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const typename C::Bias* bias, const int* ids, const T* dy, T* dx,
-                             char* scratch, const Geometry& g, const Backward& b, const G& gates, T* dinput_gate = nullptr,
-                             T* doutput_gate = nullptr) {
+template <typename C, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, typename G,
+          typename T = typename C::Element>
+HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const typename C::Bias* bias, const int* ids,
+                             const T* dy, T* dx, char* scratch, const Geometry& g, const Backward& b, const G& gates,
+                             T* dinput_gate = nullptr, T* doutput_gate = nullptr) {
   using Sum = typename C::Sum;
   constexpr bool NEEDS_SUMS = C::HAS_ACTIVATION || G::HAS_OUTPUT;
   constexpr int V = VECTOR<T>, HALO = K - 1, LEAD = NEEDS_SUMS ? HALO : 0, FAR = 1 << 30;
@@ -37,7 +42,8 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
   // Each array's positions count from where the run's first window starts in it.
   const i64 x_row = batch * g.x_batch + channel * g.x_channel, y_row = batch * g.y_batch + channel * g.y_channel;
   dx += batch * b.dx_batch + channel * b.dx_channel;
-  const i64 start = b.first + piece * b.run - (ALIGNED ? 0 : phase_of(dx)), x_start = start - LEAD, y_start = start + g.left - HALO;
+  const i64 start = b.first + piece * b.run - (ALIGNED ? 0 : phase_of(dx)), x_start = start - LEAD,
+            y_start = start + g.left - HALO;
   const int steps = min(b.run, b.steps - start);
   const int x_from = clamp_to(-x_start, -FAR, FAR), x_to = clamp_to(g.length - x_start, -FAR, FAR);
   const int y_from = clamp_to(-y_start, -FAR, FAR), y_to = clamp_to(g.out_length - y_start, -FAR, FAR);
@@ -51,12 +57,17 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
     output_gate = {gates.output, gates.layouts->output, batch, channel, 0, g.out_length}, output_gate.first += y_start;
     doutput_gate += gates.layouts->second.offset(batch, channel, 0) + y_start + OWN;
   }
-  if constexpr (G::HAS_RESIDUAL) residual = {gates.residual, gates.layouts->residual, batch, channel, 0, g.length}, residual.first += start;
-  const bool exact = !ALIGNED && (is_ragged(x, x_row, g.length, g.x_low, g.x_high) || is_ragged(dy, y_row, g.out_length, b.dy_low, b.dy_high) ||
-                                  input_gate.needs_exact_loads || output_gate.needs_exact_loads || residual.needs_exact_loads);
+  if constexpr (G::HAS_RESIDUAL)
+    residual = {gates.residual, gates.layouts->residual, batch, channel, 0, g.length}, residual.first += start;
+  const bool exact =
+      !ALIGNED &&
+      (is_ragged(x, x_row, g.length, g.x_low, g.x_high) || is_ragged(dy, y_row, g.out_length, b.dy_low, b.dy_high) ||
+       input_gate.needs_exact_loads || output_gate.needs_exact_loads || residual.needs_exact_loads);
   x += x_row + x_start, dy += y_row + y_start, dx += start;
-  const int x_shift = ALIGNED ? (K * V - LEAD) % V : phase_of(x), y_shift = ALIGNED ? (K * V + INNER_LEFT - HALO) % V : phase_of(dy);
-  const int input_shift = ALIGNED ? x_shift : phase_of(input_gate.first), output_shift = ALIGNED ? y_shift : phase_of(output_gate.first);
+  const int x_shift = ALIGNED ? (K * V - LEAD) % V : phase_of(x),
+            y_shift = ALIGNED ? (K * V + INNER_LEFT - HALO) % V : phase_of(dy);
+  const int input_shift = ALIGNED ? x_shift : phase_of(input_gate.first),
+            output_shift = ALIGNED ? y_shift : phase_of(output_gate.first);
   const int residual_shift = ALIGNED ? 0 : phase_of(residual.first);
 
   // Shifting windows takes registers, and so leaves too few warps to hide a load. Those are fetched a step ahead.
@@ -69,9 +80,12 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
   const auto fetch = [&](int at, bool exact) {
     next_x.load(x + at, x_shift, x_from - at, x_to - at, exact);
     next_dy.load(dy + at, y_shift, y_from - at, y_to - at, exact);
-    if constexpr (G::HAS_INPUT) next_input_gates.load(input_gate.first + at, input_shift, x_from - at, x_to - at, exact);
-    if constexpr (G::HAS_OUTPUT) next_output_gates.load(output_gate.first + at, output_shift, y_from - at, y_to - at, exact);
-    if constexpr (G::HAS_RESIDUAL) next_residuals.load(residual.first + at, residual_shift, x_from - LEAD - at, x_to - LEAD - at, exact);
+    if constexpr (G::HAS_INPUT)
+      next_input_gates.load(input_gate.first + at, input_shift, x_from - at, x_to - at, exact);
+    if constexpr (G::HAS_OUTPUT)
+      next_output_gates.load(output_gate.first + at, output_shift, y_from - at, y_to - at, exact);
+    if constexpr (G::HAS_RESIDUAL)
+      next_residuals.load(residual.first + at, residual_shift, x_from - LEAD - at, x_to - LEAD - at, exact);
   };
   Sum taps[K], sums[K + 1] = {};
 #pragma unroll
@@ -104,7 +118,8 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
     }
 
     IdWindow<V + 2 * HALO, HAS_IDS> tokens;
-    tokens.template load_wide<-HALO & 3>(ids + batch * g.ids_batch + start + at - HALO, x_from + HALO - LEAD - at, x_to + HALO - LEAD - at);
+    tokens.template load_wide<-HALO & 3>(ids + batch * g.ids_batch + start + at - HALO, x_from + HALO - LEAD - at,
+                                         x_to + HALO - LEAD - at);
 #pragma unroll
     for (int i = 0; i < V + HALO; i++) {
       if constexpr (NEEDS_SUMS) {
@@ -133,7 +148,8 @@ HT_INLINE void walk_row_back(const T* x, const typename C::Weight* w, const type
     const int skip = x_from - LEAD - at, keep = x_to - LEAD - at;
     store_run<ALIGNED>(results, dx + at, skip, keep);
     if constexpr (G::HAS_INPUT) store_any_run<ALIGNED>(dinputs, dinput_gate + at, skip, keep);
-    if constexpr (G::HAS_OUTPUT) store_any_run<ALIGNED>(doutputs, doutput_gate + at, y_from - OWN - at, y_to - OWN - at);
+    if constexpr (G::HAS_OUTPUT)
+      store_any_run<ALIGNED>(doutputs, doutput_gate + at, y_from - OWN - at, y_to - OWN - at);
   }
   static_assert(K <= WARP, "a lane stores each tap's sum");
   Sum own = 0;
@@ -151,7 +167,8 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) backward_rows(HT_B
 template <typename C, typename G, int K, int INNER_LEFT, bool ALIGNED, bool HAS_IDS, int WARPS, int BLOCKS_PER_SM>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM) gated_backward_rows(HT_GATED_BACKWARD_PARAMETERS) {
   const G gates{input_gate, output_gate, residual, &layouts};
-  walk_row_back<C, K, INNER_LEFT, ALIGNED, HAS_IDS, WARPS>(x, w, bias, ids, dy, dx, scratch, g, b, gates, dinput_gate, doutput_gate);
+  walk_row_back<C, K, INNER_LEFT, ALIGNED, HAS_IDS, WARPS>(x, w, bias, ids, dy, dx, scratch, g, b, gates, dinput_gate,
+                                                           doutput_gate);
 }
 
 }  // namespace halotile

@@ -14,7 +14,8 @@
 namespace halotile {
 
 // A lane's share of SIZE band entries, on their way from global to shared memory.
-template <typename C, int DILATION, int SIZE> struct BandEntries {
+template <typename C, int DILATION, int SIZE>
+struct BandEntries {
   static constexpr int COUNT = ceil_div(SIZE, WARP);
   typename C::Weight value[COUNT];
 
@@ -31,13 +32,15 @@ template <typename C, int DILATION, int SIZE> struct BandEntries {
 };
 
 // N elements of shared memory from any address. All of a warp's must be aligned alike, or it would diverge.
-template <int N, typename T> HT_INLINE Pack<T, N> load_unaligned(const T* source) {
+template <int N, typename T>
+HT_INLINE Pack<T, N> load_unaligned(const T* source) {
   return phase_of(source) % N ? Pack<T, N>::load_part(source, 0, N) : Pack<T, N>::load(source);
 }
 
 // The output gate and the residual of a row, in shared memory. Their element i goes with outputs[i].
 // A second result takes the residual's place, which is then aligned.
-template <typename C, typename G> struct StagedGates {
+template <typename C, typename G>
+struct StagedGates {
   const typename C::Element *outputs, *gate;
   typename C::Element* residual;
 };
@@ -74,13 +77,16 @@ HT_INLINE bool store_outputs(typename C::Sum (&sums)[V], typename C::Element* ta
 //   left matrix: the band's pairs (i, i + 1) for the four i from 8t + 4s - 4g - 2q - 1 on.
 //
 // PARTS = 3 splits each weight into three bfloat16 values, which together hold every bit of a float32.
-template <typename C, int DILATION, int DEPTH, int PARTS> struct TensorCore {
+template <typename C, int DILATION, int DEPTH, int PARTS>
+struct TensorCore {
   using T = typename C::Element;
   static_assert(PARTS == 1 ? is_same<T, typename C::Weight> : is_same<T, __nv_bfloat16>, "weights must split exactly");
   static constexpr int TILE = 512, STEP = 32, SLACK = 32, LEAD = 31, MAX_DEPTH = DEPTH;
   static_assert(DEPTH % STEP == 0, "whole steps");
   using Entries = BandEntries<C, DILATION, DEPTH + 32>;
-  struct alignas(16) Band { T pair[PARTS][DEPTH + 32][2]; };
+  struct alignas(16) Band {
+    T pair[PARTS][DEPTH + 32][2];
+  };
 
   float sums[2][2][4];  // [half of the tile][q]
 
@@ -124,26 +130,30 @@ template <typename C, int DILATION, int DEPTH, int PARTS> struct TensorCore {
     for (int p = 0; p < depth; p += STEP) {
       Pack<T, 24> pairs[PARTS];
 #pragma unroll
-      for (int part = 0; part < PARTS; part++) pairs[part] = Pack<T, 24>::load(band.pair[part][p + 8 * t + 4 * (7 - g)]);
+      for (int part = 0; part < PARTS; part++)
+        pairs[part] = Pack<T, 24>::load(band.pair[part][p + 8 * t + 4 * (7 - g)]);
 #pragma unroll
       for (int half = 0; half < 2 * TILES; half++) {
         const auto inputs = Vector<T>::load(row + half * TILE / 2 + p);
 #pragma unroll
         for (int i = 0; i < PARTS * 4; i++) {
           const int part = i / 4, s = i / 2 % 2, q = i % 2;
-          mma_16x8x16<T>(cores[half / 2].sums[half % 2][q], pairs[part].word + 4 * s + 2 * (1 - q), inputs.word + 2 * s);
+          mma_16x8x16<T>(cores[half / 2].sums[half % 2][q], pairs[part].word + 4 * s + 2 * (1 - q),
+                         inputs.word + 2 * s);
         }
       }
     }
   }
 
-  template <typename G> HT_INLINE bool finish(T* outputs, int lane, const StagedGates<C, G>& staged) {
+  template <typename G>
+  HT_INLINE bool finish(T* outputs, int lane, const StagedGates<C, G>& staged) {
     const int g = lane / 4, t = lane % 4;
     bool has_nan = false;
 #pragma unroll
     for (int i = 0; i < 4; i++) {
       const int half = i / 2, column = i % 2;
-      float run[4] = {sums[half][0][2 + column], sums[half][0][column], sums[half][1][2 + column], sums[half][1][column]};
+      float run[4] = {sums[half][0][2 + column], sums[half][0][column], sums[half][1][2 + column],
+                      sums[half][1][column]};
       has_nan |= store_outputs<C>(run, outputs + half * TILE / 2 + 32 * segment(2 * t + column) + 4 * g, staged);
     }
     return has_nan;
@@ -152,14 +162,17 @@ template <typename C, int DILATION, int DEPTH, int PARTS> struct TensorCore {
 
 // Fused multiply-adds, for every other mix of types. A lane owns three consecutive vectors of outputs and
 // slides a window of four along the row. An odd number of vectors a lane keeps 16-byte reads free of conflicts.
-template <typename C, int DILATION, int DEPTH> struct FmaCore {
+template <typename C, int DILATION, int DEPTH>
+struct FmaCore {
   using T = typename C::Element;
   using Sum = typename C::Sum;
   static constexpr int V = VECTOR<T>, OWNED = 3 * V;
   static constexpr int TILE = WARP * OWNED, STEP = V, SLACK = 0, LEAD = 0, MAX_DEPTH = DEPTH;
   static_assert(DEPTH % WARP == 0, "every lane writes as many entries");
   using Entries = BandEntries<C, DILATION, DEPTH>;
-  struct alignas(16) Band { Sum entry[DEPTH]; };
+  struct alignas(16) Band {
+    Sum entry[DEPTH];
+  };
 
   Sum sums[3][V];
 
@@ -181,7 +194,8 @@ template <typename C, int DILATION, int DEPTH> struct FmaCore {
     for (int tile = 0; tile < TILES; tile++) cores[tile].slide(row + tile * TILE + lane * OWNED, band, depth);
   }
 
-  template <typename G> HT_INLINE bool finish(T* outputs, int lane, const StagedGates<C, G>& staged) {
+  template <typename G>
+  HT_INLINE bool finish(T* outputs, int lane, const StagedGates<C, G>& staged) {
     bool has_nan = false;
 #pragma unroll
     for (int i = 0; i < 3; i++) has_nan |= store_outputs<C>(sums[i], outputs + lane * OWNED + i * V, staged);
@@ -219,9 +233,9 @@ template <typename C, int DILATION, int DEPTH> struct FmaCore {
 
 // Called by a whole warp. outputs[i] is position `first + i * step`; those from `from` to `to` exist.
 template <typename C, typename G>
-HT_INLINE void repair_nans(typename C::Element* outputs, int from, int to, i64 first, i64 step, const typename C::Element* x_row,
-                           const typename C::Weight* filter, typename C::Sum bias, const Geometry& g, int lane,
-                           const GatedRow<G>& gates, typename C::Element* seconds) {
+HT_INLINE void repair_nans(typename C::Element* outputs, int from, int to, i64 first, i64 step,
+                           const typename C::Element* x_row, const typename C::Weight* filter, typename C::Sum bias,
+                           const Geometry& g, int lane, const GatedRow<G>& gates, typename C::Element* seconds) {
   __syncwarp();
 #pragma unroll 1
   for (int i = from + lane; i < to; i += WARP) {
@@ -231,7 +245,8 @@ HT_INLINE void repair_nans(typename C::Element* outputs, int from, int to, i64 f
       const auto sum = plain_sum<C>(x_row, filter, bias, g, at, gates);
       outputs[i] = narrow<typename C::Element>(gates.output(C::activate(sum), at));
       if constexpr (G::HAS_SECOND)
-        seconds[i] = narrow<typename C::Element>(G::template second_result<C>(sum, gates.output_gate(at), gates.residual(at)));
+        seconds[i] =
+            narrow<typename C::Element>(G::template second_result<C>(sum, gates.output_gate(at), gates.residual(at)));
     }
   }
 }

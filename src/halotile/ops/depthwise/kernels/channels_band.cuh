@@ -7,7 +7,8 @@
 
 namespace halotile {
 
-template <typename T, int ROW_, int CHANNELS, int V, int WARPS> struct ChannelRows {
+template <typename T, int ROW_, int CHANNELS, int V, int WARPS>
+struct ChannelRows {
   static constexpr int P = VECTOR<T>, GROUPS = CHANNELS / V, THREADS = WARPS * WARP;
   static constexpr int ROW = ROW_, PASS = THREADS / GROUPS * P;
   static_assert(THREADS % GROUPS == 0 && CHANNELS % WARPS == 0, "equal shares");
@@ -19,7 +20,8 @@ template <typename T, int ROW_, int CHANNELS, int V, int WARPS> struct ChannelRo
   HT_INLINE T* row(int channel) { return rows + channel / V * GROUP_PITCH + channel % V * ROW; }
 
   // Fills a thread's share of V rows, which starts at `own_rows`. load(pack, i) fetches those channels at position i.
-  template <typename Load> static HT_INLINE void fill(T* own_rows, int own_position, Load load) {
+  template <typename Load>
+  static HT_INLINE void fill(T* own_rows, int own_position, Load load) {
     using Channels = Pack<T, V>;
     constexpr int IN_FLIGHT = 32;  // Registers that hold loads. More would cost a resident block.
     constexpr int BATCH = min_of(ceil_div(ROW, PASS), IN_FLIGHT / (P * Channels::WORDS));
@@ -65,8 +67,9 @@ struct ChannelTile : ChannelRows<typename C::Element, Core::TILE - Core::SLACK +
 
 // In shared memory, the output gate and the residual follow the tile.
 template <typename C, typename Core, int CHANNELS, int V, int WARPS, typename G>
-HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
-                                         typename C::Element* y, const Geometry& g, const Tiling& tiling, const G& gates) {
+HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typename C::Weight* w,
+                                         const typename C::Bias* bias, typename C::Element* y, const Geometry& g,
+                                         const Tiling& tiling, const G& gates) {
   using T = typename C::Element;
   using Tile = ChannelTile<C, Core, CHANNELS, V, WARPS>;
   using Channels = Pack<T, V>;
@@ -106,18 +109,23 @@ HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typ
 
   if (own < channels) {
     const int step = g.dilation * g.x_step * sizeof(T);
-    const T* source = x + first_in * g.x_step + (V == 1 ? tiling.multiplier.divide(own_channel) * g.x_channel : own_channel);
+    const T* source =
+        x + first_in * g.x_step + (V == 1 ? tiling.multiplier.divide(own_channel) * g.x_channel : own_channel);
     Column<const T, V> input_gate;
     if constexpr (G::HAS_INPUT)
-      input_gate = {gates.input, gates.layouts->input, batch, V == 1 ? tiling.multiplier.divide(own_channel) : own_channel, first_in, g.dilation};
+      input_gate = {gates.input, gates.layouts->input,
+                    batch,       V == 1 ? tiling.multiplier.divide(own_channel) : own_channel,
+                    first_in,    g.dilation};
     Tile::fill(own_rows, own_position, [&](Channels& samples, int at) {
       const T* address = advance(source, at, step);
       samples = at >= from && at < to ? Channels::load(address) : Channels{};
-      if constexpr (G::HAS_INPUT) samples = gated_samples(samples, load_if<V>(at >= from && at < to, input_gate.at(at)));
+      if constexpr (G::HAS_INPUT)
+        samples = gated_samples(samples, load_if<V>(at >= from && at < to, input_gate.at(at)));
     });
     const auto stage_gate = [&](typename Tile::Outputs* room, const T* array, const Layout& layout) {
       const Column<const T, V> column(array, layout, batch, own_channel, first_out, g.dilation);
-      room->fill(room->row(own) + own_position, own_position, [&](Channels& values, int at) { values = load_if<V>(at < outputs, column.at(at)); });
+      room->fill(room->row(own) + own_position, own_position,
+                 [&](Channels& values, int at) { values = load_if<V>(at < outputs, column.at(at)); });
     };
     if constexpr (G::HAS_OUTPUT) stage_gate(output_gates, gates.output, gates.layouts->output);
     if constexpr (G::HAS_RESIDUAL) stage_gate(residuals, gates.residual, gates.layouts->residual);
@@ -138,7 +146,8 @@ HT_INLINE void convolve_channels_by_band(const typename C::Element* x, const typ
     if (__any_sync(ALL_LANES, cores[0].finish(tile.row(channel), lane, staged))) {
       const unsigned absolute = first_channel + channel, x_channel = tiling.multiplier.divide(absolute);
       repair_nans<C>(tile.row(channel), 0, outputs, first_out, g.dilation, x + x_channel * g.x_channel,
-                     w + absolute * g.w_channel, start, g, lane, gates.row(batch, x_channel, absolute), staged.residual);
+                     w + absolute * g.w_channel, start, g, lane, gates.row(batch, x_channel, absolute),
+                     staged.residual);
     }
   }
   __syncthreads();
@@ -164,8 +173,9 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
 template <typename C, typename G, typename Core, int CHANNELS, int V, int WARPS, int BLOCKS_PER_SM, typename... Seconds>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     gated_channels_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                        const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS, Seconds* __restrict__... second,
-                        const __grid_constant__ Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
+                        const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y,
+                        HT_GATE_POINTERS, Seconds* __restrict__... second, const __grid_constant__ Geometry g,
+                        const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
   const G gates{input_gate, output_gate, residual, &layouts, second...};
   convolve_channels_by_band<C, Core, CHANNELS, V, WARPS>(x, w, bias, y, g, tiling, gates);
 }

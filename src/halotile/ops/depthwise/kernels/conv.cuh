@@ -6,7 +6,8 @@
 
 namespace halotile {
 
-template <typename Element_, typename Weight_, typename Bias_, typename Activation> struct Conv {
+template <typename Element_, typename Weight_, typename Bias_, typename Activation>
+struct Conv {
   using Element = Element_;
   using Weight = Weight_;
   using Bias = Bias_;
@@ -32,14 +33,15 @@ struct Tiling {
   Divisor lanes, phases, tiles, channels, multiplier;
 };
 
-template <typename C> HT_INLINE typename C::Sum bias_of(const typename C::Bias* bias, const Geometry& g, i64 channel) {
+template <typename C>
+HT_INLINE typename C::Sum bias_of(const typename C::Bias* bias, const Geometry& g, i64 channel) {
   return bias ? typename C::Sum(widen(bias[channel * g.bias_channel])) : 0;
 }
 
 // One output before its activation, from its channel's row of x and its filter. Padding counts as zeros.
 template <typename C, typename G>
 HT_INLINE typename C::Sum plain_sum(const typename C::Element* row, const typename C::Weight* filter,
-                                           typename C::Sum bias, const Geometry& g, i64 position, const GatedRow<G>& gates) {
+                                    typename C::Sum bias, const Geometry& g, i64 position, const GatedRow<G>& gates) {
   using Sum = typename C::Sum;
   Sum sum = bias;
   i64 at = position * g.stride - g.left;

@@ -70,8 +70,12 @@ struct GatedRow {
     return sample;
   }
 
-  HT_INLINE Sum output_gate(i64 at) const { return widen(gates.output[gates.layouts->output.offset(batch, channel, at)]); }
-  HT_INLINE Sum residual(i64 at) const { return widen(gates.residual[gates.layouts->residual.offset(batch, channel, at)]); }
+  HT_INLINE Sum output_gate(i64 at) const {
+    return widen(gates.output[gates.layouts->output.offset(batch, channel, at)]);
+  }
+  HT_INLINE Sum residual(i64 at) const {
+    return widen(gates.residual[gates.layouts->residual.offset(batch, channel, at)]);
+  }
 
   HT_INLINE Sum output(Sum value, i64 at) const {
     Sum gate[1], term[1];

@@ -5,12 +5,15 @@
 namespace halotile {
 
 // Whether the vectors that cover `count` elements from `offset` could leave a tensor that spans [low, high).
-template <typename T> HT_INLINE bool is_ragged(const T* tensor, i64 offset, i64 count, i64 low, i64 high) {
-  return (offset - VECTOR<T> < low && phase_of(tensor, low)) || (offset + count + VECTOR<T> > high && phase_of(tensor, high));
+template <typename T>
+HT_INLINE bool is_ragged(const T* tensor, i64 offset, i64 count, i64 low, i64 high) {
+  return (offset - VECTOR<T> < low && phase_of(tensor, low)) ||
+         (offset + count + VECTOR<T> > high && phase_of(tensor, high));
 }
 
 // N consecutive elements of a row, from any position.
-template <typename T, int N, bool SHIFT_VARIES> struct RowWindow {
+template <typename T, int N, bool SHIFT_VARIES>
+struct RowWindow {
   static constexpr int V = VECTOR<T>, VECTORS = ceil_div(N + V - 1, V);
   Pack<T, VECTORS * V> raw;
 
@@ -21,8 +24,10 @@ template <typename T, int N, bool SHIFT_VARIES> struct RowWindow {
     for (int i = 0; i < VECTORS; i++) {
       const int offset = i * V - shift;
       Vector<T> vector{};
-      if (exact) vector = Vector<T>::load_part(start + offset, from - offset, to - offset);
-      else if (offset < N && offset + V > from && offset < to) vector = Vector<T>::load(start + offset);
+      if (exact)
+        vector = Vector<T>::load_part(start + offset, from - offset, to - offset);
+      else if (offset < N && offset + V > from && offset < to)
+        vector = Vector<T>::load(start + offset);
 #pragma unroll
       for (int w = 0; w < 4; w++) raw.word[4 * i + w] = vector.word[w];
     }
@@ -40,7 +45,8 @@ template <typename T, int N, bool SHIFT_VARIES> struct RowWindow {
 };
 
 // A gate's row, from some position on.
-template <typename T> struct RowStart {
+template <typename T>
+struct RowStart {
   const T* first = nullptr;
   bool needs_exact_loads = false;  // Within `reach` elements.
 

@@ -11,7 +11,8 @@ namespace halotile {
 //
 // A copy can't begin inside a vector, and compute-sanitizer reports one that ends inside the tensor's last.
 // So the vectors around `from` and `to` go one element a lane.
-template <typename T> struct RowCopy {
+template <typename T>
+struct RowCopy {
   static constexpr int V = VECTOR<T>;
   T* row;
   const T* source;
@@ -22,7 +23,8 @@ template <typename T> struct RowCopy {
     return {row, source, count, from, to, head, tail};
   }
 
-  template <int CAPACITY> HT_INLINE void start(int lane) const {
+  template <int CAPACITY>
+  HT_INLINE void start(int lane) const {
 #pragma unroll
     for (int pass = 0; pass < ceil_div(CAPACITY, WARP * V); pass++) {
       const int i = (pass * WARP + lane) * V;
@@ -31,25 +33,30 @@ template <typename T> struct RowCopy {
   }
 
   HT_INLINE void fill_ends(int lane) const {
-    if (const int i = (lane < V ? head : tail) + lane % V; i >= 0 && lane < 2 * V) row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
+    if (const int i = (lane < V ? head : tail) + lane % V; i >= 0 && lane < 2 * V)
+      row[i] = i >= from && i < to ? source[i] : narrow<T>(0);
   }
 };
 
 // Room for COUNT positions of a gate's row, and for the elements between them and the vector boundary before.
-template <typename T, int COUNT, bool GIVEN> struct alignas(16) GateRoom {
+template <typename T, int COUNT, bool GIVEN>
+struct alignas(16) GateRoom {
   static constexpr int CAPACITY = (GIVEN ? COUNT : 0) + VECTOR<T>;
   T elements[CAPACITY];
 };
 
 // A gate's row on its way to shared memory. Position `first + i` arrives at values[i].
-template <typename T> struct GateCopy {
+template <typename T>
+struct GateCopy {
   RowCopy<T> copy;
   T* values;
 
-  template <typename Room> HT_INLINE void start(Room& room, const T* row, i64 first, int count, i64 length, int lane) {
+  template <typename Room>
+  HT_INLINE void start(Room& room, const T* row, i64 first, int count, i64 length, int lane) {
     const int shift = phase_of(row, first);
     first -= shift, count += shift ? VECTOR<T> : 0, values = room.elements + shift;
-    copy = RowCopy<T>::of(room.elements, row + first, count, clamp_to(-first, 0, count), clamp_to(length - first, 0, count));
+    copy = RowCopy<T>::of(room.elements, row + first, count, clamp_to(-first, 0, count),
+                          clamp_to(length - first, 0, count));
     copy.template start<Room::CAPACITY>(lane);
   }
 };
@@ -75,17 +82,20 @@ HT_INLINE void stage(T (&row)[CAPACITY], typename Core::Band& band, const T* sou
 }
 
 // Multiplies a staged row by its gate, whose copies have arrived.
-template <typename T> HT_INLINE void gate_row(T* row, const GateCopy<T>& gate, int count, int lane) {
+template <typename T>
+HT_INLINE void gate_row(T* row, const GateCopy<T>& gate, int count, int lane) {
   constexpr int V = VECTOR<T>;
   gate.copy.fill_ends(lane);
   __syncwarp();
 #pragma unroll 2
-  for (int i = lane * V; i < count; i += WARP * V) gated_samples(Vector<T>::load(row + i), load_unaligned<V>(gate.values + i)).store_shared(row + i);
+  for (int i = lane * V; i < count; i += WARP * V)
+    gated_samples(Vector<T>::load(row + i), load_unaligned<V>(gate.values + i)).store_shared(row + i);
   __syncwarp();
 }
 
 // Copies row[from, to) to an aligned target, where `from` lies in the first vector.
-template <int CAPACITY, typename T> HT_INLINE void copy_out(T* target, const T* row, int from, int to, int lane) {
+template <int CAPACITY, typename T>
+HT_INLINE void copy_out(T* target, const T* row, int from, int to, int lane) {
   constexpr int V = VECTOR<T>;
 #pragma unroll
   for (int pass = 0; pass < CAPACITY / (WARP * V); pass++) {
@@ -100,8 +110,9 @@ template <int CAPACITY, typename T> HT_INLINE void copy_out(T* target, const T* 
 
 // With gates, positions are adjacent in them too.
 template <typename C, typename Core, int TILES, int GROUP, bool SLABS, bool ADJACENT, int WARPS, typename G>
-HT_INLINE void convolve_row_by_band(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
-                                    typename C::Element* y, const Geometry& g, const Tiling& tiling, const G& gates) {
+HT_INLINE void convolve_row_by_band(const typename C::Element* x, const typename C::Weight* w,
+                                    const typename C::Bias* bias, typename C::Element* y, const Geometry& g,
+                                    const Tiling& tiling, const G& gates) {
   using T = typename C::Element;
   constexpr int OUTPUTS = TILES * Core::TILE, GROUP_OUTPUTS = GROUP * Core::TILE;
   static_assert(SLABS ? GROUP == TILES : TILES % GROUP == 0, "sums stay in registers from slab to slab");
@@ -131,15 +142,18 @@ HT_INLINE void convolve_row_by_band(const typename C::Element* x, const typename
   const int whole_groups = round_up(out_to, GROUP_OUTPUTS);
   GateCopy<T> input_gate, output_gate{}, residual{};
   if constexpr (G::HAS_OUTPUT)
-    output_gate.start(output_gates[warp], gates.output + gates.layouts->output.offset(batch, channel, 0), first_out, whole_groups, g.out_length, lane);
+    output_gate.start(output_gates[warp], gates.output + gates.layouts->output.offset(batch, channel, 0), first_out,
+                      whole_groups, g.out_length, lane);
   if constexpr (G::HAS_RESIDUAL)
-    residual.start(residuals[warp], gates.residual + gates.layouts->residual.offset(batch, channel, 0), first_out, whole_groups, g.out_length, lane);
+    residual.start(residuals[warp], gates.residual + gates.layouts->residual.offset(batch, channel, 0), first_out,
+                   whole_groups, g.out_length, lane);
 
   const auto stage_slab = [&](int slab, int slab_depth) {
     const int count = round_up(out_to, GROUP_OUTPUTS) - Core::SLACK + slab_depth;
     const i64 first_in = first_out - g.left - shift + slab;
     if constexpr (G::HAS_INPUT)
-      input_gate.start(input_gates[warp], gates.input + gates.layouts->input.offset(batch, x_channel, 0), first_in, count, g.length, lane);
+      input_gate.start(input_gates[warp], gates.input + gates.layouts->input.offset(batch, x_channel, 0), first_in,
+                       count, g.length, lane);
     stage<ADJACENT, Core>(rows[warp], bands[warp], x + first_in * (ADJACENT ? 1 : g.x_step), count,
                           clamp_to(-first_in, 0, count), clamp_to(g.length - first_in, 0, count), w,
                           slab - shift - Core::LEAD, g, lane);
@@ -167,13 +181,15 @@ HT_INLINE void convolve_row_by_band(const typename C::Element* x, const typename
     for (int i = 0; i < GROUP; i++) has_nan |= cores[i].finish(row + first + i * Core::TILE, lane, staged);
   }
   if (__any_sync(ALL_LANES, has_nan))
-    repair_nans<C>(row, out_from, out_to, first_out, 1, x, w, start, g, lane, gates.row(batch, x_channel, channel), residual.values);
+    repair_nans<C>(row, out_from, out_to, first_out, 1, x, w, start, g, lane, gates.row(batch, x_channel, channel),
+                   residual.values);
   __syncwarp();
 
   if constexpr (ADJACENT) {
     copy_out<OUTPUTS>(y + first_out, row, out_from, out_to, lane);
     if constexpr (G::HAS_SECOND)
-      copy_out<OUTPUTS>(gates.second + gates.layouts->second.offset(batch, channel, 0) + first_out, residual.values, out_from, out_to, lane);
+      copy_out<OUTPUTS>(gates.second + gates.layouts->second.offset(batch, channel, 0) + first_out, residual.values,
+                        out_from, out_to, lane);
   } else {
     for (int i = lane; i < out_to; i += WARP) y[(first_out + i) * g.y_step] = row[i];
   }
@@ -187,11 +203,13 @@ __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
   convolve_row_by_band<C, Core, TILES, GROUP, SLABS, ADJACENT, WARPS>(x, w, bias, y, g, tiling, NoGates<C>{});
 }
 
-template <typename C, typename G, typename Core, int TILES, int GROUP, bool SLABS, bool ADJACENT, int WARPS, int BLOCKS_PER_SM, typename... Seconds>
+template <typename C, typename G, typename Core, int TILES, int GROUP, bool SLABS, bool ADJACENT, int WARPS,
+          int BLOCKS_PER_SM, typename... Seconds>
 __global__ void __launch_bounds__(WARPS* WARP, BLOCKS_PER_SM)
     gated_rows_band(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                    const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS, Seconds* __restrict__... second,
-                    const __grid_constant__ Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
+                    const typename C::Bias* __restrict__ bias, typename C::Element* __restrict__ y, HT_GATE_POINTERS,
+                    Seconds* __restrict__... second, const __grid_constant__ Geometry g, const Tiling tiling,
+                    const __grid_constant__ GateLayouts layouts) {
   static_assert(ADJACENT, "gates are copied in vectors");
   const G gates{input_gate, output_gate, residual, &layouts, second...};
   convolve_row_by_band<C, Core, TILES, GROUP, SLABS, ADJACENT, WARPS>(x, w, bias, y, g, tiling, gates);

@@ -11,9 +11,10 @@ namespace halotile {
 
 constexpr int ANY_SHIFT = -1;
 
-// Ids come only with a causal, undilated filter. GATES_IN_STEP promises that the input gate has the shift of x, and that
-// the output gate and the residual are aligned wherever y is.
-template <typename C, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, bool HAS_IDS, bool GATES_IN_STEP, typename G>
+// Ids come only with a causal, undilated filter. GATES_IN_STEP promises that the input gate has the shift of x, and
+// that the output gate and the residual are aligned wherever y is.
+template <typename C, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, bool HAS_IDS, bool GATES_IN_STEP,
+          typename G>
 HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Weight* w, const typename C::Bias* bias,
                              typename C::Element* y, const Geometry& g, const Tiling& tiling, const G& gates,
                              const int* ids = nullptr, unsigned index = blockIdx.x * THREADS + threadIdx.x) {
@@ -40,11 +41,15 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
 
   const int reach = (U - 1) * step * STRIDE + SPREAD + (K - 1) * DILATION, out_reach = (U - 1) * step + V;
   RowStart<T> input_gate, output_gate, residual;
-  if constexpr (G::HAS_INPUT) input_gate = {gates.input, gates.layouts->input, batch, tiling.multiplier.divide(channel), first_in, reach};
-  if constexpr (G::HAS_OUTPUT) output_gate = {gates.output, gates.layouts->output, batch, channel, first_out, out_reach};
-  if constexpr (G::HAS_RESIDUAL) residual = {gates.residual, gates.layouts->residual, batch, channel, first_out, out_reach};
+  if constexpr (G::HAS_INPUT)
+    input_gate = {gates.input, gates.layouts->input, batch, tiling.multiplier.divide(channel), first_in, reach};
+  if constexpr (G::HAS_OUTPUT)
+    output_gate = {gates.output, gates.layouts->output, batch, channel, first_out, out_reach};
+  if constexpr (G::HAS_RESIDUAL)
+    residual = {gates.residual, gates.layouts->residual, batch, channel, first_out, out_reach};
   const int input_shift = GATES_IN_STEP ? shift : phase_of(input_gate.first);
-  const int output_shift = GATES_IN_STEP ? 0 : phase_of(output_gate.first), residual_shift = GATES_IN_STEP ? 0 : phase_of(residual.first);
+  const int output_shift = GATES_IN_STEP ? 0 : phase_of(output_gate.first),
+            residual_shift = GATES_IN_STEP ? 0 : phase_of(residual.first);
   const int gate_to = clamp_to(g.out_length - first_out, -FAR, FAR);
 
   RowWindow<T, N, SHIFT == ANY_SHIFT> windows[U][WINDOWS];
@@ -57,16 +62,22 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
       for (int j = 0; j < WINDOWS; j++) {
         const int at = u * step * STRIDE + j * DILATION;
         windows[u][j].load(x + at, (shift + j * DILATION) % V, from - at, to - at, exact);
-        if constexpr (G::HAS_INPUT) input_gates[u][j].load(input_gate.first + at, (input_shift + j * DILATION) % V, from - at, to - at, exact);
+        if constexpr (G::HAS_INPUT)
+          input_gates[u][j].load(input_gate.first + at, (input_shift + j * DILATION) % V, from - at, to - at, exact);
       }
       const int at = u * step;
-      if constexpr (G::HAS_OUTPUT) output_gates[u].load(output_gate.first + at, output_shift, out_from - at, gate_to - at, exact);
-      if constexpr (G::HAS_RESIDUAL) residuals[u].load(residual.first + at, residual_shift, out_from - at, gate_to - at, exact);
+      if constexpr (G::HAS_OUTPUT)
+        output_gates[u].load(output_gate.first + at, output_shift, out_from - at, gate_to - at, exact);
+      if constexpr (G::HAS_RESIDUAL)
+        residuals[u].load(residual.first + at, residual_shift, out_from - at, gate_to - at, exact);
     }
   };
-  const bool has_ragged_gate = input_gate.needs_exact_loads || output_gate.needs_exact_loads || residual.needs_exact_loads;
-  if (is_ragged(x - x_offset, x_offset, reach, g.x_low, g.x_high) || has_ragged_gate) load_all(true);
-  else load_all(false);
+  const bool has_ragged_gate =
+      input_gate.needs_exact_loads || output_gate.needs_exact_loads || residual.needs_exact_loads;
+  if (is_ragged(x - x_offset, x_offset, reach, g.x_low, g.x_high) || has_ragged_gate)
+    load_all(true);
+  else
+    load_all(false);
 
   Sum taps[K];
 #pragma unroll
@@ -79,7 +90,9 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
 #pragma unroll
     for (int v = 0; v < V; v++) sums[v] = start;
     IdWindow<N, HAS_IDS> tokens;
-    if constexpr (HAS_IDS) tokens.template load_wide<-(K - 1) & 3>(ids + batch * g.ids_batch + first_in + u * step, from - u * step, to - u * step);
+    if constexpr (HAS_IDS)
+      tokens.template load_wide<-(K - 1) & 3>(ids + batch * g.ids_batch + first_in + u * step, from - u * step,
+                                              to - u * step);
 #pragma unroll
     for (int j = 0; j < WINDOWS; j++) {
       const int at = u * step * STRIDE + j * DILATION;
@@ -103,11 +116,14 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
     if constexpr (G::HAS_OUTPUT) output_gates[u].unpack(factors, output_shift, 0, V);
     if constexpr (G::HAS_RESIDUAL) residuals[u].unpack(terms, residual_shift, 0, V);
 #pragma unroll
-    for (int v = 0; v < V; v++) sums[v] = G::finish(C::activate(tokens.is_token(v + K - 1) ? sums[v] : 0), factors, terms, v);
+    for (int v = 0; v < V; v++)
+      sums[v] = G::finish(C::activate(tokens.is_token(v + K - 1) ? sums[v] : 0), factors, terms, v);
     const auto rounded = Vector<T>::rounded(sums);
     const int skip = u ? 0 : out_from, keep = out_to - u * step;
-    if (skip == 0 && keep >= V) rounded.store_global(y + u * step);
-    else if (keep > 0) rounded.store_part(y + u * step, skip, keep);
+    if (skip == 0 && keep >= V)
+      rounded.store_global(y + u * step);
+    else if (keep > 0)
+      rounded.store_part(y + u * step, skip, keep);
   }
 }
 
@@ -115,18 +131,22 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
 template <typename C, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, typename... Ids>
 __global__ void __launch_bounds__(THREADS)
     rows_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
-                const Geometry g, const Tiling tiling) {
-  convolve_rows<C, K, STRIDE, DILATION, SHIFT, U, THREADS, bool(sizeof...(Ids)), true>(x, w, bias, y, g, tiling, NoGates<C>{}, ids...);
+                const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids,
+                typename C::Element* __restrict__ y, const Geometry g, const Tiling tiling) {
+  convolve_rows<C, K, STRIDE, DILATION, SHIFT, U, THREADS, bool(sizeof...(Ids)), true>(x, w, bias, y, g, tiling,
+                                                                                       NoGates<C>{}, ids...);
 }
 
-template <typename C, typename G, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, bool GATES_IN_STEP, typename... Ids>
+template <typename C, typename G, int K, int STRIDE, int DILATION, int SHIFT, int U, int THREADS, bool GATES_IN_STEP,
+          typename... Ids>
 __global__ void __launch_bounds__(THREADS)
     gated_rows_window(const typename C::Element* __restrict__ x, const typename C::Weight* __restrict__ w,
-                      const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids, typename C::Element* __restrict__ y,
-                      HT_GATE_POINTERS, const Geometry g, const Tiling tiling, const __grid_constant__ GateLayouts layouts) {
+                      const typename C::Bias* __restrict__ bias, const Ids* __restrict__... ids,
+                      typename C::Element* __restrict__ y, HT_GATE_POINTERS, const Geometry g, const Tiling tiling,
+                      const __grid_constant__ GateLayouts layouts) {
   const G gates{input_gate, output_gate, residual, &layouts};
-  convolve_rows<C, K, STRIDE, DILATION, SHIFT, U, THREADS, bool(sizeof...(Ids)), GATES_IN_STEP>(x, w, bias, y, g, tiling, gates, ids...);
+  convolve_rows<C, K, STRIDE, DILATION, SHIFT, U, THREADS, bool(sizeof...(Ids)), GATES_IN_STEP>(x, w, bias, y, g,
+                                                                                                tiling, gates, ids...);
 }
 
 }  // namespace halotile
