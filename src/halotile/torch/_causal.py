@@ -9,6 +9,7 @@ from torch import Tensor
 from halotile.errors import ArgumentTypeError
 from halotile.ops.depthwise.decoding import FULL_UPDATE, UPDATE
 from halotile.ops.depthwise.gated.primitives import GATED_CONVOLVE
+from halotile.ops.depthwise.options import Options
 from halotile.ops.depthwise.prefill import PREFILL, Arrays, PrefillOptions
 from halotile.ops.depthwise.primitives import CONVOLVE
 from halotile.primitives.binding import OverlapError
@@ -51,32 +52,25 @@ def causal_conv1d_fn(
         output_gate: Multiplies the result, after the activation.
         residual: Is added last.
     """
-    caller = "causal_conv1d_fn"
-    if return_final_states:
-        given = Arrays(
-            x, weight, bias, seq_idx, None, initial_states, final_states_out, None, None,
-            input_gate, output_gate, residual,
-        )  # fmt: skip
-        return _with_final_states(given, activation, dilation, caller)
-    options = causal_options(activation, dilation)
-    operands = x, weight, bias, seq_idx, initial_states, None
-    if final_states_out is None and input_gate is None and output_gate is None and residual is None:
+    caller, options = "causal_conv1d_fn", causal_options(activation, dilation)
+    inputs: tuple[Any, ...] = x, weight, bias, seq_idx, initial_states, None
+    convolve: Primitive[Options] = CONVOLVE
+    if not (input_gate is None and output_gate is None and residual is None):
+        convolve, inputs = GATED_CONVOLVE, (*inputs, input_gate, output_gate, residual)
+    if not return_final_states and final_states_out is None:
         has_plain_ids = seq_idx is None or (isinstance(seq_idx, Tensor) and seq_idx.dtype is torch.int32)
         are_tensors = isinstance(x, Tensor) and isinstance(weight, Tensor)
         # The primitive's own checks cover these calls, and a repeated one skips them.
         if initial_states is None and has_plain_ids and are_tensors and x.ndim == 3 and weight.ndim == 2:
-            return CONVOLVE.call(options, operands, None, caller)[0]
-        results = _repeated(CONVOLVE, options, operands, caller)
-    elif final_states_out is None:
-        results = _repeated(GATED_CONVOLVE, options, (*operands, input_gate, output_gate, residual), caller)
-    else:
-        results = None
-    if results:
-        return results[0]
+            return convolve.call(options, inputs, None, caller)[0]
+        if results := _repeated(convolve, options, inputs, caller):
+            return results[0]
     given = Arrays(
         x, weight, bias, seq_idx, None, initial_states, final_states_out, None, None,
         input_gate, output_gate, residual,
     )  # fmt: skip
+    if return_final_states:
+        return _with_final_states(given, activation, dilation, caller)
     operands = x, weight, bias, _checked_rows(given, activation, dilation).seq_idx, initial_states, None
     return _causal_composed.convolve(options, operands, given.gates, caller)
 
