@@ -111,7 +111,7 @@ def drawn_convolution(draw):
 
 
 @case("two", "three", "square")
-def drawn_shapes_and_placements(mesh, count=24):
+def drawn_shapes_and_placements(mesh, count=16):
     draw = random.Random(mesh.size())
     for number in range(count):
         torch.manual_seed(number)

@@ -5,10 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-pytest.importorskip("torch")
-
 
 def test_dtensors_match_the_unsharded_result_and_exchange_only_halos(tmp_path):
     script = Path(__file__).with_name("sharded_ranks.py")
