@@ -38,7 +38,7 @@ def depthwise_calls():
         yield CONVOLVE, causal, x, dense((64, 31), BFLOAT16)
         yield CONVOLVE, causal, x, weight, None, None, states
         yield BACKWARD, causal._replace(activation="silu"), x, x, weight, None, None, states
-        yield GATED_CONVOLVE, causal, x, dense((64, 64), BFLOAT16), *[None] * 4, x, x, x
+        yield GATED_CONVOLVE, causal, x, dense((64, 64), BFLOAT16), *[None] * 4, x, x
         yield GATED_CONVOLVE, causal, x, weight, None, None, states, None, x, x, x
         yield GATED_BACKWARD, causal, x, x, weight, *[None] * 4, x, x
     for dtype in (BFLOAT16, FLOAT32):  # Each core of the tile kernels.

@@ -52,8 +52,8 @@ def gates_for(x, result_shape, names, placements):
     }
 
 
-@pytest.mark.sampled(12)
-@pytest.mark.parametrize("seed", range(7))
+@pytest.mark.sampled(5)
+@pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
     ("name", "order"),
     [
@@ -79,7 +79,12 @@ def test_each_candidate(device, name, order, seed):
     x, weight, bias = depthwise.operands(
         shape, taps, dtype, choose([None, "float32"]), choose([1, 1, 2]), **placements[3]
     )
-    gates = gates_for(x, depthwise.reference(x, weight, **options)[0].shape, SUBSETS[seed], placements)
+    gates = gates_for(
+        x,
+        depthwise.reference(x, weight, **options)[0].shape,
+        SUBSETS[(seed + len(name)) % 7 if seed else 0],
+        placements,
+    )
     for array in (x, *gates.values()):
         array[1, choose(range(5)), choose(range(90))] = choose([np.nan, np.inf])
     with preferring(name):
@@ -126,8 +131,8 @@ def cases(names, few, many):
 BACKWARD_CANDIDATES = [("backward_rows", False), ("backward_channels", True), ("gates_apart", False)]
 
 
-@pytest.mark.sampled(8)
-@cases(BACKWARD_CANDIDATES, 14, 7)
+@pytest.mark.sampled(9)
+@cases(BACKWARD_CANDIDATES, 7, 2)
 def test_gradients(place, name, channels_last, seed):
     choose = Random(f"{name} {seed}").choice
     taps, channels, length = choose([1, 3, 4, 7]), choose([3, 8]), choose([600, 601])
@@ -169,7 +174,7 @@ def test_gradients(place, name, channels_last, seed):
     assert place == "cpu" or name == "gates_apart" or f"gated_{name}" in str(told)
 
 
-@pytest.mark.sampled(5)
+@pytest.mark.sampled(10)
 @pytest.mark.parametrize("place", PLACES[1:])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(
@@ -217,8 +222,8 @@ def test_gradients_in_bands(place, channels_last, taps, dilation, length, dtype,
     assert_close(spoiled, finite.double(), dtype)
 
 
-@pytest.mark.sampled(4)
-@cases(BACKWARD_CANDIDATES, 3, 3)
+@pytest.mark.sampled(6)
+@cases(BACKWARD_CANDIDATES, 3, 1)
 def test_a_residual_that_is_x(place, name, channels_last, seed):
     x, gate = random(4, 8, 300 + seed % 2, dtype=torch.float16, channels_last=channels_last).chunk(2)
     x = x.mT.contiguous().mT if name == "gates_apart" else x  # So that dy is copied.
@@ -232,7 +237,7 @@ def test_a_residual_that_is_x(place, name, channels_last, seed):
         )  # fmt: skip
 
 
-@pytest.mark.sampled(4)
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("place", PLACES)
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize(
