@@ -21,7 +21,7 @@ _TURNS = Struct(f"{FOLDER}/prefill.cuh", "Turns", Divisor=DIVISORS[32])
 _MENDING = Struct(f"{FOLDER}/mending.cuh", "Mending")
 _ROW_GROUPS = Struct(f"{FOLDER}/prefill_rows.cuh", "RowGroups", Divisor=DIVISORS[32])
 _THREADS, _ROW_THREADS, _LONG_ROW_THREADS = 128, 128, 256
-_RESIDENT_THREADS = 640  # On an SM, for the shortest filters. It bounds their registers.
+_RESIDENT_THREADS = 768  # On an SM, for the shortest filters. It bounds their registers.
 _LONGEST = 2**30  # The fused kernel's positions are 32-bit, with room for sums.
 _LEAST_TOGETHER = 16  # Adjacent channels that fill a sector.
 _SECOND_LAUNCH, _MENDED_COPIES = 4, 1.5  # Microseconds, and copies of x.
