@@ -23,9 +23,9 @@ from halotile.runtime.view import VECTOR_BYTES, Form
 _MAX_WINDOW_TAPS, _MAX_TAPS_WITH_IDS = 32, 8
 _CHANNEL_BYTES, _CHANNEL_RUN, _CHANNEL_REGISTERS = 8, 128, 168
 _WIDE_TILE, _NARROW_TILE = 6, 10  # Narrow loads need more of them in flight.
-_GATED_WIDE_TILE, _GATED_NARROW_TILE = 3, 6  # More arrays share the registers.
+_GATED_SHORT_TILE, _GATED_LONG_TILE = 3, 6  # More arrays share the registers.
 _ROW_RUN, _ROW_REGISTERS, _GATED_ROW_REGISTERS = 4096, 80, 128
-_GATED_SHIFTING_REGISTERS = 255
+_GATED_SHIFTING_REGISTERS = 168  # Rows that are not aligned are also fetched a step ahead.
 WARPS, _HEAD_THREADS = 4, 128
 _TRIVIAL_SCRATCH = 2**14  # Bytes.
 
@@ -140,7 +140,7 @@ def _channels(p: Problem, forms: tuple[Form, ...], gpu: Gpu) -> _Fused:
         width //= 2
     tile = _WIDE_TILE if width * p.x.dtype.size >= 8 else _NARROW_TILE
     if len(p.gate_forms) > 1 or p.gates.input_gate:
-        tile = _GATED_WIDE_TILE if tile == _WIDE_TILE else _GATED_NARROW_TILE
+        tile = _GATED_SHORT_TILE if tile == _WIDE_TILE or p.taps <= 4 else _GATED_LONG_TILE
     needs_sums = p.activation or p.gates.output_gate
     is_heavy = p.x.dtype.size == 8 or (needs_sums and p.taps > 8) or p.ids or (p.has_gates and p.taps > 8)
     steps = max(p.y.shape[POSITION], p.x.shape[POSITION] + p.left)
@@ -170,7 +170,7 @@ def _rows(p: Problem, forms: tuple[Form, ...], gpu: Gpu) -> _Fused:
     is_light = p.taps <= 4 and p.x.dtype.size < 8 and not p.ids
     registers = _GATED_ROW_REGISTERS if p.has_gates else _ROW_REGISTERS
     resident = grids.blocks_per_sm(gpu, WARPS * WARP, registers) if is_light and is_aligned else 1
-    if is_light and p.has_gates and not is_aligned:
+    if is_light and p.gates.input_gate and not (is_aligned or p.activation):
         resident = grids.blocks_per_sm(gpu, WARPS * WARP, _GATED_SHIFTING_REGISTERS)
     return _Fused(
         ("backward_rows", p.taps, inner_left, is_aligned, bool(p.ids), WARPS, resident),

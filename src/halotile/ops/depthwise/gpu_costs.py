@@ -14,7 +14,7 @@ from halotile.runtime.view import VECTOR_BYTES
 BYTES_PER_MICROSECOND, _INSTRUCTIONS_PER_MICROSECOND = 3e6, 33e6
 _OVERLAP = 4  # The norm that combines the two times.
 _ROOMY_WINDOW = 32  # Taps in a thread's registers.
-_ROOMY_GATED_WINDOW = 22
+_ROOMY_GATED_WINDOW, _ROOMY_GATED_BACKWARD = 20, 24  # The same beside an input gate.
 _STRIDED_BAND = 6  # Copies.
 _A_GATE = 5  # Instructions for each element.
 
@@ -48,6 +48,8 @@ def channels_window(p: Problem, width: int, tile: int) -> float:
     each = 0.72 * p.taps + 19 * loads + 13 * p.taps / tile + _activation(p)
     if width * p.taps > _ROOMY_WINDOW:
         each += 30  # It leaves registers for few warps.
+    if p.gates.input_gate and p.taps > _ROOMY_GATED_WINDOW:
+        each += 50
     if (lanes := p.y.shape[CHANNEL] // width) % WARP:
         # A warp that has both a row's end and its middle runs both copies of the code.
         tiles = ceil_div(p.y.shape[POSITION], tile * p.dilation)
@@ -97,7 +99,7 @@ def backward_channels(p: Problem, width: int, threads_a_row: int, steps: int) ->
     """A thread takes so many steps, with those that only fill its windows."""
     walkers = p.x.shape[BATCH] * round_up(p.x.shape[CHANNEL], WARP * width) * threads_a_row
     each = (4 if _needs_sums(p) else 2) * p.taps + 63 / width * (1 + len(p.gate_forms) / 2)
-    if p.gates.input_gate and p.taps > _ROOMY_GATED_WINDOW:
+    if p.gates.input_gate and p.taps > _ROOMY_GATED_BACKWARD:
         each *= 2  # Its windows spill.
     return _combined(_fused_moving(p), walkers * (steps * each + 750))
 
