@@ -39,7 +39,8 @@ HT_INLINE void convolve_rows(const typename C::Element* x, const typename C::Wei
   x += x_offset;
   y += first_out;
 
-  const int reach = (U - 1) * step * STRIDE + SPREAD + (K - 1) * DILATION, out_reach = (U - 1) * step + V;
+  const int reach = (U - 1) * step * STRIDE + SPREAD + (K - 1) * DILATION;
+  [[maybe_unused]] const int out_reach = (U - 1) * step + V;
   RowStart<T> input_gate, output_gate, residual;
   if constexpr (G::HAS_INPUT)
     input_gate = {gates.input, gates.layouts->input, batch, tiling.multiplier.divide(channel), first_in, reach};
