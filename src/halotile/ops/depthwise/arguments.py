@@ -4,7 +4,8 @@ import ctypes
 import math
 
 from halotile.ops.common.indexing import DIVISOR_LIMIT, DIVISORS, divisor
-from halotile.ops.depthwise.problem import POSITION, Placed, Problem
+from halotile.ops.common.placed import Placed
+from halotile.ops.depthwise.problem import POSITION, Problem
 from halotile.plan import grids
 from halotile.runtime.device import Launch
 from halotile.runtime.plans import NULL, Pointer

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from halotile.ops.common.activations import Activation
+from halotile.ops.common.placed import Placed
 from halotile.ops.common.window import Window
 from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
 from halotile.runtime.plans import NULL
-from halotile.runtime.view import VECTOR_BYTES, Form, dense_strides
+from halotile.runtime.view import Form, dense_strides
 
 BATCH, CHANNEL, POSITION = range(3)
 
@@ -22,11 +23,6 @@ class Places(NamedTuple):
     states: Any = NULL
     starts: Any = NULL
     y: Any = NULL
-
-
-class Placed(NamedTuple):
-    form: Form
-    at: Any
 
 
 class Gates(NamedTuple):
@@ -167,10 +163,4 @@ def dense_like(form: Form, dtype: DType, channels_last: bool) -> Form:
 
 def sliced(form: Form, at: Any, axis: int, part: range) -> tuple[Form, Any]:
     """Some of an array along one axis, and the pointer to that."""
-    shape, strides = list(form.shape), list(form.strides)
-    distance = part.start * strides[axis] * form.dtype.size
-    shape[axis], strides[axis] = len(part), strides[axis] * part.step
-    misalignment = (form.misalignment + distance) % VECTOR_BYTES
-    return form._replace(shape=tuple(shape), strides=tuple(strides), misalignment=misalignment), at.moved(
-        distance
-    )
+    return Placed(form, at).along(axis, part.start, len(part), part.step)

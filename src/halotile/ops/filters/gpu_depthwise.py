@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise import gpu as of_signals
 from halotile.ops.depthwise import problem as signals
@@ -10,7 +11,6 @@ from halotile.ops.depthwise.spatial import gpu as of_volumes
 from halotile.ops.depthwise.spatial import problem as volumes
 from halotile.ops.filters import gpu_general, gpu_tiles
 from halotile.ops.filters.gpu_arguments import Axis, Job, job_of
-from halotile.ops.filters.placed import Placed
 from halotile.ops.filters.problem import Problem
 from halotile.runtime import dtypes
 from halotile.runtime.plans import Candidate, Plan

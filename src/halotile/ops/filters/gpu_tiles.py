@@ -64,11 +64,9 @@ def options(gpu: Gpu, job: Job, wants_every_core: bool) -> Iterator[Option]:
 
 
 def _cores(layout: Layout, wants_every_core: bool) -> list[Core]:
-    job = layout.job
-    is_flat = layout.taps[PLANES] == layout.outer_taps == 1 and job.taps <= MOST_TERMS ** len(
-        job.problem.filters
-    )
-    if len(job.problem.filters) > 1:
+    job, sums = layout.job, len(layout.job.problem.filters)
+    is_flat = layout.taps[PLANES] == layout.outer_taps == 1 and job.taps <= MOST_TERMS**sums
+    if sums > 1:
         return [Separable(layout)] if is_flat and set(job.tap_order) == {COLUMNS, ROWS} else []
     if job.is_ordered:
         has_tile_axes = all(axis in TILE_AXES for axis in job.tap_order)
@@ -78,12 +76,8 @@ def _cores(layout: Layout, wants_every_core: bool) -> list[Core]:
     if is_flat and layout.taps[COLUMNS] == 1 and layout.channels == 1 and not layout.lead:
         found.append(Down(layout))
     # Those two are never the slower, if their items have rows to fill and their boxes fit.
-    if (
-        found
-        and layout.outputs[ROWS] >= TALL_ROWS
-        and layout.taps[ROWS] <= _SURELY_FITTING_ROWS
-        and not wants_every_core
-    ):
+    suits_tall_items = layout.outputs[ROWS] >= TALL_ROWS and layout.taps[ROWS] <= _SURELY_FITTING_ROWS
+    if found and suits_tall_items and not wants_every_core:
         return found
     return [*found, Wide(layout)]
 

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.common.window import Window
-from halotile.ops.filters.placed import Placed
 from halotile.ops.filters.problem import Filter, Problem
 from halotile.runtime import dtypes
 from halotile.runtime.dtypes import DType

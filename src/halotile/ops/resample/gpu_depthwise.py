@@ -1,13 +1,10 @@
 """Where one rate is 1, resampling is a depthwise convolution or its transpose, with one filter for all."""
 
-from functools import partial
-
 import numpy as np
 
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise import gpu, gpu_general
 from halotile.ops.depthwise import problem as depthwise
-from halotile.ops.depthwise.tiled import convolve, sweep
 from halotile.ops.resample import gpu_general as one_by_one
 from halotile.ops.resample.problem import Problem
 from halotile.runtime.plans import Candidate, Plan
@@ -43,9 +40,7 @@ def _padding_with_zeros(plan: Plan, p: Problem) -> list[Candidate]:
     window = window._replace(right=max(window.length_for(y.shape[2]) - x.shape[2], 0))
     at = depthwise.Places(x=p.at.x, weight=p.at.h, y=p.at.y)
     layer = depthwise.Problem(x, _filters(p, y), None, y, window, at)
-    tiled = partial(convolve.candidates, plan, layer, sweep.convolving(layer), convolve.Arrays(at.x, at.y))
-    plain = gpu.plain_candidates(plan, layer)
-    return [*plain, *(tiled() if gpu.leave_room(layer, plain) else [])]
+    return gpu.tuned_candidates(plan, layer)
 
 
 def _as_layer(form: Form, inner: int) -> Form:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from halotile.ops.filters.placed import Placed
+from halotile.ops.common.placed import Placed
 from halotile.ops.filters.problem import Problem
 from halotile.ops.signal.cpu_sums import (
     Array,

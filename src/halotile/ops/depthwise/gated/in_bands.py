@@ -6,9 +6,10 @@ gradients of the output gate and of the sums. The second is its transpose, for t
 
 from dataclasses import replace
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise import gpu, gpu_general
 from halotile.ops.depthwise.gated.products import add_product, room_in_order
-from halotile.ops.depthwise.problem import NO_GATES, Gates, Placed, Problem, Second
+from halotile.ops.depthwise.problem import NO_GATES, Gates, Problem, Second
 from halotile.runtime.plans import Plan
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise import cpu, gpu, gpu_backward, gpu_costs, gpu_scalar, planning
 from halotile.ops.depthwise.gated import in_bands
 from halotile.ops.depthwise.gated.products import (
@@ -21,7 +22,6 @@ from halotile.ops.depthwise.problem import (
     NO_GATES,
     POSITION,
     Gates,
-    Placed,
     Problem,
     is_channels_last,
 )

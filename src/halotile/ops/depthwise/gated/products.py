@@ -3,8 +3,9 @@
 import functools
 from typing import Any
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise.options import Located
-from halotile.ops.depthwise.problem import Placed, Problem, dense_like, is_channels_last
+from halotile.ops.depthwise.problem import Problem, dense_like, is_channels_last
 from halotile.ops.elementwise import primitive as elementwise
 from halotile.runtime.dtypes import FLOAT32, FLOAT64, DType
 from halotile.runtime.plans import NULL, Plan

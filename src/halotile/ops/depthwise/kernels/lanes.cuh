@@ -1,6 +1,7 @@
 // What one thread of the serving kernels holds: V neighbouring channels of the tokens, the filters and a state.
 // With V = 1 the arrays may have any strides.
 #pragma once
+#include "ops/common/run.cuh"
 #include "ops/common/complex.cuh"
 #include "ops/depthwise/kernels/conv.cuh"
 #include "ops/depthwise/kernels/gates.cuh"
@@ -176,11 +177,6 @@ struct Filters {
       results[v] = C::activate(sum);
     }
   }
-};
-
-template <typename T, int N>
-struct alignas(access_bytes(N * sizeof(T))) Run {
-  T at[N];
 };
 
 // How states lie in memory. The first two are aligned, and allow wide accesses.

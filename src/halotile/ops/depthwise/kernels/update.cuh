@@ -75,7 +75,7 @@ template <typename C, int K, int S, int V, bool CHANNELS_LAST, typename State, t
 HT_INLINE void step_channels(const typename C::Weight* w, const typename C::Bias* bias, State* state, const Geometry& g,
                              const Pool& pool, i64 row, i64 channel, LoadToken load_token, Store store) {
   using Sum = typename C::Sum;
-  using Slice = serving::Run<State, CHANNELS_LAST ? V : V * S>;
+  using Slice = Run<State, CHANNELS_LAST ? V : V * S>;
   constexpr int SLICES = CHANNELS_LAST ? S : 1;
   Sum results[V] = {};
   if (row >= 0 && row < pool.rows) {
@@ -113,7 +113,7 @@ __global__ void step(HT_UPDATE_ARRAYS, HT_UPDATE_SIZES) {
   const i64 row = indices ? indices[batch * pool.indices_step] : batch;
   step_channels<C, K, S, V, CHANNELS_LAST>(
       w, bias, state, g, pool, row, channel,
-      [&] { return *reinterpret_cast<const serving::Run<T, V>*>(x + batch * g.x_batch + channel); },
+      [&] { return *reinterpret_cast<const Run<T, V>*>(x + batch * g.x_batch + channel); },
       [&](typename C::Sum(&results)[V]) {
         Pack<T, V>::rounded(results).store_global(y + batch * g.y_batch + channel);
       });

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from halotile.ops.common.indexing import ceil_div, evenly
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise.long import cpu_kernel, steps
 from halotile.ops.depthwise.long.cuts import Cut, cuts
 from halotile.ops.depthwise.long.sums import ALONG, FILTER, MEMBER, TERM, Finish, Sums, length
-from halotile.ops.filters.placed import Placed
 from halotile.ops.signal import cpu_transform
 from halotile.ops.signal.cpu_blocks import Operand
 from halotile.ops.signal.cpu_copies import aligned

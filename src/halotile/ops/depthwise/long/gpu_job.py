@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from halotile.ops.common.activations import ACTIVATIONS
 from halotile.ops.common.indexing import DIVISORS, ceil_div, divisor, evenly
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise.long.cuts import Cut
 from halotile.ops.depthwise.long.sums import ALONG, FILTER, MEMBER, TERM, Sums, length
-from halotile.ops.filters.placed import Placed
 from halotile.ops.signal.transforms import POINTS, chunks, exchange_bytes
 from halotile.plan import grids
 from halotile.runtime.device import Launch

@@ -9,9 +9,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise.long.sums import ALONG, length
-from halotile.ops.filters.placed import Placed
 
 PHASE = -2  # The axis for phases, on which the arrays come with one element.
 

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise import planning as direct
 from halotile.ops.depthwise.gated import planning as direct_gated
 from halotile.ops.depthwise.long import costs, steps
 from halotile.ops.depthwise.long.sums import ALONG, Finish
 from halotile.ops.depthwise.long.windows import Solver
 from halotile.ops.depthwise.options import Located, Options, canonical
-from halotile.ops.filters.placed import Placed
 from halotile.runtime.dtypes import FLOAT32, FLOAT64
 from halotile.runtime.plans import Candidate, Plan
 from halotile.runtime.view import Form

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from halotile.ops.common.activations import ACTIVATIONS
+from halotile.ops.common.placed import Placed
 from halotile.ops.depthwise.gated.products import ABSENT, add_product
 from halotile.ops.depthwise.long.sums import ALONG, Finish
 from halotile.ops.elementwise import primitive as elementwise
 from halotile.ops.elementwise.derivatives import slope
-from halotile.ops.filters.placed import Placed
 from halotile.runtime.dtypes import DType
 from halotile.runtime.plans import Plan
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from halotile.ops.filters.placed import Placed
+from halotile.ops.common.placed import Placed
 from halotile.runtime.dtypes import DType
 
 ALONG = -1  # The axis of positions.

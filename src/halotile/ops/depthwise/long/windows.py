@@ -6,11 +6,11 @@ they lack.
 
 from collections.abc import Callable, Iterable, Iterator
 
+from halotile.ops.common.placed import Placed
 from halotile.ops.common.window import Window
 from halotile.ops.depthwise.long import cpu, gpu, steps
 from halotile.ops.depthwise.long.phases import Plain, phases
 from halotile.ops.depthwise.long.sums import ALONG, Finish, Sums, length
-from halotile.ops.filters.placed import Placed
 from halotile.runtime.dtypes import DType
 from halotile.runtime.plans import Plan
 

@@ -58,6 +58,16 @@ struct Slab {
     return axis < TILE_AXES ? tile.outputs[axis] + (taps[axis] - 1) * tile.spacing(axis) : 1;
   }
 
+  // For the whole block. The first slab of a tile also prefetches; a later one waits until the last has been used.
+  template <typename See>
+  HT_INLINE void load(const X* x, const typename F::H* h, bool is_first, See see) const {
+    if (!is_first) __syncthreads();
+    start_box(x);
+    if (is_first) prefetch_later_tile<F>(x, tile.g, tile.tiles);
+    stage_taps(tile.filter(h), tile.tiles.room, see);
+    wait_for_box();
+  }
+
   // The box is whole after `wait_for_box`.
   HT_INLINE void start_box(const X* x) const {
     const Area& box = tile.tiles.box;

@@ -87,10 +87,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1)
   static_assert(F::TRUNCATES && is_same<typename F::Sum, double>);
   const Tile<F> tile(g, tiles);
   const Slab<F> slab(tile, 0);
-  slab.start_box(x);
-  prefetch_later_tile<F>(x, g, tiles);
-  slab.stage_taps(tile.filter(h), tiles.room, [](double) {});
-  slab.wait_for_box();
+  slab.load(x, h, true, [](double) {});
   const auto tap_at = [&](int k) { return in_shared<double>(tiles.room.at)[k * order.tap_step[2]]; };
   const int symmetry = g.pairs_taps ? symmetry_of(order.taps[2], tap_at) : 0;
 

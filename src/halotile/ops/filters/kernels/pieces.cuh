@@ -1,15 +1,10 @@
 // One thread's share of loading a box or storing a tile: the same few columns, on one line after another.
 #pragma once
-#include "ops/common/pack.cuh"
+#include "ops/common/run.cuh"
 #include "ops/common/ptx.cuh"
 #include "ops/filters/kernels/filter.cuh"
 
 namespace halotile {
-
-template <typename T, int N = VECTOR<T>>
-struct alignas(min_of(N * sizeof(T), 16)) Run {
-  T at[N];
-};
 
 // The start of a line that is not in the array. Its upper word tells it from any real one.
 constexpr i64 NOWHERE = i64(1ull << 63);

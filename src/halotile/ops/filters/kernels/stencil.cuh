@@ -15,7 +15,6 @@ struct Stencil {
 template <typename S, int TAP_ROWS, typename Sum, typename Tap>
 HT_INLINE void add_chunk(Run<Sum> (&sums)[TALL_ROWS], const Run<Sum>* samples, int pitch, const Tap* taps) {
   constexpr int V = VECTOR<Sum>, RUNS = ceil_div(S::LEAD + (S::TAPS - 1) * S::SPACING + V, V);
-
   Tap weights[TAP_ROWS][round_up(S::TAPS, V)];
 #pragma unroll
   for (int row = 0; row < TALL_ROWS + TAP_ROWS - 1; row++, samples += pitch) {
@@ -59,11 +58,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_stencil(HT_
 #pragma unroll 1
   for (int number = 0; number < (IN_SLABS ? tiles.slab_count : 1); number++) {
     const Slab<F> slab(tile, number);
-    if (number) __syncthreads();
-    slab.start_box(x);
-    if (number == 0) prefetch_later_tile<F>(x, g, tiles);
-    slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
-    slab.wait_for_box();
+    slab.load(x, h, number == 0, [&](Tap tap) { mending.see(tap); });
     if (!is_busy) continue;
 
     const Tap* taps = in_shared<Tap>(tiles.room.at);

@@ -21,11 +21,7 @@ __global__ void __launch_bounds__(threads_with(REGISTERS), 1) filter_wide(HT_TIL
 #pragma unroll 1
   for (int number = 0; number < (IN_SLABS ? tiles.slab_count : 1); number++) {
     const Slab<F> slab(tile, number);
-    if (number) __syncthreads();
-    slab.start_box(x);
-    if (number == 0) prefetch_later_tile<F>(x, g, tiles);
-    slab.stage_taps(tile.filter(h), tiles.room, [&](Tap tap) { mending.see(tap); });
-    slab.wait_for_box();
+    slab.load(x, h, number == 0, [&](Tap tap) { mending.see(tap); });
     if (!is_busy) continue;
 
     const Comb comb(slab);

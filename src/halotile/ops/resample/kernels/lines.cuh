@@ -1,5 +1,6 @@
 // Moves a tile of lines between global and shared memory, for polyphase.cuh, which says what the words mean.
 #pragma once
+#include "ops/common/run.cuh"
 #include "ops/common/ptx.cuh"
 #include "ops/resample/kernels/signals.cuh"
 
@@ -18,11 +19,6 @@ struct Bands {
   int steps, width;    // The most samples that a group meets, and a range.
   int misalignment;    // Of x, in elements.
   Moving loading, storing;
-};
-
-template <typename T, int N>
-struct alignas(access_bytes(N * sizeof(T))) Run {
-  T at[N];
 };
 
 // Where a block's range starts in the first period, and how many outputs it has.

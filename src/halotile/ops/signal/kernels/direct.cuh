@@ -1,5 +1,6 @@
 // The direct sum for any filter, types and steps. Where outputs are too few to fill the GPU, the taps are split
 // into parts, and add_parts adds those up in a fixed order.
+#include "ops/common/run.cuh"
 #include "ops/signal/kernels/correlation.cuh"
 
 namespace halotile {
@@ -20,11 +21,6 @@ template <typename C> struct Piece {
     if (split.parts == 1) own.put(j, value);
     else reinterpret_cast<typename C::Sum*>(scratch + split.offset)[(part * g.rows + row) * g.count + j] = value;
   }
-};
-
-template <typename Sum> struct alignas(16) Run {
-  static constexpr int V = VECTOR<Sum>;
-  Sum at[V];
 };
 
 // Many outputs. A lane owns RUNS consecutive 16-byte runs of them, and slides a window along the staged row.

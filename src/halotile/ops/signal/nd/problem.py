@@ -3,8 +3,8 @@
 import math
 
 from halotile.errors import ArgumentValueError
+from halotile.ops.common.placed import Placed
 from halotile.ops.common.window import Window
-from halotile.ops.filters.placed import Placed
 from halotile.ops.filters.problem import MAX_FILTER_AXES, Filter, Problem
 from halotile.ops.signal.layout import Lags, layout_of
 from halotile.ops.signal.problem import Options
